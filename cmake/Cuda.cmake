@@ -1,0 +1,39 @@
+# Decides whether the CUDA back end is built, and sets VOXACT_HAS_CUDA.
+set(VOXACT_HAS_CUDA OFF)
+if(NOT VOXACT_CUDA)
+  message(STATUS "Voxact: CPU-only build, because VOXACT_CUDA is OFF")
+  return()
+endif()
+
+find_program(VOXACT_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  if(VOXACT_NVCC)
+    # nvcc finds its own parts relative to the path it is called by.
+    file(REAL_PATH ${VOXACT_NVCC} nvcc)
+    set(CMAKE_CUDA_COMPILER ${nvcc} CACHE FILEPATH "The CUDA compiler")
+  elseif(VOXACT_CUDA STREQUAL "AUTO")
+    message(WARNING "Voxact: CPU-only build, because no CUDA toolkit (nvcc) was found. "
+                    "Pass -DVOXACT_CUDA=OFF if that is what you want.")
+    return()
+  else()
+    message(FATAL_ERROR "VOXACT_CUDA is ON, but no CUDA toolkit (nvcc) was found. "
+                        "Set CUDA_HOME, or pass -DVOXACT_CUDA=OFF for a CPU-only build.")
+  endif()
+endif()
+
+# sm_90a code runs only on Hopper, so later cards get sm_80's PTX.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
+endif()
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)
+  # Debian 12's CMake is one patch release too old to know this flag.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
+set(VOXACT_HAS_CUDA ON)
+message(STATUS "Voxact: CUDA ${CMAKE_CUDA_COMPILER_VERSION}, architectures ${CMAKE_CUDA_ARCHITECTURES}")

@@ -1,0 +1,37 @@
+# Each dependency comes from the system if it is there, and else from a pinned release.
+include(FetchContent)
+find_package(Threads REQUIRED)
+
+function(voxact_require package repository tag)
+  find_package(${package} CONFIG QUIET GLOBAL)
+  if(NOT ${package}_FOUND)
+    message(STATUS "Voxact: ${package} is not installed; fetching ${tag}")
+    # Our warning flags are not for other projects' code.
+    get_directory_property(options COMPILE_OPTIONS)
+    set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+    FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository}.git
+                         GIT_TAG ${tag} GIT_SHALLOW ON SYSTEM)
+    FetchContent_MakeAvailable(${package})
+    set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+  endif()
+endfunction()
+
+foreach(extra HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS
+              INSTALL_GTEST)
+  set(${extra} OFF CACHE BOOL "")
+endforeach()
+
+voxact_require(hwy google/highway 1.2.0)
+if(NOT TARGET hwy::hwy)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+
+# A shared Highway has to travel with the libraries that load it.
+set(VOXACT_BUNDLED_LIBRARIES "")
+get_target_property(hwy_type hwy::hwy TYPE)
+get_target_property(hwy_imported hwy::hwy IMPORTED)
+if(hwy_imported AND hwy_type STREQUAL "SHARED_LIBRARY")
+  get_target_property(hwy_file hwy::hwy LOCATION)
+  set(VOXACT_BUNDLED_LIBRARIES ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libhwy.so.1)
+  configure_file(${hwy_file} ${VOXACT_BUNDLED_LIBRARIES} COPYONLY)
+endif()

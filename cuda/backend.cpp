@@ -1,0 +1,146 @@
+#include "core/backend.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "conv/fused.h"
+#include "core/checks.h"
+#include "launchers.h"
+#include "libraries.h"
+#include "ops/conv_plan.h"
+#include "runtime.h"
+
+namespace voxact::detail {
+namespace gpu {
+namespace {
+
+class StreamOrderedAllocator final : public Allocator {
+ public:
+  std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* stream) override {
+    auto* const queue = static_cast<cudaStream_t>(stream);
+    void* memory = nullptr;
+    if (const cudaError_t status = cudaMallocAsync(&memory, bytes, queue); status != cudaSuccess) {
+      check(status, text("allocating ", bytes, " bytes on ", device));
+    }
+    return {memory, [queue, device](void* held) {
+              when_cuda_is_up(device.index, [&] { cudaFreeAsync(held, queue); });
+            }};
+  }
+};
+
+class EventFence final : public Fence {
+ public:
+  explicit EventFence(const Backend& backend)
+      : device_(backend.context().device.index), home_(stream_of(backend)) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+    event_.reset(event);
+    check(cudaEventRecord(event, home_), "recording an event");
+  }
+
+  ~EventFence() override {
+    // The memory is about to go back to the home stream, which knows nothing of the others' work.
+    if (shared_) when_cuda_is_up(device_, cudaDeviceSynchronize);
+  }
+
+  void admit(void* stream, bool finished) override {
+    if (stream == home_) return;
+    shared_ = true;
+    if (finished) return;
+    check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event_.get()),
+          "waiting for a map");
+  }
+
+ private:
+  int device_;
+  cudaStream_t home_;
+  std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event_{nullptr, cudaEventDestroy};
+  std::atomic<bool> shared_ = false;
+};
+
+/// Of the current device.
+DeviceTraits query_traits(int device) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device), "querying the GPU");
+    return value;
+  };
+  const int architecture = attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
+                           attribute(cudaDevAttrComputeCapabilityMinor);
+  cudaFuncAttributes code = {};
+  check(query_loaded_code(code),
+        text("loading kernels built for architectures " VOXACT_CUDA_ARCHITECTURES " on cuda:",
+             device, ", which is sm_", architecture, " (see CMAKE_CUDA_ARCHITECTURES),"));
+  return {.is_gpu = true,
+          .has_mma_sync = code.ptxVersion >= 80,
+          .has_wgmma = VOXACT_HAS_SM90A != 0 && architecture == 90,
+          .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+}
+
+const DeviceTraits& traits_of(int device) {
+  static std::mutex mutex;
+  static std::map<int, DeviceTraits> known;
+  const std::scoped_lock lock(mutex);
+  auto found = known.find(device);
+  if (found == known.end()) found = known.emplace(device, query_traits(device)).first;
+  return found->second;
+}
+
+/// Its device is current for as long as it lives, and every GPU call goes through one.
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const Context& context)
+      : Backend(context), guard_(context.device.index), traits_(traits_of(context.device.index)) {}
+
+  [[nodiscard]] const DeviceTraits& traits() const override { return traits_; }
+
+  void zero(void* memory, std::size_t bytes) override {
+    check(cudaMemsetAsync(memory, 0, bytes, stream_of(*this)), "clearing memory");
+  }
+
+  void upload(void* to, const void* from, std::size_t bytes) override {
+    if (bytes <= kInlineUploadBytes) return launch_upload(to, from, bytes, *this);
+    // From pageable memory, this returns only once the bytes have been read.
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_of(*this)),
+          "copying to the GPU");
+  }
+
+  void download(void* to, const void* from, std::size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_of(*this)),
+          "copying from the GPU");
+    check(cudaStreamSynchronize(stream_of(*this)), "waiting for the GPU");
+  }
+
+  std::unique_ptr<Fence> fence() override { return std::make_unique<EventFence>(*this); }
+  void inclusive_scan(Row* values, Row count) override {
+    launch_inclusive_scan(values, count, *this);
+  }
+  void counting_pass(const CountingPass& pass) override { launch_counting_pass(pass, *this); }
+  void multiply(const MatrixProduct& product) override { multiply_with_cublas(product, *this); }
+  void sum_rows(const RowSums& sums) override { sum_rows_with_cusparse(sums, *this); }
+
+  void convolve(const ConvProblem& problem, const ConvPlan& plan) override {
+    convolve_fused(problem, plan, *this);
+  }
+
+ private:
+  void run_step(const Step& step, std::int64_t items, int planes) override {
+    launch_step(step, items, planes, *this);
+  }
+
+  DeviceGuard guard_;
+  const DeviceTraits& traits_;
+};
+
+}  // namespace
+}  // namespace gpu
+
+std::unique_ptr<Backend> make_cuda_backend(Context context) {
+  static const auto pool = std::make_shared<gpu::StreamOrderedAllocator>();
+  if (context.allocator == nullptr) context.allocator = pool;
+  return std::make_unique<gpu::CudaBackend>(context);
+}
+
+}  // namespace voxact::detail

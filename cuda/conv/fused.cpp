@@ -1,0 +1,108 @@
+#include "conv/fused.h"
+
+#include <utility>
+
+#include "core/step.h"
+#include "launchers.h"
+
+namespace voxact::detail::gpu {
+namespace {
+
+constexpr int kChunkBytes = 16;
+
+/// A stack of matrices that a kernel streams row by row.
+struct Operand {
+  ConstMatrix matrix;
+  std::int64_t rows;
+  int columns;
+  int planes = 1;
+  std::int64_t plane_stride = 0;
+  Buffer<std::byte> copy = {};
+
+  /// Whether each row is a whole number of aligned runs of `bytes`.
+  [[nodiscard]] bool is_in_runs_of(int bytes) const {
+    const int run = bytes / size_of(matrix.dtype);
+    return matrix.column_stride == 1 &&
+           reinterpret_cast<std::uintptr_t>(matrix.data) % bytes == 0 && columns % run == 0 &&
+           matrix.row_stride % run == 0 && plane_stride % run == 0;
+  }
+
+  [[nodiscard]] std::int64_t bytes(std::int64_t elements) const {
+    return elements * size_of(matrix.dtype);
+  }
+
+  /// 32 bits make a row's address one instruction.
+  [[nodiscard]] std::uint32_t pitch() const {
+    return static_cast<std::uint32_t>(bytes(matrix.row_stride));
+  }
+};
+
+/// `operand` itself where a kernel can stream it; otherwise a copy, padded with zeros.
+Operand streamable(Operand operand, Backend& backend) {
+  const bool pitch_fits = operand.pitch() == operand.bytes(operand.matrix.row_stride);
+  if (pitch_fits && operand.is_in_runs_of(kChunkBytes)) return operand;
+  const int columns = round_up(operand.columns, kChunkBytes / size_of(operand.matrix.dtype));
+  const std::int64_t plane = operand.rows * columns;
+  const OwnedMatrix copy =
+      backend.allocate_matrix(operand.matrix.dtype, operand.planes * operand.rows, columns);
+  backend.run(CopyMatrices{.from = operand.matrix,
+                           .to = copy.matrix,
+                           .columns = columns,
+                           .from_columns = operand.columns,
+                           .from_plane_stride = operand.plane_stride,
+                           .to_plane_stride = plane},
+              plane, operand.planes);
+  return {copy.matrix.read_only(), operand.rows, columns, operand.planes, plane, copy.memory};
+}
+
+bool takes_vectors(const ConstMatrix& matrix, int columns) {
+  return matrix.data == nullptr ||
+         Operand{matrix, 0, columns}.is_in_runs_of(4 * size_of(matrix.dtype));
+}
+
+}  // namespace
+
+void convolve_fused(const ConvProblem& problem, const ConvPlan& plan, Backend& backend) {
+  const Operand features =
+      streamable({problem.features, problem.input_rows, problem.in_channels}, backend);
+  Operand weights{problem.weights.first, problem.in_channels, problem.out_channels,
+                  problem.map.volume, problem.weights.offset_stride};
+  const bool out_in = weights.matrix.row_stride == 1 && weights.matrix.column_stride != 1;
+  if (out_in) {
+    std::swap(weights.matrix.row_stride, weights.matrix.column_stride);
+    weights.rows = std::exchange(weights.columns, problem.in_channels);
+  }
+  weights = streamable(weights, backend);
+
+  const FusedLaunch launch{
+      .args = {.map = problem.map,
+               .features = static_cast<const char*>(features.matrix.data),
+               .feature_pitch = features.pitch(),
+               .feature_bytes = static_cast<int>(features.bytes(features.columns)),
+               .weights = static_cast<const char*>(weights.matrix.data),
+               .weight_offset_pitch = weights.bytes(weights.plane_stride),
+               .weight_pitch = weights.pitch(),
+               .weight_bytes = static_cast<int>(weights.bytes(weights.columns)),
+               .weight_rows = static_cast<int>(weights.rows),
+               .out = problem.out,
+               .out_channels = problem.out_channels,
+               .epilogue = problem.epilogue,
+               .vector_epilogue = takes_vectors(problem.out.read_only(), problem.out_channels) &&
+                                  takes_vectors(problem.epilogue.residual, problem.out_channels)},
+      .tile = plan.tile,
+      .layout = out_in ? WeightLayout::kOutIn : WeightLayout::kInOut,
+      .allow_tf32 = problem.allow_tf32,
+      .device = backend.context().device.index,
+      .stream = stream_of(backend)};
+
+  const bool half = problem.features.dtype == DType::kFloat16;
+  if (problem.features.dtype == DType::kFloat32) {
+    launch_mma_sync<float>(launch);
+  } else if (plan.choice.path == Path::kMmaSync) {
+    half ? launch_mma_sync<Float16>(launch) : launch_mma_sync<BFloat16>(launch);
+  } else if constexpr (VOXACT_HAS_SM90A != 0) {
+    half ? launch_wgmma<Float16>(launch) : launch_wgmma<BFloat16>(launch);
+  }
+}
+
+}  // namespace voxact::detail::gpu

@@ -1,0 +1,87 @@
+// PTX of sm_80, behind names. Shared-memory addresses are 32-bit.
+#pragma once
+
+#include <cstdint>
+
+namespace voxact::detail::gpu::ptx {
+
+__device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// A load that the compiler does not move below a later branch.
+__device__ __forceinline__ std::uint32_t load_now(const void* from) {
+  std::uint32_t value;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(value) : "l"(from));
+  return value;
+}
+
+/// Starts a 16-byte copy to shared memory. If not `present`, it writes zeros and reads nothing.
+template <bool kThroughL1 = false>
+__device__ __forceinline__ void copy16_or_zero(std::uint32_t to, const void* from, bool present) {
+  if constexpr (kThroughL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(present ? 16 : 0)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(present ? 16 : 0)
+                 : "memory");
+  }
+}
+
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/// Waits until at most `kPending` of this thread's committed groups are unfinished.
+template <int kPending>
+__device__ __forceinline__ void wait_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+/// Four 8 x 16-byte matrices; each lane names one row.
+__device__ __forceinline__ void load_matrices(std::uint32_t (&to)[4], std::uint32_t row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row)
+               : "memory");
+}
+
+__device__ __forceinline__ void load_matrices_transposed(std::uint32_t (&to)[4],
+                                                         std::uint32_t row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row)
+               : "memory");
+}
+
+__device__ __forceinline__ std::uint32_t load_shared(std::uint32_t from) {
+  std::uint32_t value;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(from) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ std::uint32_t round_to_tf32(float value) {
+  std::uint32_t bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+// sums[0..3] += a b, for 16 rows, 8 columns and 32 bytes of depth.
+#define VOXACT_MMA(name, shape_and_types)                                                         \
+  __device__ __forceinline__ void name(float* sums, const std::uint32_t(&a)[4], std::uint32_t b0, \
+                                       std::uint32_t b1) {                                        \
+    asm("mma.sync.aligned." shape_and_types                                                       \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                        \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                              \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                          \
+  }
+
+VOXACT_MMA(mma_float16, "m16n8k16.row.col.f32.f16.f16.f32")
+VOXACT_MMA(mma_bfloat16, "m16n8k16.row.col.f32.bf16.bf16.f32")
+VOXACT_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
+
+#undef VOXACT_MMA
+
+}  // namespace voxact::detail::gpu::ptx

@@ -1,0 +1,71 @@
+// The wgmma path: a warpgroup multiplies its 64 rows by all of the tile's columns.
+#include <algorithm>
+
+#include "conv/kernel.cuh"
+#include "conv/wgmma_ptx.cuh"
+
+namespace voxact::detail::gpu {
+namespace {
+
+template <class StageType>
+struct Warpgroup {
+  using Stage = StageType;
+  using Element = typename Stage::Element;
+  static constexpr int kWarpRows = 16;
+  static constexpr int kWarpColumns = Stage::kColumns;
+  /// As many as Hopper's shared memory takes, so that registers are not what limits them.
+  static constexpr int kBlocksPerMultiprocessor =
+      std::min(228 * 1024 / (Stage::kTile.shared_bytes(27) + 1024),
+               65536 / (Stage::kThreads * (kWarpColumns / 2 + 48)));
+
+  float sums[kWarpColumns / 2] = {};
+
+  static __device__ int first_row() { return threadIdx.x / 32 % 4 * kWarpRows; }
+  static __device__ int first_column() { return 0; }
+  static __device__ void publish_copies() { ptx::fence_shared_for_wgmma(); }
+
+  /// Multiplies one stage if `wanted`, and calls `fill` while the tensor cores work.
+  template <class Fill>
+  __device__ __forceinline__ void step(std::uint32_t rows, std::uint32_t weights, bool wanted,
+                                       const Fill& fill) {
+    if (wanted) {
+      ptx::pin(sums);
+      ptx::begin_wgmma();
+      // A depth of 16 is 32 bytes along a row, or 16 rows of [in][out] weights.
+      constexpr int kWeightStep = Stage::kInOut ? 16 * Stage::kWeightRowBytes : 32;
+      const std::uint64_t a = ptx::describe<Stage::kDepthBytes>(rows);
+      const std::uint64_t b =
+          ptx::describe<Stage::kWeightRowBytes, Stage::kInOut ? Stage::kPanelBytes : 16>(weights);
+#pragma unroll
+      for (int i = 0; i < Stage::kDepthBytes / 32; ++i) {
+        ptx::wgmma<Element, Stage::kInOut>(sums, a + i * 32 / 16, b + i * kWeightStep / 16);
+      }
+      ptx::commit_wgmma();
+    }
+    fill();
+    if (Stage::kLag == 0 || !wanted) {
+      ptx::wait_wgmma<0>();
+    } else {
+      ptx::wait_wgmma<Stage::kLag>();
+    }
+  }
+
+  __device__ __forceinline__ void drain() {
+    ptx::wait_wgmma<0>();
+    ptx::pin(sums);
+  }
+
+  __device__ void finish() {}
+};
+
+}  // namespace
+
+template <class Element>
+void launch_wgmma(const FusedLaunch& launch) {
+  launch_listed<Warpgroup, Element, kWgmmaTiles>(launch);
+}
+
+template void launch_wgmma<Float16>(const FusedLaunch&);
+template void launch_wgmma<BFloat16>(const FusedLaunch&);
+
+}  // namespace voxact::detail::gpu

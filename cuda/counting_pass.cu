@@ -1,0 +1,149 @@
+// The stable counting pass. Each warp owns a run of keys and walks it in order, so the place of a
+// key is: lower digits anywhere, plus its digit in earlier runs, plus its digit earlier in its run.
+#include <algorithm>
+
+#include "launchers.h"
+#include "runtime.h"
+
+namespace voxact::detail::gpu {
+namespace {
+
+constexpr int kThreads = kDigits;  // A thread for each digit.
+constexpr int kWarps = kThreads / 32;
+constexpr int kBatch = 4;  // Loads that a thread has in flight.
+constexpr unsigned kAllLanes = ~0U;
+// Each block reads every block's counts in place of a scan between the kernels, so they are few.
+constexpr int kMostBlocks = 128;
+
+/// Calls `visit(key, value, valid)` with the whole warp, for each 32 items of the warp's run.
+template <class Visit>
+__device__ void walk_run(const CountingPass& pass, int run, const Visit& visit) {
+  const int first = (blockIdx.x * kWarps + threadIdx.x / 32) * run;
+  const int end = min(first + run, pass.items());
+  for (int base = first; base < end; base += 32 * kBatch) {
+    std::uint32_t keys[kBatch];
+    Row values[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int item = base + 32 * i + threadIdx.x % 32;
+      keys[i] = item < end ? pass.keys[item] : 0;
+      values[i] = item < end && pass.values != nullptr ? pass.values[item] : item;
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      visit(keys[i], values[i], base + 32 * i + threadIdx.x % 32 < end);
+  }
+}
+
+/// The lanes of the warp that hold a key with the same digit.
+__device__ unsigned same_digit(int digit, bool valid) {
+  unsigned peers = __ballot_sync(kAllLanes, valid);
+#pragma unroll
+  for (int bit = 0; bit < kDigitBits; ++bit) {
+    const bool set = (digit >> bit & 1) != 0;
+    const unsigned votes = __ballot_sync(kAllLanes, set);
+    peers &= set ? votes : ~votes;
+  }
+  return peers;
+}
+
+__global__ void __launch_bounds__(kThreads)
+    count_digits(CountingPass pass, int run, int* block_counts) {
+  __shared__ int counts[kDigits];
+  counts[threadIdx.x] = 0;
+  __syncthreads();
+  walk_run(pass, run, [&](std::uint32_t key, Row /*value*/, bool valid) {
+    if (valid) atomicAdd(&counts[pass.digit(key)], 1);
+  });
+  __syncthreads();
+  block_counts[blockIdx.x * kDigits + threadIdx.x] = counts[threadIdx.x];
+}
+
+/// The sum of `value` over the block's lower threads.
+__device__ int exclusive_sum(int value) {
+  __shared__ int warp_sums[kWarps];
+  int sum = value;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int lower = __shfl_up_sync(kAllLanes, sum, distance);
+    if (threadIdx.x % 32 >= distance) sum += lower;
+  }
+  if (threadIdx.x % 32 == 31) warp_sums[threadIdx.x / 32] = sum;
+  __syncthreads();
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) sum += warp < threadIdx.x / 32 ? warp_sums[warp] : 0;
+  return sum - value;
+}
+
+/// `block_counts` is null when there is one block.
+__global__ void __launch_bounds__(kThreads)
+    place_keys(CountingPass pass, int run, const int* __restrict__ block_counts) {
+  __shared__ int next[kWarps][kDigits];
+  const int digit = threadIdx.x;
+  int* const own = next[threadIdx.x / 32];
+
+  // Count this block's digits, by warp.
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) next[warp][digit] = 0;
+  __syncthreads();
+  walk_run(pass, run, [&](std::uint32_t key, Row /*value*/, bool valid) {
+    if (valid) atomicAdd(&own[pass.digit(key)], 1);
+  });
+
+  // Turn the counts into each warp's first place for each digit.
+  int earlier = 0;
+  int total = 0;
+  if (block_counts != nullptr) {
+#pragma unroll 16
+    for (int block = 0; block < gridDim.x; ++block) {
+      const int count = block_counts[block * kDigits + digit];
+      earlier += block < blockIdx.x ? count : 0;
+      total += count;
+    }
+  }
+  __syncthreads();
+  int counts[kWarps];
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) {
+    counts[warp] = next[warp][digit];
+    if (block_counts == nullptr) total += counts[warp];
+  }
+  int place = exclusive_sum(total) + earlier;
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) {
+    next[warp][digit] = place;
+    place += counts[warp];
+  }
+  __syncthreads();
+
+  // Place the keys.
+  const unsigned lower_lanes = (1U << threadIdx.x % 32) - 1;
+  walk_run(pass, run, [&](std::uint32_t key, Row value, bool valid) {
+    int& slot = own[pass.digit(key)];
+    const unsigned peers = same_digit(pass.digit(key), valid);
+    const int to = slot + __popc(peers & lower_lanes);
+    __syncwarp();
+    if (valid) {
+      if ((peers & lower_lanes) == 0) slot += __popc(peers);
+      pass.keys_out[to] = key;
+      pass.values_out[to] = value;
+    }
+    __syncwarp();
+  });
+}
+
+}  // namespace
+
+void launch_counting_pass(const CountingPass& pass, Backend& backend) {
+  const int run = round_up(ceil_div(pass.capacity, kMostBlocks * kWarps), 32 * kBatch);
+  const int blocks = ceil_div(pass.capacity, run * kWarps);
+  Buffer<int> block_counts;
+  if (blocks > 1) {
+    block_counts = backend.allocate<int>(blocks * kDigits);
+    count_digits<<<blocks, kThreads, 0, stream_of(backend)>>>(pass, run, block_counts.data());
+  }
+  place_keys<<<blocks, kThreads, 0, stream_of(backend)>>>(pass, run, block_counts.data());
+  check_launch("launching a counting pass");
+}
+
+}  // namespace voxact::detail::gpu

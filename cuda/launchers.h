@@ -1,0 +1,30 @@
+// What the .cu files offer to the back end. Each queues work on the back end's stream.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/backend.h"
+
+namespace voxact::detail::gpu {
+
+inline cudaStream_t stream_of(const Backend& backend) {
+  return static_cast<cudaStream_t>(backend.context().stream);
+}
+
+void launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
+
+/// The most that launch_upload takes.
+inline constexpr std::size_t kInlineUploadBytes = 2048;
+/// Carries the bytes in a kernel's arguments, which a CUDA graph keeps by value.
+void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend);
+
+/// Fails if this build has no code that the current device can run.
+cudaError_t query_loaded_code(cudaFuncAttributes& attributes);
+
+void launch_inclusive_scan(Row* values, Row count, Backend& backend);
+void launch_counting_pass(const CountingPass& pass, Backend& backend);
+
+}  // namespace voxact::detail::gpu

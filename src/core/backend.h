@@ -1,0 +1,176 @@
+// The one interface that the CPU and CUDA back ends implement.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/element.h"
+#include "core/portable.h"
+#include "voxact/context.h"
+
+namespace voxact::detail {
+
+struct Step;
+struct ConvProblem;
+struct ConvPlan;
+struct DeviceTraits;
+
+/// Owns uninitialised memory on a back end's device. Copies share it.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(std::shared_ptr<void> memory, std::int64_t size)
+      : memory_(std::move(memory)), size_(size) {}
+
+  [[nodiscard]] T* data() const { return static_cast<T*>(memory_.get()); }
+  [[nodiscard]] std::int64_t size() const { return size_; }
+
+ private:
+  std::shared_ptr<void> memory_;
+  std::int64_t size_ = 0;
+};
+
+/// A dense matrix and its memory.
+struct OwnedMatrix {
+  Buffer<std::byte> memory;
+  Matrix matrix;
+};
+
+/// Orders work that other streams do on an object after the work that built it. Declare it after
+/// the buffers it guards: if another stream used them, its destructor waits for that stream.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  /// Call before `stream` reads the object. `finished` says that the host has seen it complete.
+  virtual void admit(void* stream, bool finished) = 0;
+};
+
+inline constexpr int kDigitBits = 9;
+inline constexpr int kDigits = 1 << kDigitBits;
+
+/// Moves keys and values into the order of one digit of the keys. Equal digits keep their order.
+struct CountingPass {
+  const std::uint32_t* keys;
+  const Row* values;  ///< Null: 0, 1, 2, ...
+  std::uint32_t* keys_out;
+  Row* values_out;
+  const Row* count;  ///< On the device; null when it is `capacity`.
+  Row capacity;
+  int shift;
+
+  [[nodiscard]] VOXACT_HD Row items() const { return count != nullptr ? *count : capacity; }
+  [[nodiscard]] VOXACT_HD int digit(std::uint32_t key) const {
+    return static_cast<int>(key >> shift) & (kDigits - 1);
+  }
+};
+
+/// out [rows, columns] = left [rows, depth] right [depth, columns], all dense. The operands share
+/// a dtype, and `out` has its accumulator's.
+struct MatrixProduct {
+  ConstMatrix left;
+  ConstMatrix right;
+  Matrix out;
+  int rows;
+  int depth;
+  int columns;
+};
+
+/// out[r] = the sum of terms[members[i]] for i from starts[r] to starts[r + 1]: a CSR matrix of
+/// ones times a dense one. Each term is a member exactly once.
+struct RowSums {
+  const Row* starts;
+  const Row* members;
+  ConstMatrix terms;
+  Matrix out;
+  int rows;
+  int term_count;
+  int columns;
+};
+
+/// Queues work for one Context. Only `download` waits.
+class Backend {
+ public:
+  explicit Backend(Context context) : context_(std::move(context)) {}
+  virtual ~Backend() = default;
+
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] virtual const DeviceTraits& traits() const = 0;
+
+  /// Calls `step(item, plane)` for each item below `items` and plane below `planes`, in any order.
+  void run(const Step& step, std::int64_t items, int planes = 1) {
+    if (items > 0 && planes > 0) run_step(step, items, planes);
+  }
+
+  virtual void zero(void* memory, std::size_t bytes) = 0;
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+  /// Marks the work queued so far.
+  virtual std::unique_ptr<Fence> fence() = 0;
+
+  virtual void inclusive_scan(Row* values, Row count) = 0;
+  virtual void counting_pass(const CountingPass& pass) = 0;
+  virtual void multiply(const MatrixProduct& product) = 0;
+  virtual void sum_rows(const RowSums& sums) = 0;
+  /// Runs the fused path that `plan` names.
+  virtual void convolve(const ConvProblem& problem, const ConvPlan& plan) = 0;
+
+  template <class T>
+  Buffer<T> allocate(std::int64_t size) {
+    if (size == 0) return {};
+    return {context_.allocator->allocate(size * sizeof(T), context_.device, context_.stream), size};
+  }
+
+  template <class T>
+  Buffer<T> allocate_zeros(std::int64_t size) {
+    Buffer<T> buffer = allocate<T>(size);
+    if (size > 0) zero(buffer.data(), size * sizeof(T));
+    return buffer;
+  }
+
+  OwnedMatrix allocate_matrix(DType dtype, std::int64_t rows, std::int64_t columns) {
+    const Buffer<std::byte> memory = allocate<std::byte>(rows * columns * size_of(dtype));
+    return {memory, {memory.data(), dtype, columns, 1}};
+  }
+
+  template <class T>
+  Buffer<T> to_device(const std::vector<T>& values) {
+    Buffer<T> buffer = allocate<T>(std::ssize(values));
+    if (!values.empty()) upload(buffer.data(), values.data(), values.size() * sizeof(T));
+    return buffer;
+  }
+
+  template <class T>
+  T fetch(const T* from) {
+    T value;
+    download(&value, from, sizeof value);
+    return value;
+  }
+
+  template <class T>
+  std::vector<T> fetch_all(const Buffer<T>& from) {
+    std::vector<T> values(from.size());
+    if (!values.empty()) download(values.data(), from.data(), values.size() * sizeof(T));
+    return values;
+  }
+
+ private:
+  virtual void run_step(const Step& step, std::int64_t items, int planes) = 0;
+
+  Context context_;
+};
+
+/// The back end for a context's device.
+std::unique_ptr<Backend> make_backend(const Context& context);
+
+std::unique_ptr<Backend> make_cpu_backend(Context context);
+
+// Defined in cuda/, or by no_cuda.cpp in a CPU-only build.
+std::unique_ptr<Backend> make_cuda_backend(Context context);
+std::string cuda_build_info();
+
+}  // namespace voxact::detail

@@ -1,0 +1,96 @@
+// What code needs in order to run unchanged on the host and on the device.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define VOXACT_HD __host__ __device__ __forceinline__
+#else
+#define VOXACT_HD inline
+#endif
+
+#ifdef __CUDA_ARCH__
+#define VOXACT_UNROLL _Pragma("unroll")
+#else
+#define VOXACT_UNROLL
+#endif
+
+namespace voxact::detail {
+
+using Row = std::int32_t;
+inline constexpr Row kNoRow = -1;
+
+/// The type that CUDA's 64-bit atomics take.
+using Word64 = unsigned long long;
+
+template <class A, class B>
+VOXACT_HD constexpr A ceil_div(A value, B divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class A, class B>
+VOXACT_HD constexpr A round_up(A value, B multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+#ifdef __CUDA_ARCH__
+
+VOXACT_HD int count_bits(Word64 bits) { return __popcll(bits); }
+VOXACT_HD int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
+
+VOXACT_HD Word64 atomic_compare_swap(Word64* word, Word64 expected, Word64 desired) {
+  return atomicCAS(word, expected, desired);
+}
+VOXACT_HD void atomic_min(Word64* word, Word64 value) { atomicMin(word, value); }
+VOXACT_HD void atomic_max(Word64* word, Word64 value) { atomicMax(word, value); }
+VOXACT_HD void atomic_add(Word64* word, Word64 value) { atomicAdd(word, value); }
+VOXACT_HD void atomic_clear(Row* word) { atomicExch(word, 0); }
+VOXACT_HD std::uint32_t atomic_or(std::uint32_t* word, std::uint32_t bits) {
+  return atomicOr(word, bits);
+}
+
+/// atomic_or for a word that all active threads of a warp share.
+VOXACT_HD void atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned peers = __activemask();
+  bits = __reduce_or_sync(peers, bits);
+  if (threadIdx.x % 32 != lowest_bit(peers)) return;
+#endif
+  atomicOr(word, bits);
+}
+
+#else
+
+VOXACT_HD int count_bits(Word64 bits) { return __builtin_popcountll(bits); }
+VOXACT_HD int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
+
+VOXACT_HD Word64 atomic_compare_swap(Word64* word, Word64 expected, Word64 desired) {
+  __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
+VOXACT_HD void atomic_min(Word64* word, Word64 value) {
+  Word64 seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+  while (value < seen && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
+  }
+}
+VOXACT_HD void atomic_max(Word64* word, Word64 value) {
+  Word64 seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+  while (value > seen && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
+  }
+}
+VOXACT_HD void atomic_add(Word64* word, Word64 value) {
+  __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+}
+VOXACT_HD void atomic_clear(Row* word) { __atomic_store_n(word, 0, __ATOMIC_RELAXED); }
+VOXACT_HD std::uint32_t atomic_or(std::uint32_t* word, std::uint32_t bits) {
+  return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);
+}
+VOXACT_HD void atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {
+  if ((__atomic_load_n(word, __ATOMIC_RELAXED) & bits) != bits) atomic_or(word, bits);
+}
+
+#endif
+
+}  // namespace voxact::detail

@@ -1,0 +1,35 @@
+// Every element-wise step of the engine. A step is a plain struct whose call operator handles one
+// item; each back end has one loop that runs any of them, so both follow the same code.
+#pragma once
+
+#include <variant>
+
+#include "maps/import_steps.h"
+#include "maps/order_steps.h"
+#include "maps/pair_steps.h"
+#include "maps/site_steps.h"
+#include "maps/verify_steps.h"
+#include "ops/copy_steps.h"
+#include "ops/fallback_steps.h"
+#include "ops/reduce_steps.h"
+
+namespace voxact::detail {
+
+using AnyStep = std::variant<
+    // Coordinate maps
+    StagePoints, StageStrided, StageGenerated, InsertSites, MarkWinners, NumberSites, ExportSites,
+    // Kernel maps
+    BeginMap, ProbePairs, LinkParents, ImportTable, ImportPairs, KeyRows, MaskGroups, KeyTiles,
+    PackEntries, ExportTable,
+    // Verification
+    CheckEntries, CheckSites, CheckComplete,
+    // Copies and voxel features
+    CopyMatrices, CheckFirstPoints, TakeFirst, FindSegments, CheckSegments, ReduceSegments,
+    // The fallback path
+    FindPresent, CountPairs, ListPairs, CheckPairList, GatherRows, FinishSums, CompareSums>;
+
+struct Step : AnyStep {
+  using AnyStep::AnyStep;
+};
+
+}  // namespace voxact::detail

@@ -1,0 +1,101 @@
+#include "core/backend.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+#include <numeric>
+
+#include "core/step.h"
+#include "cpu/convolution.h"
+#include "cpu/plain_algebra.h"
+#include "cpu/threads.h"
+#include "ops/conv_plan.h"
+
+namespace voxact::detail {
+namespace {
+
+class HeapAllocator final : public Allocator {
+ public:
+  std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* /*stream*/) override {
+    static constexpr std::align_val_t kAlignment{64};
+    void* const memory = ::operator new(bytes, kAlignment, std::nothrow);
+    if (memory == nullptr)
+      throw OutOfMemory(text("out of memory: wanted ", bytes, " bytes on ", device));
+    return {memory, [](void* held) { ::operator delete(held, kAlignment); }};
+  }
+};
+
+/// Work on the CPU is done when its call returns.
+class NoFence final : public Fence {
+ public:
+  void admit(void* /*stream*/, bool /*finished*/) override {}
+};
+
+class CpuBackend final : public Backend {
+ public:
+  using Backend::Backend;
+
+  [[nodiscard]] const DeviceTraits& traits() const override {
+    static constexpr DeviceTraits kCpu;
+    return kCpu;
+  }
+
+  void zero(void* memory, std::size_t bytes) override { std::memset(memory, 0, bytes); }
+  void upload(void* to, const void* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void download(void* to, const void* from, std::size_t bytes) override { upload(to, from, bytes); }
+  std::unique_ptr<Fence> fence() override { return std::make_unique<NoFence>(); }
+
+  void inclusive_scan(Row* values, Row count) override {
+    std::inclusive_scan(values, values + count, values);
+  }
+
+  void counting_pass(const CountingPass& pass) override {
+    const Row items = pass.items();
+    std::array<Row, kDigits> next = {};
+    for (Row item = 0; item < items; ++item) ++next[pass.digit(pass.keys[item])];
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
+    for (Row item = 0; item < items; ++item) {
+      const Row place = next[pass.digit(pass.keys[item])]++;
+      pass.keys_out[place] = pass.keys[item];
+      pass.values_out[place] = pass.values != nullptr ? pass.values[item] : item;
+    }
+  }
+
+  void multiply(const MatrixProduct& product) override {
+    multiply_plainly(product, *context().threads);
+  }
+  void sum_rows(const RowSums& sums) override { sum_rows_plainly(sums, *context().threads); }
+
+  void convolve(const ConvProblem& problem, const ConvPlan& /*plan*/) override {
+    convolve_on_cpu(problem, *this);
+  }
+
+ private:
+  void run_step(const Step& step, std::int64_t items, int planes) override {
+    // All planes of a run of items go to one worker, which keeps their atomics in its cache.
+    const std::int64_t run = std::max(512, 16384 / planes);
+    run_tasks(ceil_div(items, run), *context().threads, [&](std::int64_t task, int /*worker*/) {
+      const auto loop = [&](const auto& original) {
+        const auto body = original;
+        const std::int64_t end = std::min(items, (task + 1) * run);
+        for (int plane = 0; plane < planes; ++plane) {
+          for (std::int64_t item = task * run; item < end; ++item) body(item, plane);
+        }
+      };
+      std::visit(loop, static_cast<const AnyStep&>(step));
+    });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(Context context) {
+  static const auto heap = std::make_shared<HeapAllocator>();
+  if (context.allocator == nullptr) context.allocator = heap;
+  if (context.threads == nullptr) context.threads = default_thread_pool();
+  return std::make_unique<CpuBackend>(std::move(context));
+}
+
+}  // namespace voxact::detail

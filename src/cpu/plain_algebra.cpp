@@ -1,0 +1,63 @@
+#include "cpu/plain_algebra.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "cpu/threads.h"
+
+namespace voxact::detail {
+namespace {
+
+template <class Body>
+void for_each_row(int rows, ThreadPool& threads, const Body& body) {
+  constexpr std::int64_t kRun = 256;
+  run_tasks(ceil_div(rows, kRun), threads, [&](std::int64_t task, int /*worker*/) {
+    const std::int64_t end = std::min<std::int64_t>(rows, (task + 1) * kRun);
+    for (std::int64_t row = task * kRun; row < end; ++row) body(row);
+  });
+}
+
+template <class T>
+void multiply_as(const MatrixProduct& product, ThreadPool& threads) {
+  const std::int64_t columns = product.columns;
+  std::vector<T> right(product.depth * columns);
+  for (std::int64_t index = 0; index < std::ssize(right); ++index) {
+    right[index] = product.right.load<T>(index / columns, index % columns);
+  }
+  for_each_row(product.rows, threads, [&](std::int64_t row) {
+    T* const out = &product.out.at<T>(row, 0);
+    std::fill_n(out, columns, T{0});
+    for (int inner = 0; inner < product.depth; ++inner) {
+      const T left = product.left.load<T>(row, inner);
+      const T* const weights = &right[inner * columns];
+      for (std::int64_t column = 0; column < columns; ++column)
+        out[column] += left * weights[column];
+    }
+  });
+}
+
+template <class T>
+void sum_rows_as(const RowSums& sums, ThreadPool& threads) {
+  for_each_row(sums.rows, threads, [&](std::int64_t row) {
+    T* const out = &sums.out.at<T>(row, 0);
+    std::fill_n(out, sums.columns, T{0});
+    for (Row place = sums.starts[row]; place < sums.starts[row + 1]; ++place) {
+      const T* const term = &sums.terms.at<T>(sums.members[place], 0);
+      for (int column = 0; column < sums.columns; ++column) out[column] += term[column];
+    }
+  });
+}
+
+}  // namespace
+
+void multiply_plainly(const MatrixProduct& product, ThreadPool& threads) {
+  product.out.dtype == DType::kFloat64 ? multiply_as<double>(product, threads)
+                                       : multiply_as<float>(product, threads);
+}
+
+void sum_rows_plainly(const RowSums& sums, ThreadPool& threads) {
+  sums.out.dtype == DType::kFloat64 ? sum_rows_as<double>(sums, threads)
+                                    : sum_rows_as<float>(sums, threads);
+}
+
+}  // namespace voxact::detail

@@ -1,0 +1,12 @@
+// The fallback's two products on the CPU. They are the second opinion on the SIMD kernel, so they
+// are plain loops that share nothing with it.
+#pragma once
+
+#include "core/backend.h"
+
+namespace voxact::detail {
+
+void multiply_plainly(const MatrixProduct& product, ThreadPool& threads);
+void sum_rows_plainly(const RowSums& sums, ThreadPool& threads);
+
+}  // namespace voxact::detail

@@ -1,0 +1,50 @@
+#include "maps/checked_map.h"
+
+#include <utility>
+
+#include "core/step.h"
+#include "maps/faults.h"
+
+namespace voxact::detail {
+
+VerifiedMap CheckedMap::verify(RawMap raw, Backend& backend) {
+  return VerifiedMap(std::shared_ptr<const CheckedMap>(new CheckedMap(std::move(raw), backend)));
+}
+
+CheckedMap::CheckedMap(RawMap raw, Backend& backend) : raw_(std::move(raw)) {
+  const MapLayout layout = raw_.layout();
+  backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data()}, layout.positions,
+              ceil_div(raw_.volume, kPlaneOffsets));
+  fence_ = backend.fence();
+}
+
+VerifiedLayout CheckedMap::layout(const Backend& backend) const {
+  fence_->admit(backend.context().stream, passed_);
+  return VerifiedLayout(raw_.layout());
+}
+
+std::vector<Fault> CheckedMap::fetch_faults(Verification level, Backend& backend) const {
+  const MapLayout checked = layout(backend);
+  Verdict* const verdict = raw_.verdict.data();
+  if (level == Verification::kFull) {
+    const MapSides sides = raw_.sides(backend);
+    backend.run(CheckSites{sides.input, verdict}, input().bound());
+    if (&input() != &output()) backend.run(CheckSites{sides.output, verdict}, output().bound());
+    backend.run(CheckComplete{sides, checked, verdict}, input().bound(), raw_.volume);
+  }
+  const Verdict found = backend.fetch(verdict);
+  std::vector<Fault> faults = faults_in(
+      found, {.inputs = input().fetch_rows(backend), .outputs = output().fetch_rows(backend)});
+  passed_ = faults.empty();
+  if (level == Verification::kFull) passed_fully_ = faults.empty();
+  return faults;
+}
+
+void CheckedMap::require_passed(Backend& backend) const {
+  const Verification level = backend.context().verification;
+  if (level == Verification::kFull ? passed_fully_ : passed_) return;
+  const std::vector<Fault> faults = fetch_faults(level, backend);
+  if (!faults.empty()) throw VerificationError(failure_summary(name(), faults));
+}
+
+}  // namespace voxact::detail

@@ -1,0 +1,45 @@
+// The verifier, and the storage behind a VerifiedMap.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "maps/raw_map.h"
+#include "voxact/verify.h"
+
+namespace voxact::detail {
+
+/// A map whose checks are queued ahead of anything that can use it. If one fails, the device sets
+/// its live rows to 0, so no kernel follows it even before the host has heard.
+class CheckedMap {
+ public:
+  /// The only way to a VerifiedMap. Does not wait.
+  static VerifiedMap verify(RawMap raw, Backend& backend);
+  static const CheckedMap& of(const VerifiedMap& map) { return *map.map_; }
+
+  [[nodiscard]] const SiteSet& input() const { return *raw_.input; }
+  [[nodiscard]] const SiteSet& output() const { return *raw_.output; }
+  [[nodiscard]] int volume() const { return raw_.volume; }
+  [[nodiscard]] const std::string& name() const { return raw_.name; }
+
+  /// The layout for work that `backend` queues next.
+  [[nodiscard]] VerifiedLayout layout(const Backend& backend) const;
+
+  /// Waits, and returns what the checks of `level` found.
+  [[nodiscard]] std::vector<Fault> fetch_faults(Verification level, Backend& backend) const;
+  /// Throws VerificationError unless the map passes at the context's level. Waits only until it
+  /// has once passed at that level.
+  void require_passed(Backend& backend) const;
+
+ private:
+  CheckedMap(RawMap raw, Backend& backend);
+
+  RawMap raw_;
+  mutable std::atomic<bool> passed_ = false;
+  mutable std::atomic<bool> passed_fully_ = false;
+  std::unique_ptr<Fence> fence_;
+};
+
+}  // namespace voxact::detail

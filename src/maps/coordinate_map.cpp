@@ -1,0 +1,119 @@
+#include "voxact/coordinate_map.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/step.h"
+#include "maps/cloud.h"
+
+namespace voxact {
+
+using namespace detail;
+
+namespace {
+
+Cloud::Sites strided(const Cloud::Sites& source, const std::vector<int>& stride,
+                     const Checks& checks, Backend& backend) {
+  const Row rows = source->bound();
+  const Candidates candidates(rows, source->dimension(), backend);
+  backend.run(StageStrided{candidates.staging(), source->view(backend), as_stride(stride)}, rows);
+  auto sites = std::make_shared<const SiteSet>(
+      candidates, SiteSet::Lineage{SiteSet::Origin::kStrided, stride, source}, backend);
+  // The lowest int32 is a multiple of every power of two, so rounding down to one cannot pass it.
+  if (std::ranges::all_of(stride, [](unsigned step) { return std::has_single_bit(step); })) {
+    return sites;
+  }
+  if (const auto row = sites->fetch_rejected(backend)) {
+    checks.fail("row ", *row, " leaves int32 when it is rounded down to stride ",
+                tuple_text(stride), "; shift the coordinates towards 0");
+  }
+  return sites;
+}
+
+Cloud::Sites generated(const Cloud::Sites& source, const Geometry& geometry, const Checks& checks,
+                       Backend& backend) {
+  const int volume = geometry.volume();
+  const std::int64_t count = std::int64_t{source->fetch_rows(backend)} * volume;
+  if (count > kMaxRows) {
+    checks.fail(source->bound(), " rows at ", volume, " offsets make ", count,
+                " candidates, but the limit is ", kMaxRows);
+  }
+  const Candidates candidates(count, source->dimension(), backend);
+  const Buffer<Quad> deltas = backend.to_device(geometry.packed_deltas());
+  const SiteSetView view = source->view(backend);
+  backend.run(StageGenerated{.staging = candidates.staging(),
+                             .source = view,
+                             .deltas = {deltas.data(), view.table.sites.wide},
+                             .volume = volume,
+                             .stride = as_stride(geometry.output_stride)},
+              count);
+  auto sites = std::make_shared<const SiteSet>(
+      candidates, SiteSet::Lineage{SiteSet::Origin::kGenerated, geometry.output_stride, source},
+      backend);
+  if (const auto item = sites->fetch_rejected(backend)) {
+    checks.fail("row ", *item / volume, " at offset ", *item % volume,
+                " generates a coordinate outside int32; shift the coordinates towards 0");
+  }
+  return sites;
+}
+
+}  // namespace
+
+int CoordinateMap::dimension() const { return sites_->dimension(); }
+Device CoordinateMap::device() const { return sites_->device(); }
+const std::vector<int>& CoordinateMap::stride() const { return sites_->stride(); }
+std::int64_t CoordinateMap::identity() const { return sites_->identity(); }
+std::int64_t CoordinateMap::capacity() const { return sites_->capacity(); }
+
+std::int64_t CoordinateMap::fetch_rows(const Context& context) const {
+  Checks("fetch_rows", context.device).on_device("the coordinates", device());
+  if (!sites_->is_counted()) cloud_->fetch_counts(*make_backend(context));
+  return sites_->bound();
+}
+
+void CoordinateMap::copy_coordinates(const TensorView& out, const Context& context) const {
+  const Checks checks("copy_coordinates", context.device);
+  const std::int64_t rows = fetch_rows(context);
+  checks.output("out", out, {rows, 1 + dimension()}, "[rows, 1 + dimension]");
+  checks.integer("out", out);
+  const auto backend = make_backend(context);
+  backend->run(ExportSites{sites_->view(*backend).table.sites, dimension(), as_matrix(out)}, rows);
+}
+
+void CoordinateMap::wait(const Context& context) const {
+  Checks("wait", context.device).on_device("the coordinates", device());
+  const auto backend = make_backend(context);
+  cloud_->fetch_counts(*backend);
+  cloud_->require_passed(*backend);
+}
+
+CoordinateMap output_coordinates(const CoordinateMap& input, const KernelShape& shape,
+                                 const Context& context) {
+  const Checks checks("output_coordinates", context.device);
+  checks.on_device("the input coordinates", input.device());
+  const Geometry geometry(shape, input.stride(), checks);
+  const std::vector<int>& stride = geometry.output_stride;
+  const Cloud::Sites& source = Cloud::sites_of(input);
+  Cloud& cloud = Cloud::of(input);
+
+  if (shape.generative) {
+    return cloud.derived(*source, stride, geometry.deltas, [&] {
+      return generated(source, geometry, checks, *make_backend(context));
+    });
+  }
+  if (stride == input.stride()) return input;
+  if (!shape.transposed) {
+    return cloud.derived(*source, stride, {},
+                         [&] { return strided(source, stride, checks, *make_backend(context)); });
+  }
+  Cloud::Sites finer = source->ancestor(stride);
+  if (finer == nullptr) {
+    checks.fail(
+        "a transposed layer returns to the coordinates that its input came from, but this "
+        "input never had stride ",
+        tuple_text(stride), "; give it output coordinates, or make it generative");
+  }
+  return cloud.handle(std::move(finer));
+}
+
+}  // namespace voxact

@@ -1,0 +1,42 @@
+#include "voxact/kernel_map.h"
+
+#include "core/step.h"
+#include "maps/checked_map.h"
+#include "maps/cloud.h"
+
+namespace voxact {
+
+using namespace detail;
+
+int VerifiedMap::volume() const { return map_->volume(); }
+std::int64_t VerifiedMap::input_identity() const { return map_->input().identity(); }
+std::int64_t VerifiedMap::output_identity() const { return map_->output().identity(); }
+std::string VerifiedMap::name() const { return map_->name(); }
+
+void VerifiedMap::copy_table(const TensorView& out, const Context& context) const {
+  const Checks checks("copy_table", context.device);
+  checks.on_device("the map", map_->output().device());
+  const auto backend = make_backend(context);
+  map_->require_passed(*backend);
+  const Row rows = map_->output().fetch_rows(*backend);
+  checks.output("out", out, {volume(), rows}, "[offsets, output rows]");
+  checks.integer("out", out);
+  backend->run(ExportTable{map_->layout(*backend), as_matrix(out)}, rows, volume());
+}
+
+VerifiedMap kernel_map(const CoordinateMap& input, const CoordinateMap& output,
+                       const KernelShape& shape, const Context& context) {
+  const Checks checks("kernel_map", context.device);
+  check_sides(input, output, checks);
+  const Geometry geometry(shape, input.stride(), checks);
+  const auto backend = make_backend(context);
+  VerifiedMap map = Cloud::of(input).kernel_map(*Cloud::sites_of(input), output, geometry, [&] {
+    MapBuilder builder(Cloud::sites_of(input), Cloud::sites_of(output), geometry, *backend);
+    builder.find_pairs();
+    return CheckedMap::verify(builder.finish(), *backend);
+  });
+  if (context.verification == Verification::kFull) CheckedMap::of(map).require_passed(*backend);
+  return map;
+}
+
+}  // namespace voxact

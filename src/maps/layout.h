@@ -1,0 +1,142 @@
+// A kernel map as kernels see it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/portable.h"
+#include "maps/sites.h"
+#include "voxact/verify.h"
+
+namespace voxact::detail {
+
+/// Output rows are placed at *positions*: rows with like neighbours together, heavy tiles first.
+inline constexpr int kGroupRows = 64;  ///< The positions that share a mask of offsets.
+inline constexpr int kTileRows = 128;  ///< The positions that move as one, and the unit of padding.
+inline constexpr int kWordBits = 32;
+inline constexpr int kFaultKinds = static_cast<int>(FaultKind::kBrokenLayout) + 1;
+
+struct MapLayout {
+  /// The number of output rows, or 0 once verification has failed. Kernels stop at this count,
+  /// rounded up to kTileRows.
+  const Row* live_rows;
+  Row* row_at;           ///< [position]; kNoRow for padding.
+  Row* position_of;      ///< [output row]
+  std::uint32_t* masks;  ///< [group][word]: the offsets that some row of the group uses.
+  /// [group][offset][kGroupRows]: input rows or kNoRow. Offsets outside the group's mask are
+  /// neither written nor read.
+  Row* entries;
+  int volume;
+  int words;
+  Row positions;  ///< How many there is memory for.
+
+  [[nodiscard]] VOXACT_HD std::uint32_t& mask(std::int64_t group, int word) const {
+    return masks[group * words + word];
+  }
+  [[nodiscard]] VOXACT_HD bool uses(std::int64_t group, int offset) const {
+    return (mask(group, offset / kWordBits) >> offset % kWordBits & 1U) != 0;
+  }
+  [[nodiscard]] VOXACT_HD Row* entries_of(std::int64_t group, int offset) const {
+    return entries + (group * volume + offset) * kGroupRows;
+  }
+  /// The input row that `position` reads at `offset`, or kNoRow.
+  [[nodiscard]] VOXACT_HD Row input_at(Row position, int offset) const {
+    const Row group = position / kGroupRows;
+    return uses(group, offset) ? entries_of(group, offset)[position % kGroupRows] : kNoRow;
+  }
+};
+
+/// A layout that went through the verifier, which alone can make one.
+class VerifiedLayout : public MapLayout {
+  friend class CheckedMap;
+  explicit VerifiedLayout(const MapLayout& layout) : MapLayout(layout) {}
+};
+
+/// The two sides of a map, and what its offsets mean.
+struct MapSides {
+  SiteSetView input;
+  SiteSetView output;
+  SiteArray deltas;
+};
+
+/// Where a fault is. Of one kind, the lowest (offset, place) is reported.
+struct FaultSite {
+  int offset;
+  std::int64_t place;
+  std::int64_t row;
+  std::int64_t value;
+};
+
+/// What verification found. Starts as zeros, but for `live_rows`.
+struct Verdict {
+  static constexpr int kPieceBits = 16;
+  static constexpr int kValuePieces = 4;
+  static constexpr int kPieces = 6;
+
+  /// The first fault of a kind. Its value and row are cut into pieces that each sit below the same
+  /// (offset, place) key, so that independent atomic maxima of the complements agree on one fault.
+  struct Record {
+    Word64 count;
+    std::array<Word64, kPieces> pieces;
+
+    [[nodiscard]] FaultSite first() const {
+      std::array<Word64, 2> parts = {};
+      for (int piece = 0; piece < kPieces; ++piece) {
+        parts[piece / kValuePieces] |= (~pieces[piece] & 0xffffU)
+                                       << piece % kValuePieces * kPieceBits;
+      }
+      return {.offset = static_cast<int>(~pieces[0] >> 48) - 1,
+              .place = static_cast<std::uint32_t>(~pieces[0] >> kPieceBits),
+              .row = static_cast<Row>(parts[1]),
+              .value = static_cast<std::int64_t>(parts[0])};
+    }
+  };
+
+  Row live_rows;
+  Row unused;
+  std::array<Record, kFaultKinds> records;
+
+  VOXACT_HD void report(FaultKind kind, const FaultSite& site) {
+    Record& record = records[static_cast<int>(kind)];
+    const Word64 key = static_cast<Word64>(site.offset + 1) << 48 |
+                       Word64{static_cast<std::uint32_t>(site.place)} << kPieceBits;
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const auto part = static_cast<Word64>(piece < kValuePieces ? site.value : site.row);
+      atomic_max(&record.pieces[piece],
+                 ~(key | (part >> piece % kValuePieces * kPieceBits & 0xffffU)));
+    }
+    atomic_add(&record.count, 1);
+    atomic_clear(&live_rows);
+  }
+};
+
+/// The pairs of a map as they are found, before its rows are placed.
+struct PairTable {
+  std::uint32_t* row_masks;  ///< [output row][word]
+  Row* inputs;               ///< [offset][output row]; defined only where the row's mask says.
+  Row rows;                  ///< How many there is memory for.
+  int words;
+
+  /// False if the pair was there already.
+  VOXACT_HD bool add(int offset, Row input, Row output) const {  // NOLINT(modernize-use-nodiscard)
+    const std::uint32_t bit = 1U << offset % kWordBits;
+    if ((atomic_or(&mask(output, offset / kWordBits), bit) & bit) != 0) return false;
+    input_of(offset, output) = input;
+    return true;
+  }
+
+  /// For a pair that only one thread can find; it does not wait for the atomic's answer.
+  VOXACT_HD void add_unique(int offset, Row input, Row output) const {
+    atomic_or(&mask(output, offset / kWordBits), 1U << offset % kWordBits);
+    input_of(offset, output) = input;
+  }
+
+  [[nodiscard]] VOXACT_HD std::uint32_t& mask(std::int64_t row, int word) const {
+    return row_masks[row * words + word];
+  }
+  [[nodiscard]] VOXACT_HD Row& input_of(std::int64_t offset, Row output) const {
+    return inputs[offset * rows + output];
+  }
+};
+
+}  // namespace voxact::detail

@@ -1,0 +1,79 @@
+// The steps that find a kernel map's pairs.
+#pragma once
+
+#include <cstdint>
+
+#include "maps/layout.h"
+
+namespace voxact::detail {
+
+/// Clears everything that later steps accumulate into. One item per position, and at least one.
+struct BeginMap {
+  PairTable pairs;
+  std::uint32_t* group_masks;
+  Verdict* verdict;
+  const Row* output_count;
+
+  VOXACT_HD void operator()(std::int64_t item, int word) const {
+    if (item < pairs.rows) pairs.mask(item, word) = 0;
+    if (item % kGroupRows == 0 && group_masks != nullptr) {
+      group_masks[item / kGroupRows * pairs.words + word] = 0;
+    }
+    if (item == 0 && word == 0) *verdict = {.live_rows = *output_count, .unused = 0, .records = {}};
+  }
+};
+
+/// Looks up each output row's neighbour at each offset.
+struct ProbePairs {
+  MapSides sides;
+  PairTable pairs;
+  /// For a symmetric kernel from a map onto itself, its volume: only the first half of the offsets
+  /// is probed, and each hit also gives the opposite pair. Otherwise 0.
+  int mirrored_volume;
+
+  VOXACT_HD void operator()(std::int64_t item, int offset) const {
+    if (item >= *sides.output.count) return;
+    const auto row = static_cast<Row>(item);
+    const int opposite = mirrored_volume - 1 - offset;
+    if (opposite == offset) return pairs.add_unique(offset, row, row);
+    Site site = sides.output[row];
+    if (!sides.deltas.move<1>(site, sides.deltas[offset])) return;
+    const Row neighbour = sides.input.table.find(site);
+    if (neighbour == kNoRow) return;
+    pairs.add_unique(offset, neighbour, row);
+    if (mirrored_volume > 0) pairs.add_unique(opposite, row, neighbour);
+  }
+};
+
+/// Where windows are the cells of the coarse grid, each fine row has one pair: with its parent.
+struct LinkParents {
+  SiteSetView fine;
+  SiteSetView coarse;
+  const Row* parent_of;
+  Site fine_stride;
+  Site coarse_stride;
+  bool upwards;  ///< The fine rows are the outputs.
+  PairTable pairs;
+  Verdict* verdict;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    if (item >= *fine.count) return;
+    const auto row = static_cast<Row>(item);
+    const Row parent = parent_of[row];
+    if (parent < 0 || parent >= *coarse.count) {
+      return verdict->report(FaultKind::kBrokenLayout, {-1, row, row, parent});
+    }
+    const Site site = fine[row];
+    int offset = 0;
+    VOXACT_UNROLL
+    for (int lane = kLanes - 1; lane >= 1; --lane) {
+      if (coarse_stride[lane] == fine_stride[lane]) continue;
+      const int size = coarse_stride[lane] / fine_stride[lane];
+      const int step = site[lane] / fine_stride[lane] % size;
+      offset = offset * size + (step < 0 ? step + size : step);
+    }
+    upwards ? pairs.add_unique(offset, parent, row) : pairs.add_unique(offset, row, parent);
+  }
+};
+
+}  // namespace voxact::detail

@@ -1,0 +1,118 @@
+#include "maps/raw_map.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "core/group_by_key.h"
+#include "core/step.h"
+
+namespace voxact::detail {
+
+MapLayout RawMap::layout() const {
+  return {.live_rows = &verdict.data()->live_rows,
+          .row_at = row_at.data(),
+          .position_of = position_of.data(),
+          .masks = masks.data(),
+          .entries = entries.data(),
+          .volume = volume,
+          .words = ceil_div(volume, kWordBits),
+          .positions = static_cast<Row>(row_at.size())};
+}
+
+MapSides RawMap::sides(const Backend& backend) const {
+  const SiteSetView from = input->view(backend);
+  return {from, output->view(backend), {deltas.data(), from.table.sites.wide}};
+}
+
+MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<const SiteSet> output,
+                       const Geometry& geometry, Backend& backend)
+    : geometry_(geometry), backend_(backend), codes_(geometry) {
+  const int volume = geometry.volume();
+  const int words = ceil_div(volume, kWordBits);
+  const std::int64_t rows = output->bound();
+  const std::int64_t positions = round_up(rows, kTileRows);
+
+  std::vector<Quad> constants = geometry.packed_deltas();
+  const std::size_t delta_quads = constants.size();
+  constants.resize(delta_quads + ceil_div(volume, 4));
+  std::memcpy(&constants[delta_quads], codes_.of_offset.data(), volume * sizeof(std::uint32_t));
+
+  map_ = {.input = std::move(input),
+          .output = std::move(output),
+          .name = geometry.name,
+          .volume = volume,
+          .deltas = backend.to_device(constants),
+          .verdict = backend.allocate<Verdict>(1),
+          .row_at = backend.allocate<Row>(positions),
+          .position_of = backend.allocate<Row>(rows),
+          .masks = backend.allocate<std::uint32_t>(positions / kGroupRows * words),
+          .entries = backend.allocate<Row>(positions * volume)};
+  row_masks_ = backend.allocate<std::uint32_t>(rows * words);
+  group_masks_ = backend.allocate<std::uint32_t>(map_.masks.size());
+  inputs_ = backend.allocate<Row>(rows * volume);
+  backend.run(BeginMap{.pairs = pairs(),
+                       .group_masks = group_masks_.data(),
+                       .verdict = map_.verdict.data(),
+                       .output_count = map_.output->view(backend).count},
+              std::max<std::int64_t>(positions, 1), words);
+}
+
+PairTable MapBuilder::pairs() const {
+  return {.row_masks = row_masks_.data(),
+          .inputs = inputs_.data(),
+          .rows = static_cast<Row>(map_.position_of.size()),
+          .words = ceil_div(map_.volume, kWordBits)};
+}
+
+void MapBuilder::find_pairs() {
+  const SiteSet& input = *map_.input;
+  const SiteSet& output = *map_.output;
+  const bool upwards = input.is_strided_from(output);
+  if (geometry_.covers_cells && geometry_.output_stride == output.stride() &&
+      (upwards || output.is_strided_from(input))) {
+    const SiteSet& fine = upwards ? output : input;
+    const SiteSet& coarse = upwards ? input : output;
+    backend_.run(LinkParents{.fine = fine.view(backend_),
+                             .coarse = coarse.view(backend_),
+                             .parent_of = coarse.candidate_rows(backend_),
+                             .fine_stride = as_stride(fine.stride()),
+                             .coarse_stride = as_stride(coarse.stride()),
+                             .upwards = upwards,
+                             .pairs = pairs(),
+                             .verdict = map_.verdict.data()},
+                 fine.bound());
+    return;
+  }
+  const bool mirrored = &input == &output && geometry_.is_symmetric();
+  backend_.run(ProbePairs{map_.sides(backend_), pairs(), mirrored ? map_.volume : 0}, pairs().rows,
+               mirrored ? ceil_div(map_.volume, 2) : map_.volume);
+}
+
+RawMap MapBuilder::finish() {
+  const PairTable found = pairs();
+  const MapLayout layout = map_.layout();
+  const Row* const count = map_.output->view(backend_).count;
+  const Row tiles = layout.positions / kTileRows;
+  const auto* const codes = reinterpret_cast<const std::uint32_t*>(
+      map_.deltas.data() + std::int64_t{map_.volume} * quads_for(map_.input->dimension()));
+
+  const auto keys = backend_.allocate<std::uint32_t>(found.rows);
+  backend_.run(KeyRows{found, count, codes, keys.data()}, found.rows);
+  const Buffer<Row> rows =
+      group_by_key(keys.data(), found.rows, count, codes_.bits, backend_).items;
+  backend_.run(MaskGroups{found, count, rows.data(), group_masks_.data()}, found.rows, found.words);
+
+  backend_.run(KeyTiles{count, group_masks_.data(), found.words, keys.data()}, tiles);
+  const Grouping by_weight = group_by_key(keys.data(), tiles, nullptr, KeyTiles::kBits, backend_);
+  backend_.run(PackEntries{.pairs = found,
+                           .count = count,
+                           .ranked_rows = rows.data(),
+                           .ranked_tiles = by_weight.items.data(),
+                           .group_masks = group_masks_.data(),
+                           .layout = layout},
+               layout.positions, ceil_div(map_.volume, kPlaneOffsets));
+  return map_;
+}
+
+}  // namespace voxact::detail

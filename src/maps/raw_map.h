@@ -1,0 +1,53 @@
+// A kernel map before verification.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/backend.h"
+#include "maps/geometry.h"
+#include "maps/layout.h"
+#include "maps/site_set.h"
+
+namespace voxact::detail {
+
+/// No convolution can take this: it has to become a CheckedMap first.
+struct RawMap {
+  [[nodiscard]] MapLayout layout() const;
+  [[nodiscard]] MapSides sides(const Backend& backend) const;
+
+  std::shared_ptr<const SiteSet> input;
+  std::shared_ptr<const SiteSet> output;
+  std::string name;
+  int volume;
+  Buffer<Quad> deltas;  ///< Followed by the order codes, so that both take one upload.
+  Buffer<Verdict> verdict;
+  Buffer<Row> row_at;
+  Buffer<Row> position_of;
+  Buffer<std::uint32_t> masks;
+  Buffer<Row> entries;
+};
+
+/// Collects pairs, found here or imported, and lays them out.
+class MapBuilder {
+ public:
+  MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<const SiteSet> output,
+             const Geometry& geometry, Backend& backend);
+
+  [[nodiscard]] const RawMap& map() const { return map_; }
+  [[nodiscard]] PairTable pairs() const;
+
+  void find_pairs();
+  RawMap finish();
+
+ private:
+  const Geometry& geometry_;
+  Backend& backend_;
+  OrderCodes codes_;
+  RawMap map_;
+  Buffer<std::uint32_t> row_masks_;
+  Buffer<std::uint32_t> group_masks_;
+  Buffer<Row> inputs_;
+};
+
+}  // namespace voxact::detail

@@ -1,0 +1,109 @@
+#include "maps/site_set.h"
+
+#include <bit>
+#include <utility>
+
+#include "core/step.h"
+
+namespace voxact::detail {
+namespace {
+
+std::int64_t next_identity() {
+  static std::atomic<std::int64_t> last = 0;
+  return ++last;
+}
+
+SiteTable table_over(const Buffer<Word64>& slots, const Buffer<Quad>& sites, int dimension) {
+  return {slots.data(),
+          static_cast<std::uint32_t>(slots.size() - 1),
+          {sites.data(), quads_for(dimension) == 2}};
+}
+
+}  // namespace
+
+Site as_stride(const std::vector<int>& values) {
+  Site stride;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    stride[lane] = lane >= 1 && lane <= std::ssize(values) ? values[lane - 1] : 1;
+  }
+  return stride;
+}
+
+Candidates::Candidates(std::int64_t count, int dimension, Backend& backend)
+    : dimension_(dimension),
+      sites_(backend.allocate<Quad>(count * quads_for(dimension))),
+      slot_of_(backend.allocate<std::uint32_t>(count)),
+      header_(backend.allocate_zeros<SiteHeader>(1)) {
+  // With no candidate to empty the table, it is uploaded empty.
+  slots_ = count == 0 ? backend.to_device(std::vector{SiteTable::kEmpty})
+                      : backend.allocate<Word64>(static_cast<std::int64_t>(
+                            std::bit_ceil(static_cast<std::uint64_t>(2 * count))));
+}
+
+Staging Candidates::staging() const {
+  return {table_over(slots_, sites_, dimension_), slot_of_.data(), header_.data(), slot_of_.size()};
+}
+
+SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend)
+    : identity_(next_identity()),
+      device_(backend.context().device),
+      lineage_(std::move(lineage)),
+      capacity_(static_cast<Row>(candidates.slot_of_.size())),
+      sites_(backend.allocate<Quad>(candidates.sites_.size())),
+      slots_(candidates.slots_),
+      header_(candidates.header_) {
+  const Staging staging = candidates.staging();
+  const Buffer<Row> rows = backend.allocate<Row>(capacity_);
+  const Buffer<Row> winners = backend.allocate<Row>(capacity_);
+  if (lineage_.origin != Origin::kGenerated) row_of_candidate_ = rows;
+  if (lineage_.origin == Origin::kPoints) first_candidate_ = backend.allocate<Row>(capacity_);
+
+  backend.run(InsertSites{staging}, capacity_);
+  backend.run(
+      MarkWinners{.staging = staging, .winner_of = rows.data(), .is_winner = winners.data()},
+      capacity_);
+  backend.inclusive_scan(winners.data(), capacity_);
+  backend.run(NumberSites{.staging = staging,
+                          .winners_so_far = winners.data(),
+                          .winner_then_row = rows.data(),
+                          .first_of = first_candidate_.data(),
+                          .sites = table_over(slots_, sites_, dimension()).sites},
+              capacity_);
+  fence_ = backend.fence();
+}
+
+std::shared_ptr<const SiteSet> SiteSet::ancestor(const std::vector<int>& stride) const {
+  std::shared_ptr<const SiteSet> found = lineage_.source;
+  while (found != nullptr && found->stride() != stride) found = found->lineage_.source;
+  return found;
+}
+
+Row SiteSet::fetch_rows(Backend& backend) const {
+  if (!is_counted()) fetch_rejected(backend);
+  return rows_;
+}
+
+std::optional<std::int64_t> SiteSet::fetch_rejected(Backend& backend) const {
+  admit(backend);
+  const SiteHeader header = backend.fetch(header_.data());
+  rows_ = header.count;
+  if (header.rejected == 0) return std::nullopt;
+  return static_cast<std::int64_t>(~header.rejected);
+}
+
+SiteSetView SiteSet::view(const Backend& backend) const {
+  admit(backend);
+  return {table_over(slots_, sites_, dimension()), &header_.data()->count};
+}
+
+const Row* SiteSet::candidate_rows(const Backend& backend) const {
+  admit(backend);
+  return row_of_candidate_.data();
+}
+
+const Row* SiteSet::first_candidates(const Backend& backend) const {
+  admit(backend);
+  return first_candidate_.data();
+}
+
+}  // namespace voxact::detail

@@ -1,0 +1,92 @@
+// The storage behind a CoordinateMap.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/backend.h"
+#include "maps/site_steps.h"
+
+namespace voxact::detail {
+
+/// A per-axis list as a site, with 1 in the batch lane and the padding.
+Site as_stride(const std::vector<int>& values);
+
+/// Builds a SiteSet: run one staging step on `staging()`, then construct the set from this.
+class Candidates {
+ public:
+  Candidates(std::int64_t count, int dimension, Backend& backend);
+
+  [[nodiscard]] Staging staging() const;
+
+ private:
+  friend class SiteSet;
+
+  int dimension_;
+  Buffer<Quad> sites_;
+  Buffer<std::uint32_t> slot_of_;
+  Buffer<Word64> slots_;
+  Buffer<SiteHeader> header_;
+};
+
+class SiteSet {
+ public:
+  /// How the candidates came about, which decides what is remembered of them.
+  enum class Origin : std::uint8_t { kPoints, kStrided, kGenerated };
+
+  struct Lineage {
+    Origin origin;
+    std::vector<int> stride;
+    std::shared_ptr<const SiteSet> source = nullptr;
+  };
+
+  SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend);
+
+  [[nodiscard]] std::int64_t identity() const { return identity_; }
+  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] int dimension() const { return static_cast<int>(lineage_.stride.size()); }
+  [[nodiscard]] const std::vector<int>& stride() const { return lineage_.stride; }
+  [[nodiscard]] const SiteSet* source() const { return lineage_.source.get(); }
+  /// The nearest of the maps this came from that has `stride`; null if there is none.
+  [[nodiscard]] std::shared_ptr<const SiteSet> ancestor(const std::vector<int>& stride) const;
+  [[nodiscard]] bool is_strided_from(const SiteSet& other) const {
+    return lineage_.origin == Origin::kStrided && source() == &other;
+  }
+
+  [[nodiscard]] Row capacity() const { return capacity_; }
+  [[nodiscard]] bool is_counted() const { return rows_ >= 0; }
+  /// The tightest bound on the rows that needs no wait.
+  [[nodiscard]] Row bound() const { return is_counted() ? rows_.load() : capacity_; }
+  Row fetch_rows(Backend& backend) const;
+  /// Waits, and returns the first candidate that staging rejected.
+  std::optional<std::int64_t> fetch_rejected(Backend& backend) const;
+
+  /// The view for work that `backend` queues next.
+  [[nodiscard]] SiteSetView view(const Backend& backend) const;
+  /// The row of each point, or of each row of the source that this was strided from.
+  [[nodiscard]] const Row* candidate_rows(const Backend& backend) const;
+  /// The first point of each row, if this was made from points.
+  [[nodiscard]] const Row* first_candidates(const Backend& backend) const;
+
+ private:
+  void admit(const Backend& backend) const {
+    fence_->admit(backend.context().stream, is_counted());
+  }
+
+  std::int64_t identity_;
+  Device device_;
+  Lineage lineage_;
+  Row capacity_;
+  mutable std::atomic<Row> rows_ = -1;
+  Buffer<Quad> sites_;
+  Buffer<Word64> slots_;
+  Buffer<SiteHeader> header_;
+  Buffer<Row> row_of_candidate_;
+  Buffer<Row> first_candidate_;
+  std::unique_ptr<Fence> fence_;
+};
+
+}  // namespace voxact::detail

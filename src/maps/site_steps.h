@@ -1,0 +1,176 @@
+// The steps that make a coordinate map: stage candidates, insert them, number the winners.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+#include "core/element.h"
+#include "maps/sites.h"
+
+namespace voxact::detail {
+
+/// What the host reads back from a coordinate map. Starts as zeros.
+struct SiteHeader {
+  Word64 rejected;  ///< The complement of the first rejected candidate, or 0.
+  Row count;
+  Row unused;
+};
+
+/// Candidate sites on their way into a table.
+struct Staging {
+  static constexpr std::uint32_t kSkipped = ~0U;
+
+  SiteTable table;  ///< Its sites are the candidates.
+  std::uint32_t* slot_of;
+  SiteHeader* header;
+  std::int64_t candidates;
+
+  VOXACT_HD void keep(std::int64_t item, const Site& site) const {
+    table.sites.set(item, site);
+    begin(item, 0);
+  }
+  VOXACT_HD void skip(std::int64_t item) const { begin(item, kSkipped); }
+  VOXACT_HD void reject(std::int64_t item) const {
+    atomic_max(&header->rejected, ~static_cast<Word64>(item));
+    skip(item);
+  }
+
+ private:
+  /// Each candidate also empties its share of the table, which saves a launch.
+  VOXACT_HD void begin(std::int64_t item, std::uint32_t state) const {
+    slot_of[item] = state;
+    for (std::int64_t slot = item; slot <= table.last_slot; slot += candidates) {
+      table.slots[slot] = SiteTable::kEmpty;
+    }
+  }
+};
+
+/// Turns the caller's points into sites.
+struct StagePoints {
+  Staging staging;
+  ConstMatrix batch;  ///< Null: sample 0.
+  ConstMatrix points;
+  int dimension;
+  std::array<double, kLanes> voxel_size;
+  Site stride;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    Site site;
+    bool valid = true;
+    VOXACT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (lane > dimension || (lane == 0 && batch.data == nullptr)) continue;
+      // An int64 that float64 would round is far outside int32, and is rejected either way.
+      double cell = lane == 0 ? batch.load<double>(item) : points.load<double>(item, lane - 1);
+      cell = std::floor(voxel_size[lane] == 1 ? cell : cell / voxel_size[lane]);
+      valid &= cell >= -0x1p31 && cell < 0x1p31;
+      site[lane] = valid ? static_cast<std::int32_t>(cell) : 0;
+      valid &= stride[lane] == 1 || site[lane] % stride[lane] == 0;
+    }
+    valid ? staging.keep(item, site) : staging.reject(item);
+  }
+};
+
+/// Rounds each site of a map down to a coarser grid.
+struct StageStrided {
+  Staging staging;
+  SiteSetView source;
+  Site stride;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    if (item >= *source.count) return staging.skip(item);
+    Site site = source[item];
+    Site excess;
+    VOXACT_UNROLL
+    for (int lane = 1; lane < kLanes; ++lane) {
+      if (stride[lane] == 1) continue;
+      excess[lane] = site[lane] % stride[lane];
+      if (excess[lane] < 0) excess[lane] += stride[lane];
+    }
+    source.table.sites.move<-1>(site, excess) ? staging.keep(item, site) : staging.reject(item);
+  }
+};
+
+/// For each row and offset, the output site that would read that row there, if it is on the grid.
+struct StageGenerated {
+  Staging staging;
+  SiteSetView source;
+  SiteArray deltas;
+  int volume;
+  Site stride;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    Site site = source[item / volume];
+    const Site delta = deltas[item % volume];
+    VOXACT_UNROLL
+    for (int lane = 1; lane < kLanes; ++lane) {
+      if (stride[lane] != 1 && (std::int64_t{site[lane]} - delta[lane]) % stride[lane] != 0) {
+        return staging.skip(item);
+      }
+    }
+    deltas.move<-1>(site, delta) ? staging.keep(item, site) : staging.reject(item);
+  }
+};
+
+struct InsertSites {
+  Staging staging;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    if (staging.slot_of[item] == Staging::kSkipped) return;
+    staging.slot_of[item] = staging.table.insert(static_cast<Row>(item));
+  }
+};
+
+/// Notes each candidate's first equal, and flags the firsts for the scan.
+struct MarkWinners {
+  Staging staging;
+  Row* winner_of;
+  Row* is_winner;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const std::uint32_t slot = staging.slot_of[item];
+    const Row winner =
+        slot == Staging::kSkipped ? kNoRow : SiteTable::row_in(staging.table.slots[slot]);
+    winner_of[item] = winner;
+    is_winner[item] = winner == item ? 1 : 0;
+  }
+};
+
+/// Gives the winners their rows, in the table too, and each candidate its winner's row.
+struct NumberSites {
+  Staging staging;
+  const Row* winners_so_far;
+  Row* winner_then_row;
+  Row* first_of;  ///< Each row's first candidate. May be null.
+  SiteArray sites;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    if (item == staging.candidates - 1) staging.header->count = winners_so_far[item];
+    const Row winner = winner_then_row[item];
+    if (winner == kNoRow) return;
+    const Row row = winners_so_far[winner] - 1;
+    winner_then_row[item] = row;
+    if (winner != item) return;
+    sites.set(row, staging.table.sites[item]);
+    if (first_of != nullptr) first_of[row] = winner;
+    Word64& slot = staging.table.slots[staging.slot_of[item]];
+    slot = (slot & SiteTable::kTagBits) | static_cast<std::uint32_t>(row);
+  }
+};
+
+struct ExportSites {
+  SiteArray sites;
+  int dimension;
+  Matrix out;
+
+  VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
+    const Site site = sites[row];
+    VOXACT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (lane <= dimension) out.store(row, lane, site[lane]);
+    }
+  }
+};
+
+}  // namespace voxact::detail

@@ -1,0 +1,129 @@
+// Coordinates and their hash table, as kernels see them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/portable.h"
+
+namespace voxact::detail {
+
+inline constexpr int kLanes = 8;
+
+/// Four lanes of a site, moved by one 16-byte access.
+struct alignas(16) Quad {
+  std::array<std::int32_t, 4> lanes;
+};
+
+/// (batch, x, y, ...), padded with zeros. Up to three spatial axes use only the first quad, and
+/// are "narrow"; one code path serves every dimension.
+struct Site {
+  std::array<Quad, 2> quads = {};
+
+  VOXACT_HD std::int32_t& operator[](int lane) { return quads[lane / 4].lanes[lane % 4]; }
+  VOXACT_HD std::int32_t operator[](int lane) const { return quads[lane / 4].lanes[lane % 4]; }
+
+  friend VOXACT_HD bool operator==(const Site& a, const Site& b) {
+    std::int32_t difference = 0;
+    VOXACT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) difference |= a[lane] ^ b[lane];
+    return difference == 0;
+  }
+};
+
+constexpr int quads_for(int dimension) { return dimension <= 3 ? 1 : 2; }
+
+VOXACT_HD constexpr bool fits_int32(std::int64_t value) {
+  return value == static_cast<std::int32_t>(value);
+}
+
+struct SiteArray {
+  Quad* quads;
+  bool wide;
+
+  VOXACT_HD Site operator[](std::int64_t row) const {
+    Site site;
+    site.quads[0] = quads[wide ? 2 * row : row];
+    if (wide) site.quads[1] = quads[2 * row + 1];
+    return site;
+  }
+
+  VOXACT_HD void set(std::int64_t row, const Site& site) const {
+    quads[wide ? 2 * row : row] = site.quads[0];
+    if (wide) quads[2 * row + 1] = site.quads[1];
+  }
+
+  /// Adds `kSign * delta` to `site`. False if that leaves int32: neighbours never wrap round.
+  template <int kSign>
+  VOXACT_HD bool move(Site& site, const Site& delta) const {
+    bool fits = true;
+    VOXACT_UNROLL
+    for (int lane = 1; lane < kLanes; ++lane) {
+      if (lane == 4 && !wide) break;
+      const std::int64_t moved = std::int64_t{site[lane]} + kSign * std::int64_t{delta[lane]};
+      fits &= fits_int32(moved);
+      site[lane] = static_cast<std::int32_t>(moved);
+    }
+    return fits;
+  }
+
+  /// Every lane goes through two or more multiplications, so regular keys spread like random ones.
+  [[nodiscard]] VOXACT_HD Word64 hash(const Site& site) const {
+    const auto mix = [](Word64 state, std::int32_t low, std::int32_t high) {
+      state += static_cast<std::uint32_t>(low) | Word64{static_cast<std::uint32_t>(high)} << 32;
+      state = (state ^ state >> 29) * 0x9e3779b97f4a7c15ULL;
+      return state ^ state >> 32;
+    };
+    Word64 state = mix(mix(0, site[0], site[1]), site[2], site[3]);
+    if (wide) state = mix(mix(state, site[4], site[5]), site[6], site[7]);
+    return mix(state, 0, 0);
+  }
+};
+
+/// Open addressing at load 0.5 or less. A slot holds a hash tag above a row, and a match is
+/// confirmed against the coordinate itself, so no two sites are ever confused.
+struct SiteTable {
+  static constexpr Word64 kEmpty = ~Word64{0};
+  static constexpr Word64 kTagBits = kEmpty << 32;
+
+  Word64* slots;
+  std::uint32_t last_slot;  ///< One less than a power of two.
+  SiteArray sites;
+
+  static VOXACT_HD Row row_in(Word64 slot) { return static_cast<Row>(slot & ~kTagBits); }
+
+  [[nodiscard]] VOXACT_HD Row find(const Site& site) const {
+    const Word64 hash = sites.hash(site);
+    for (auto index = static_cast<std::uint32_t>(hash);; ++index) {
+      const Word64 slot = slots[index & last_slot];
+      if (slot == kEmpty) return kNoRow;
+      if (((slot ^ hash) & kTagBits) == 0 && sites[row_in(slot)] == site) return row_in(slot);
+    }
+  }
+
+  /// Returns the slot of `sites[row]`. The lowest row wins it, whatever the timing of threads.
+  [[nodiscard]] VOXACT_HD std::uint32_t insert(Row row) const {
+    const Site site = sites[row];
+    const Word64 hash = sites.hash(site);
+    const Word64 mine = (hash & kTagBits) | static_cast<std::uint32_t>(row);
+    for (auto index = static_cast<std::uint32_t>(hash);; ++index) {
+      Word64* const slot = slots + (index & last_slot);
+      const Word64 held = atomic_compare_swap(slot, kEmpty, mine);
+      if (held == kEmpty) return index & last_slot;
+      if (((held ^ hash) & kTagBits) == 0 && sites[row_in(held)] == site) {
+        if (mine < held) atomic_min(slot, mine);
+        return index & last_slot;
+      }
+    }
+  }
+};
+
+/// A finished coordinate map.
+struct SiteSetView {
+  SiteTable table;
+  const Row* count;
+
+  VOXACT_HD Site operator[](std::int64_t row) const { return table.sites[row]; }
+};
+
+}  // namespace voxact::detail

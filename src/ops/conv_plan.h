@@ -1,0 +1,42 @@
+// The choice of a path and a tile: a pure function of sizes and the device.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "ops/tiles.h"
+#include "voxact/convolution.h"
+
+namespace voxact::detail {
+
+struct DeviceTraits {
+  bool is_gpu = false;
+  /// What the device and this build's code for it can both do.
+  bool has_mma_sync = false;
+  bool has_wgmma = false;
+  int multiprocessors = 0;
+  int shared_bytes = 0;  ///< The most that one block can have.
+};
+
+struct ConvRequest {
+  DType dtype = DType::kFloat16;
+  std::int64_t rows = 0;
+  int volume = 27;
+  int in_channels = 0;
+  int out_channels = 0;
+  std::optional<Path> forced = std::nullopt;
+};
+
+struct ConvPlan {
+  PathChoice choice;
+  Tile tile = {};  ///< For the fused GPU paths.
+};
+
+/// Throws InvalidArgument if the forced path cannot serve the request.
+ConvPlan plan_conv(const ConvRequest& request, const DeviceTraits& device);
+
+/// The tiles that a fused GPU path has for `dtype`.
+std::span<const Tile> tiles_of(Path path, DType dtype);
+
+}  // namespace voxact::detail

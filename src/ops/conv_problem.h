@@ -1,0 +1,74 @@
+// A convolution whose arguments have been checked, as the paths see it.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/element.h"
+#include "maps/layout.h"
+#include "voxact/convolution.h"
+
+namespace voxact::detail {
+
+template <class T>
+struct Affine {
+  T scale;
+  T bias;
+};
+
+/// An Epilogue. Absent terms have null data.
+struct EpilogueTerms {
+  ConstMatrix mean;
+  ConstMatrix variance;
+  ConstMatrix scale;
+  ConstMatrix bias;
+  ConstMatrix residual;
+  double epsilon;
+  double negative_slope;
+  Activation activation;
+
+  /// The four vectors at one column, folded into a multiplication and an addition.
+  template <class T>
+  [[nodiscard]] VOXACT_HD Affine<T> affine(int column) const {
+    T factor = scale.data != nullptr ? scale.load<T>(column) : T{1};
+    T shift = bias.data != nullptr ? bias.load<T>(column) : T{0};
+    if (variance.data != nullptr) {
+      factor /= std::sqrt(variance.load<T>(column) + static_cast<T>(epsilon));
+    }
+    if (mean.data != nullptr) shift -= mean.load<T>(column) * factor;
+    return {factor, shift};
+  }
+
+  /// NaN stays NaN.
+  template <class T>
+  [[nodiscard]] VOXACT_HD T activate(T value) const {
+    if (activation == Activation::kNone || !(value < 0)) return value;
+    return activation == Activation::kRelu ? T{0} : value * static_cast<T>(negative_slope);
+  }
+};
+
+struct Weights {
+  ConstMatrix first;  ///< [in, out] of offset 0.
+  std::int64_t offset_stride;
+
+  [[nodiscard]] VOXACT_HD ConstMatrix of(int offset) const {
+    ConstMatrix matrix = first;
+    matrix.data =
+        static_cast<const char*>(first.data) + offset * offset_stride * size_of(first.dtype);
+    return matrix;
+  }
+};
+
+struct ConvProblem {
+  VerifiedLayout map;
+  ConstMatrix features;
+  Weights weights;
+  Matrix out;
+  EpilogueTerms epilogue;
+  std::int64_t input_rows;
+  int in_channels;
+  int out_channels;
+  bool allow_tf32;
+};
+
+}  // namespace voxact::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/element.h"
+
+namespace voxact::detail {
+
+/// Copies a matrix, or one per plane, to another layout or dtype. One item per element of `to`.
+struct CopyMatrices {
+  ConstMatrix from;
+  Matrix to;
+  std::int64_t columns = 1;
+  /// What `from` has. The rest of `to` is filled with `padding`.
+  std::int64_t from_rows = INT64_MAX;
+  std::int64_t from_columns = INT64_MAX;
+  float padding = 0;
+  std::int64_t from_plane_stride = 0;
+  std::int64_t to_plane_stride = 0;
+  bool magnitudes = false;
+
+  VOXACT_HD void operator()(std::int64_t item, int plane) const {
+    const std::int64_t row = item / columns;
+    const std::int64_t column = item - row * columns;
+    ConstMatrix source = from;
+    Matrix target = to;
+    source.data =
+        static_cast<const char*>(from.data) + plane * from_plane_stride * size_of(from.dtype);
+    target.data = static_cast<char*>(to.data) + plane * to_plane_stride * size_of(to.dtype);
+    if (row >= from_rows || column >= from_columns) return target.store(row, column, padding);
+    if (size_of(from.dtype) == 8 || is_integer(from.dtype)) {
+      copy<double>(source, target, row, column);
+    } else {
+      copy<float>(source, target, row, column);
+    }
+  }
+
+ private:
+  template <class T>
+  VOXACT_HD void copy(const ConstMatrix& source, const Matrix& target, std::int64_t row,
+                      std::int64_t column) const {
+    const T value = source.load<T>(row, column);
+    target.store(row, column, magnitudes && value < 0 ? -value : value);
+  }
+};
+
+}  // namespace voxact::detail

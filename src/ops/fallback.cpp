@@ -1,0 +1,195 @@
+#include "ops/fallback.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "core/step.h"
+
+namespace voxact::detail {
+namespace {
+
+/// A run of groups whose pairs fit the workspace.
+struct Chunk {
+  Row first_group;
+  Row groups;
+  std::vector<Row> offset_starts;  ///< Where each offset's pairs begin; last, the total.
+};
+
+/// cuBLAS has no bfloat16 product on the cards that need this path most.
+DType operand_of(DType dtype) { return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype; }
+
+Matrix rows_from(Matrix matrix, std::int64_t row) {
+  matrix.data = matrix.address(row);
+  return matrix;
+}
+
+/// Sums a convolution by position, a chunk of pairs at a time.
+class PairSums {
+ public:
+  PairSums(const ConvProblem& problem, Row rows, std::int64_t workspace, Backend& backend)
+      : problem_(problem),
+        backend_(backend),
+        operand_(operand_of(problem.features.dtype)),
+        accumulator_(accumulator_of(problem.features.dtype)),
+        groups_(round_up(rows, kTileRows) / kGroupRows),
+        present_(backend.allocate<Word64>(std::int64_t{groups_} * problem.map.volume)) {
+    backend.run(FindPresent{problem.map, present_.data()}, groups_, problem.map.volume);
+    const std::int64_t pair_bytes = std::int64_t{problem.in_channels} * size_of(operand_) +
+                                    std::int64_t{problem.out_channels} * size_of(accumulator_) +
+                                    std::int64_t{2 * sizeof(Row)};
+    plan_chunks(backend.fetch_all(present_), workspace / pair_bytes);
+  }
+
+  /// [positions, out channels]. With `magnitudes`, of the terms' absolute values.
+  OwnedMatrix sum(bool magnitudes) {
+    const std::int64_t in = problem_.in_channels;
+    const std::int64_t out = problem_.out_channels;
+    const OwnedMatrix weights = backend_.allocate_matrix(operand_, problem_.map.volume * in, out);
+    backend_.run(CopyMatrices{.from = problem_.weights.first,
+                              .to = weights.matrix,
+                              .columns = out,
+                              .from_plane_stride = problem_.weights.offset_stride,
+                              .to_plane_stride = in * out,
+                              .magnitudes = magnitudes},
+                 in * out, problem_.map.volume);
+    OwnedMatrix sums =
+        backend_.allocate_matrix(accumulator_, std::int64_t{groups_} * kGroupRows, out);
+    backend_.zero(sums.memory.data(), sums.memory.size());
+    for (const Chunk& chunk : chunks_) {
+      if (chunk.offset_starts.back() > 0) add(chunk, weights.matrix, sums.matrix, magnitudes);
+    }
+    return sums;
+  }
+
+ private:
+  void plan_chunks(const std::vector<Word64>& present, std::int64_t most_pairs) {
+    const std::int64_t volume = problem_.map.volume;
+    std::int64_t pairs = 0;
+    for (Row group = 0; group < groups_; ++group) {
+      std::int64_t own = 0;
+      for (int offset = 0; offset < volume; ++offset)
+        own += count_bits(present[group * volume + offset]);
+      if (group == 0 || pairs + own > most_pairs) {
+        chunks_.push_back({group, 0, {0}});
+        pairs = 0;
+      }
+      ++chunks_.back().groups;
+      pairs += own;
+    }
+    std::vector<Row> first_pair(present.size());
+    for (Chunk& chunk : chunks_) {
+      Row next = 0;
+      for (int offset = 0; offset < volume; ++offset) {
+        for (Row group = chunk.first_group; group < chunk.first_group + chunk.groups; ++group) {
+          first_pair[group * volume + offset] = next;
+          next += count_bits(present[group * volume + offset]);
+        }
+        chunk.offset_starts.push_back(next);
+      }
+    }
+    first_pair_ = backend_.to_device(first_pair);
+  }
+
+  void add(const Chunk& chunk, const Matrix& weights, const Matrix& sums, bool magnitudes) {
+    const Row pairs = chunk.offset_starts.back();
+    const Row positions = chunk.groups * kGroupRows;
+    const int in = problem_.in_channels;
+    const int out = problem_.out_channels;
+    const auto starts = backend_.allocate<Row>(positions + 1);
+    const auto members = backend_.allocate<Row>(pairs);
+    const auto input_of = backend_.allocate<Row>(pairs);
+    const auto broken = backend_.allocate_zeros<FirstBroken>(1);
+    const PairChunk lists{.present = present_.data(),
+                          .first_pair = first_pair_.data(),
+                          .volume = problem_.map.volume,
+                          .first_position = chunk.first_group * kGroupRows,
+                          .pairs = pairs,
+                          .starts = starts.data(),
+                          .members = members.data(),
+                          .input_of = input_of.data()};
+    backend_.run(CountPairs{lists}, positions);
+    backend_.inclusive_scan(starts.data(), positions + 1);
+    backend_.run(ListPairs{problem_.map, lists}, positions);
+    backend_.run(CheckPairList{problem_.map, lists, positions, problem_.input_rows, broken.data()},
+                 std::int64_t{positions} + pairs);
+    require_intact(broken.data(), "the fallback's pair list", backend_);
+
+    const OwnedMatrix gathered = backend_.allocate_matrix(operand_, pairs, in);
+    const OwnedMatrix products = backend_.allocate_matrix(accumulator_, pairs, out);
+    backend_.run(GatherRows{input_of.data(), problem_.features, gathered.matrix, in, magnitudes},
+                 std::int64_t{pairs} * in);
+    for (int offset = 0; offset < problem_.map.volume; ++offset) {
+      const Row first = chunk.offset_starts[offset];
+      const Row count = chunk.offset_starts[offset + 1] - first;
+      if (count == 0) continue;
+      backend_.multiply({.left = rows_from(gathered.matrix, first).read_only(),
+                         .right = rows_from(weights, std::int64_t{offset} * in).read_only(),
+                         .out = rows_from(products.matrix, first),
+                         .rows = count,
+                         .depth = in,
+                         .columns = out});
+    }
+    backend_.sum_rows({.starts = starts.data(),
+                       .members = members.data(),
+                       .terms = products.matrix.read_only(),
+                       .out = rows_from(sums, lists.first_position),
+                       .rows = positions,
+                       .term_count = pairs,
+                       .columns = out});
+  }
+
+  const ConvProblem& problem_;
+  Backend& backend_;
+  DType operand_;
+  DType accumulator_;
+  Row groups_;
+  Buffer<Word64> present_;
+  Buffer<Row> first_pair_;
+  std::vector<Chunk> chunks_;
+};
+
+Tolerance tolerance_of(const ConvProblem& problem) {
+  // Tensor cores truncate once per 8 or 16 terms, and those errors add up with one sign.
+  const double roundings = 16 + static_cast<double>(problem.map.volume) * problem.in_channels / 8;
+  const double float32 = roundings * 0x1p-23;
+  constexpr double kLargestFloat = std::numeric_limits<float>::max();
+  switch (problem.out.dtype) {
+    case DType::kFloat16: return {float32, 0x1p-10, 0x1p-24, 65504};
+    case DType::kBFloat16: return {float32, 0x1p-7, 0x1p-120, kLargestFloat * (1 - 0x1p-7)};
+    case DType::kFloat32:
+      return {float32 + (problem.allow_tf32 ? 0x1p-9 : 0), 0, 0x1p-120, kLargestFloat};
+    default: return {roundings * 0x1p-52, 0, 0x1p-1000, std::numeric_limits<double>::max()};
+  }
+}
+
+}  // namespace
+
+void convolve_fallback(const ConvProblem& problem, Row rows, Backend& backend,
+                       std::int64_t workspace) {
+  const OwnedMatrix sums = PairSums(problem, rows, workspace, backend).sum(false);
+  backend.run(FinishSums{problem, sums.matrix.read_only()},
+              std::int64_t{rows} * problem.out_channels);
+}
+
+void compare_with_fallback(const ConvProblem& problem, Row rows, std::string_view what,
+                           Backend& backend) {
+  PairSums pair_sums(problem, rows, kFallbackWorkspace, backend);
+  const OwnedMatrix sums = pair_sums.sum(false);
+  const OwnedMatrix magnitudes = pair_sums.sum(true);
+  const auto broken = backend.allocate_zeros<FirstBroken>(1);
+  backend.run(CompareSums{{problem, sums.matrix.read_only()},
+                          magnitudes.matrix.read_only(),
+                          tolerance_of(problem),
+                          broken.data()},
+              std::int64_t{rows} * problem.out_channels);
+  if (const Word64 complement = backend.fetch(broken.data()).complement; complement != 0) {
+    throw VerificationError(
+        text("conv: ", what, " disagrees with the fallback at row ",
+             ~complement / problem.out_channels, ", channel ", ~complement % problem.out_channels,
+             "; unless a weight is infinite or NaN, this is a fault in Voxact or the device"));
+  }
+}
+
+}  // namespace voxact::detail

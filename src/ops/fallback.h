@@ -1,0 +1,24 @@
+// The unfused path: gather, one matrix product per offset, and a sparse sum as the scatter.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "core/backend.h"
+#include "ops/conv_problem.h"
+
+namespace voxact::detail {
+
+/// The most that gathered rows and their products take at once, unless one group needs more.
+inline constexpr std::int64_t kFallbackWorkspace = std::int64_t{256} << 20;
+
+/// `rows` is the number of output rows. Waits.
+void convolve_fallback(const ConvProblem& problem, Row rows, Backend& backend,
+                       std::int64_t workspace = kFallbackWorkspace);
+
+/// Throws VerificationError if `problem.out`, which `what` wrote, is further from the fallback's
+/// result than rounding explains.
+void compare_with_fallback(const ConvProblem& problem, Row rows, std::string_view what,
+                           Backend& backend);
+
+}  // namespace voxact::detail
