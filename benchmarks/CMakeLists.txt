@@ -1,0 +1,5 @@
+if(VOXACT_HAS_CUDA)
+  add_executable(voxact_tile_sweep tile_sweep.cpp)
+  target_include_directories(voxact_tile_sweep SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(voxact_tile_sweep PRIVATE voxact_engine)
+endif()

@@ -1,0 +1,33 @@
+voxact_require(GTest google/googletest v1.15.2)
+
+add_executable(voxact_tests
+  core/element_test.cpp
+  core/group_by_key_test.cpp
+  maps/checked_map_test.cpp
+  maps/coordinate_map_test.cpp
+  maps/geometry_test.cpp
+  maps/kernel_map_test.cpp
+  maps/verify_test.cpp
+  ops/conv_errors_test.cpp
+  ops/conv_plan_test.cpp
+  ops/convolution_test.cpp
+  ops/fallback_test.cpp
+  ops/voxelize_test.cpp
+  support/conv_case.cpp
+  support/oracle.cpp
+  support/rig.cpp)
+target_include_directories(voxact_tests PRIVATE .)
+target_link_libraries(voxact_tests PRIVATE voxact_engine GTest::gmock GTest::gtest_main)
+# The tests' own code does little work, and compiles twice as fast this way.
+target_compile_options(voxact_tests PRIVATE -O1)
+if(VOXACT_HAS_CUDA)
+  target_sources(voxact_tests PRIVATE cuda/streams_test.cpp)
+  target_include_directories(voxact_tests SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+endif()
+add_test(NAME voxact_tests COMMAND voxact_tests)
+
+# The example sees only the public headers and the shared library.
+add_executable(voxact_example ../examples/convolve.cpp)
+target_link_libraries(voxact_example PRIVATE voxact::voxact)
+add_test(NAME voxact_example COMMAND voxact_example)
+set_tests_properties(voxact_example PROPERTIES PASS_REGULAR_EXPRESSION "11 11 100")
