@@ -1,0 +1,36 @@
+"""Sparse convolution whose maps are verified before any kernel follows them."""
+
+from voxact import functional, models, nn
+from voxact._coordinates import CoordinateMap
+from voxact._kernel_map import KernelMap, kernel_map
+from voxact._kernel_shape import KernelShape
+from voxact._native import VerificationError, build_info
+from voxact._options import ConvRecord, options, trace
+from voxact._tensor import SparseTensor
+from voxact._verify import Fault, Report, verify_pairs, verify_table
+from voxact._voxels import Voxels, insert_coordinates, voxelize
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvRecord",
+    "CoordinateMap",
+    "Fault",
+    "KernelMap",
+    "KernelShape",
+    "Report",
+    "SparseTensor",
+    "VerificationError",
+    "Voxels",
+    "build_info",
+    "functional",
+    "insert_coordinates",
+    "kernel_map",
+    "models",
+    "nn",
+    "options",
+    "trace",
+    "verify_pairs",
+    "verify_table",
+    "voxelize",
+]

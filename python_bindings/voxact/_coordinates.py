@@ -1,0 +1,98 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from voxact._arguments import require
+from voxact._kernel_shape import KernelShape
+from voxact._native import Handle, ops
+from voxact._options import settings
+
+
+class CoordinateMap:
+    """Distinct rows (batch, x, y, ...), numbered in order of first appearance. Immutable.
+
+    It comes from `voxelize`, `insert_coordinates` or a `SparseTensor`. All maps derived from one
+    set of points share a cache, which is freed with the last of them. Two are equal if they are
+    the same map: equal coordinates inserted twice are not.
+    """
+
+    _handle: Handle
+    _identity: int
+    _stride: tuple[int, ...]
+    _device: torch.device
+    _rows: int | None
+    # Spares most layers two calls into the engine. It holds no CoordinateMap, so it forms no cycle.
+    _maps_onto_itself: dict[tuple[int, ...], Handle]
+
+    def __init__(self) -> None:
+        raise TypeError("make a CoordinateMap with voxelize, insert_coordinates or a SparseTensor")
+
+    @classmethod
+    def _adopt(cls, description: Sequence[int], device: torch.device) -> "CoordinateMap":
+        self = cls.__new__(cls)
+        self._handle = Handle(description[0])
+        self._identity = description[1]
+        self._stride = tuple(description[2:])
+        self._device = device
+        self._rows = None
+        self._maps_onto_itself = {}
+        return self
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        """The grid's spacing on each axis. Every coordinate is a multiple of it."""
+        return self._stride
+
+    @property
+    def dimension(self) -> int:
+        return len(self._stride)
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    def __len__(self) -> int:
+        """The number of rows. The first call may wait for the device."""
+        if self._rows is None:
+            self._rows = int(ops.fetch_rows(self._handle.id))
+        return self._rows
+
+    def coordinates(self) -> Tensor:
+        """A copy of the rows: int32 [rows, 1 + dimension]."""
+        out = torch.empty(len(self), 1 + self.dimension, dtype=torch.int32, device=self._device)
+        ops.copy_coordinates(self._handle.id, out)
+        return out
+
+    def after(self, shape: KernelShape) -> "CoordinateMap":
+        """The rows that a layer of `shape` writes when it is given no others."""
+        require("shape", shape, KernelShape)
+        description = ops.output_coordinates(self._handle.id, shape._encoded)
+        output = CoordinateMap._adopt(description, self._device)
+        return self if output == self else output
+
+    def _route(
+        self, shape: KernelShape, onto: "CoordinateMap | None"
+    ) -> tuple[Handle, "CoordinateMap"]:
+        """The kernel map of a layer, and the rows it writes."""
+        require("shape", shape, KernelShape)
+        if onto is None and (known := self._maps_onto_itself.get(shape._encoded)) is not None:
+            return known, self
+        output = self.after(shape) if onto is None else onto
+        require("onto", output, CoordinateMap)
+        # Counted first, so that the map is sized for the rows and not for their bound.
+        len(output)
+        full = settings.get().full
+        handle = Handle(ops.kernel_map(self._handle.id, output._handle.id, shape._encoded, full))
+        if onto is None and output is self:
+            self._maps_onto_itself[shape._encoded] = handle
+        return handle, output
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CoordinateMap) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"CoordinateMap(rows={len(self)}, stride={self._stride}, device={self._device})"

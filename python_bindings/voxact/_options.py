@@ -1,0 +1,76 @@
+"""Choosing how convolutions run, and seeing how they did."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import torch
+
+from voxact._arguments import index_in
+
+Path = Literal["auto", "wgmma", "mma_sync", "fallback", "cpu"]
+Verification = Literal["standard", "full"]
+
+
+@dataclass(frozen=True)
+class ConvRecord:
+    """One convolution that ran inside `trace`."""
+
+    map: str
+    verification: str
+    path: str
+    reason: str
+    rows: int
+    in_channels: int
+    out_channels: int
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: int = -1
+    full: bool = False
+    traces: tuple[list[ConvRecord], ...] = ()
+
+
+settings = ContextVar("voxact_settings", default=Settings())  # noqa: B039 (it is frozen)
+
+
+@contextmanager
+def _using(new: Settings) -> Iterator[None]:
+    token = settings.set(new)
+    try:
+        yield
+    finally:
+        settings.reset(token)
+
+
+@contextmanager
+def options(
+    *, path: Path | None = None, verification: Verification | None = None
+) -> Iterator[None]:
+    """Sets, for this thread and this block, the options that are given.
+
+    Args:
+        path: Forces every convolution onto one path; one that cannot serve is an error.
+        verification: "full" also checks that no map misses a pair, and compares each fused
+            convolution with the fallback.
+    """
+    new = settings.get()
+    if path is not None:
+        new = replace(new, path=index_in("path", path, get_args(Path)) - 1)
+    if verification is not None:
+        level = index_in("verification", verification, get_args(Verification))
+        new = replace(new, full=bool(level))
+    with _using(new):
+        yield
+
+
+@contextmanager
+def trace() -> Iterator[list[ConvRecord]]:
+    """Yields a list that gets a record of each convolution in the block: its path, and why."""
+    records: list[ConvRecord] = []
+    with _using(replace(settings.get(), traces=(*settings.get().traces, records))):
+        yield records

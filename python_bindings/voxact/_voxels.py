@@ -1,0 +1,81 @@
+"""From points to a new cloud."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from voxact._arguments import PerAxis, index_in, integers, require
+from voxact._autograd import forward_only
+from voxact._coordinates import CoordinateMap
+from voxact._native import Handle, ops
+
+Reduction = Literal["first", "sum", "mean", "max"]
+
+
+class Voxels:
+    """A new cloud, and which of its rows each point fell into."""
+
+    _handle: Handle
+    _points: int
+    _map: CoordinateMap
+
+    def __init__(self) -> None:
+        raise TypeError("make Voxels with voxelize or insert_coordinates")
+
+    @classmethod
+    def _adopt(cls, id: int, points: Tensor) -> "Voxels":
+        self = cls.__new__(cls)
+        self._handle = Handle(id)
+        self._points = len(points)
+        self._map = CoordinateMap._adopt(ops.voxel_map(id), points.device)
+        return self
+
+    @property
+    def coordinate_map(self) -> CoordinateMap:
+        return self._map
+
+    def inverse(self) -> Tensor:
+        """Each point's row: int64 [points]."""
+        out = torch.empty(self._points, dtype=torch.int64, device=self._map.device)
+        ops.copy_inverse(self._handle.id, out)
+        return out
+
+    def reduce(self, features: Tensor, reduction: Reduction = "mean") -> Tensor:
+        """Combines [points, channels] into [rows, channels]. Integers can only take "first"."""
+        require("features", features, Tensor)
+        index = index_in("reduction", reduction, get_args(Reduction))
+
+        def compute() -> Tensor:
+            out = features.new_empty((len(self._map), *features.shape[1:]))
+            ops.reduce_points(self._handle.id, features, index, out)
+            return out
+
+        return forward_only("combining the features of a voxel's points", compute, features)
+
+    def __repr__(self) -> str:
+        return f"Voxels(points={self._points}, coordinate_map={self._map})"
+
+
+def voxelize(
+    points: Tensor, voxel_size: float | Sequence[float], *, batch: Tensor | None = None
+) -> Voxels:
+    """Puts `points` [points, dimension] into voxels at floor(point / voxel_size).
+
+    The division is in float64. `batch` gives each point's sample; without it, all are in sample 0.
+    """
+    require("points", points, Tensor)
+    if batch is not None:
+        require("batch", batch, Tensor)
+    sizes = voxel_size if isinstance(voxel_size, Iterable) else [voxel_size]
+    return Voxels._adopt(ops.voxelize(points.detach(), batch, [float(x) for x in sizes]), points)
+
+
+def insert_coordinates(coordinates: Tensor, *, stride: PerAxis = 1) -> Voxels:
+    """Numbers the distinct rows of `coordinates` [points, 1 + dimension], batch index first.
+
+    Floats are rounded down. Every coordinate must be a multiple of `stride`.
+    """
+    require("coordinates", coordinates, Tensor)
+    return Voxels._adopt(ops.insert(coordinates.detach(), integers("stride", stride)), coordinates)

@@ -1,0 +1,80 @@
+// Operators for voxels and coordinate maps.
+#include "operator.h"
+#include "registry.h"
+#include "tensors.h"
+
+namespace voxact::binding {
+namespace {
+
+/// A new id, the identity, then the stride on each axis.
+Ints describe(const CoordinateMap& map) {
+  Ints description{hold(map), map.identity()};
+  description.insert(description.end(), map.stride().begin(), map.stride().end());
+  return description;
+}
+
+std::int64_t insert(const Tensor& coordinates, const Ints& stride) {
+  const ConstTensorView view = read(coordinates, "the coordinates tensor");
+  return hold(insert_coordinates(view, narrowed(stride), context_on(view.device)));
+}
+
+std::int64_t voxelize_points(const Tensor& points, const std::optional<Tensor>& batch,
+                             const std::vector<double>& voxel_size) {
+  const ConstTensorView view = read(points, "the points tensor");
+  return hold(voxelize(view, {voxel_size, read(batch, "batch")}, context_on(view.device)));
+}
+
+Ints voxel_map(std::int64_t voxels) { return describe(find<Voxels>(voxels).map()); }
+
+void copy_inverse(std::int64_t id, const Tensor& out) {
+  const auto voxels = find<Voxels>(id);
+  voxels.copy_inverse(write(out, "out"), context_on(voxels.map().device()));
+}
+
+void reduce_points(std::int64_t id, const Tensor& features, std::int64_t reduction,
+                   const Tensor& out) {
+  const auto voxels = find<Voxels>(id);
+  voxels.reduce(read(features, "the features tensor"), enumerator(reduction, Reduction::kMax),
+                write(out, "out"), context_on(voxels.map().device()));
+}
+
+std::int64_t fetch_rows(std::int64_t id) {
+  const auto map = find<CoordinateMap>(id);
+  return map.fetch_rows(context_on(map.device()));
+}
+
+void copy_coordinates(std::int64_t id, const Tensor& out) {
+  const auto map = find<CoordinateMap>(id);
+  map.copy_coordinates(write(out, "out"), context_on(map.device()));
+}
+
+Ints outputs_of(std::int64_t id, const Ints& shape) {
+  const auto map = find<CoordinateMap>(id);
+  return describe(output_coordinates(map, decode_shape(shape), context_on(map.device())));
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
+  library.def("insert(Tensor coordinates, int[] stride) -> int");
+  library.def("voxelize(Tensor points, Tensor? batch, float[] voxel_size) -> int");
+  library.def("voxel_map(int voxels) -> int[]");
+  library.def("copy_inverse(int voxels, Tensor(a!) out) -> ()");
+  library.def("reduce_points(int voxels, Tensor features, int reduction, Tensor(a!) out) -> ()");
+  library.def("fetch_rows(int map) -> int");
+  library.def("copy_coordinates(int map, Tensor(a!) out) -> ()");
+  library.def("output_coordinates(int map, int[] shape) -> int[]");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
+  library.impl("insert", kOperator<insert>);
+  library.impl("voxelize", kOperator<voxelize_points>);
+  library.impl("voxel_map", kOperator<voxel_map>);
+  library.impl("copy_inverse", kOperator<copy_inverse>);
+  library.impl("reduce_points", kOperator<reduce_points>);
+  library.impl("fetch_rows", kOperator<fetch_rows>);
+  library.impl("copy_coordinates", kOperator<copy_coordinates>);
+  library.impl("output_coordinates", kOperator<outputs_of>);
+}
+
+}  // namespace voxact::binding

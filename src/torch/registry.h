@@ -1,0 +1,27 @@
+// The stable ABI has no custom classes, so Python names the engine's objects by ids.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "voxact/voxact.h"
+
+namespace voxact::binding {
+
+using Object = std::variant<Voxels, CoordinateMap, VerifiedMap>;
+
+/// Holds `object` until the `release` operator is called with the id, which is never reused.
+std::int64_t hold(Object object);
+
+Object find_object(std::int64_t id);
+
+/// A copy, so it survives a release by another thread.
+template <class T>
+T find(std::int64_t id) {
+  Object object = find_object(id);
+  if (T* const found = std::get_if<T>(&object)) return std::move(*found);
+  throw InvalidArgument("id " + std::to_string(id) + " names another kind of object");
+}
+
+}  // namespace voxact::binding
