@@ -1,0 +1,137 @@
+"""Times layers, maps and MinkUNet beside a plain PyTorch baseline and the floor."""
+
+import argparse
+import json
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import voxact
+from benchmarks.suites import SUITES, Case, Row
+from benchmarks.timing import Ceilings
+from examples.clouds import FORMATS, read_cloud
+from examples.street_scene import simulate
+
+PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        type=Path,
+        help=f"integer .npy rows (batch, x, y, z), folders of them, or clouds ({FORMATS}); default: a simulated street",
+    )
+    parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
+    parser.add_argument("--channels", nargs="+", type=int, default=[32, 64, 128, 256])
+    parser.add_argument("--voxel-size", type=float, default=0.05, help="for clouds")
+    parser.add_argument("--columns", type=int, help="the float32 values per point in a .bin")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], help="default: the GPU if there is one"
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=["float16", "bfloat16", "float32", "float64"],
+        help="default: float16 on a GPU, float32 on the CPU",
+    )
+    parser.add_argument(
+        "--path", choices=["auto", "wgmma", "mma_sync", "fallback", "cpu"], default="auto"
+    )
+    parser.add_argument(
+        "--json", type=Path, default=Path("benchmark.json"), help="default: %(default)s"
+    )
+    return parser.parse_args()
+
+
+def load_workloads(arguments: argparse.Namespace) -> dict[str, Tensor]:
+    """Distinct int32 rows (batch, x, y, z), by name."""
+    clouds = {} if arguments.workloads else {"street": simulate()[0]}
+    for given in arguments.workloads:
+        paths = sorted(given.glob("*.npy")) if given.is_dir() else [given]
+        if not paths:
+            raise ValueError(f"{given} holds no .npy file")
+        for path in paths:
+            clouds[str(path) if path.stem in clouds else path.stem] = read_cloud(
+                path, arguments.columns
+            )
+    workloads = {}
+    for name, cloud in clouds.items():
+        if len(cloud) == 0:
+            raise ValueError(f"{name} has no points, so there is nothing to time")
+        values = torch.from_numpy(cloud.astype("f8"))
+        if cloud.dtype.kind != "f" and cloud.shape[1] == 4:
+            voxels = voxact.insert_coordinates(values)
+        else:
+            voxels = voxact.voxelize(values[:, :3], arguments.voxel_size)
+        workloads[name] = voxels.coordinate_map.coordinates()
+    return workloads
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return (
+            f"{value:.1e}" if value < 0.05 else f"{value:,.2f}" if value < 10 else f"{value:,.1f}"
+        )
+    return f"{value:,}" if isinstance(value, int) else "-" if value is None else str(value)
+
+
+def print_table(rows: list[Row]) -> None:
+    names = [n for n in rows[0] if n != "kernels" and any(row[n] is not None for row in rows)]
+    lines = [names, *([cell(row[name]) for name in names] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print(*(text.rjust(width) for text, width in zip(line, widths, strict=True)), sep="  ")
+    if ratios := [row["times_peer"] for row in rows if row["times_peer"]]:
+        mean = statistics.geometric_mean(ratios)
+        print(f"Geometric mean of {len(ratios)}: {mean:.2f} times as fast as the best peer")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    device = torch.device(arguments.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    on_gpu = device.type == "cuda"
+    dtype = getattr(torch, arguments.dtype or ("float16" if on_gpu else "float32"))
+    workloads = load_workloads(arguments)
+    ceilings = Ceilings.measured(device, dtype)
+    card = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
+    header = {
+        "build": voxact.build_info(),
+        "torch": torch.__version__,
+        "device": card,
+        "dtype": str(dtype),
+        "dense_tflops": round(ceilings.flops / 1e6, 3),
+        "copy_terabytes_per_second": round(ceilings.bytes / 1e6, 3),
+    }
+    print(*(f"{name}: {value}" for name, value in header.items()), sep="\n")
+    comparable = "H100" in card and dtype == torch.float16
+    results: dict[str, Any] = {**header, "peers_method": PEERS["method"] if comparable else None}
+
+    for suite in arguments.suites:
+        torch.manual_seed(0)
+        results[suite] = rows = []
+        for name, coordinates in workloads.items():
+            peers = PEERS["workloads"].get(name, {})
+            peers = peers if comparable and peers.get("voxels") == len(coordinates) else {}
+            case = Case(coordinates.to(device), dtype, ceilings, arguments.channels, peers)
+            with voxact.options(path=arguments.path):
+                for row in SUITES[suite](case):
+                    ratio = row["best_peer_us"] and row["best_peer_us"] / row["voxact_us"]
+                    rows.append(
+                        {"workload": name, "voxels": len(coordinates), **row, "times_peer": ratio}
+                    )
+        print(f"\n{SUITES[suite].__doc__}")
+        print_table(rows)
+        arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    print(f"\nWrote {arguments.json}")
+
+
+if __name__ == "__main__":
+    try:
+        with torch.inference_mode():
+            run(parse_arguments())
+    except (OSError, ValueError) as error:
+        sys.exit(f"benchmark: {error}")

@@ -1,0 +1,169 @@
+"""Voxelises a cloud, builds and verifies its maps, and runs MinkUNet on it."""
+
+import argparse
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import voxact
+from examples.clouds import FORMATS, read_cloud
+from examples.street_scene import CLASSES, simulate
+
+LEVELS = 5
+KERNELS = {
+    "size 3": voxact.KernelShape(3),
+    "halving": voxact.KernelShape(2, stride=2),
+    "doubling": voxact.KernelShape(2, stride=2, transposed=True),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument(
+        "cloud", nargs="?", type=Path, help=f"{FORMATS} (default: a simulated street)"
+    )
+    parser.add_argument("--columns", type=int, help="the float32 values per point in a .bin")
+    parser.add_argument("--voxel-size", type=float, default=0.05, help="default: %(default)s")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], help="default: the GPU if there is one"
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=["float16", "bfloat16", "float32", "float64"],
+        help="default: float16 on a GPU, float32 on the CPU",
+    )
+    parser.add_argument(
+        "--path", choices=["auto", "wgmma", "mma_sync", "fallback", "cpu"], default="auto"
+    )
+    parser.add_argument(
+        "--verification",
+        choices=["standard", "full"],
+        default="standard",
+        help="the level that the network runs at",
+    )
+    return parser.parse_args()
+
+
+def load_points(arguments: argparse.Namespace) -> Tensor:
+    """[points, 4], with zeros for a cloud that has no intensity."""
+    if arguments.cloud is None:
+        scene, labels = simulate()
+        counts = ", ".join(f"{CLASSES[c]} {n:,}" for c, n in Counter(labels.tolist()).most_common())
+        print(f"Cloud:  a simulated street, {len(scene):,} points ({counts})")
+        return torch.from_numpy(scene)
+    points = torch.from_numpy(read_cloud(arguments.cloud, arguments.columns)[:, :4].astype("f8"))
+    finite = points[points.isfinite().all(dim=1)]
+    dropped = f" ({len(points) - len(finite):,} more are not finite)" * (len(finite) < len(points))
+    print(f"Cloud:  {arguments.cloud}, {len(finite):,} points{dropped}")
+    return torch.nn.functional.pad(finite, (0, 4 - finite.shape[1]))
+
+
+def build_maps(coordinates: voxact.CoordinateMap) -> list[dict[str, voxact.KernelMap]]:
+    """The kernel maps from each level of the U-Net."""
+    levels = []
+    for level in range(LEVELS):
+        absent = {"doubling"} if level == 0 else {"halving"} if level == LEVELS - 1 else set()
+        maps = {
+            name: voxact.kernel_map(coordinates, shape)
+            for name, shape in KERNELS.items()
+            if name not in absent
+        }
+        levels.append(maps)
+        if "halving" in maps:
+            coordinates = maps["halving"].output
+    return levels
+
+
+def show_maps(coordinates: voxact.CoordinateMap) -> None:
+    with voxact.options(verification="full"):
+        levels = build_maps(coordinates)
+    print(
+        f"\n{'level':>5} {'stride':>6} {'voxels':>10}",
+        *(f"{name + ' pairs':>15}" for name in KERNELS),
+    )
+    total = 0
+    for level, maps in enumerate(levels):
+        rows = maps["size 3"].input
+        pairs = {name: int((each.table() >= 0).sum()) for name, each in maps.items()}
+        total += sum(pairs.values())
+        cells = (f"{pairs[name]:>15,}" if name in pairs else f"{'-':>15}" for name in KERNELS)
+        print(f"{level:>5} {rows.stride[0]:>6} {len(rows):>10,}", *cells)
+    print(
+        f"\nVerified {sum(map(len, levels))} kernel maps and their {total:,} pairs at the full level:\n"
+        "  every index is in bounds and joins voxels that differ by its offset,\n"
+        "  each row order is a permutation, and no pair is missing or repeated."
+    )
+
+
+def milliseconds(work: Callable[[], object], device: torch.device) -> float:
+    """The median of several calls, each waited for."""
+    times = []
+    for _ in range(21 if device.type == "cuda" else 3):
+        start = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    device = torch.device(arguments.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    on_gpu = device.type == "cuda"
+    if on_gpu and not torch.cuda.is_available():
+        raise ValueError("--device cuda was asked for, but torch sees no GPU")
+    dtype = getattr(torch, arguments.dtype or ("float16" if on_gpu else "float32"))
+    print(voxact.build_info())
+    where = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
+    print(f"Device: {where}; {str(dtype).removeprefix('torch.')}")
+    points = load_points(arguments).to(device)
+
+    def voxelise() -> voxact.SparseTensor:
+        voxels = voxact.voxelize(points[:, :3], arguments.voxel_size)
+        return voxact.SparseTensor(voxels.reduce(points, "mean").to(dtype), voxels.coordinate_map)
+
+    x = voxelise()
+    print(f"Voxels: {len(x):,} at {arguments.voxel_size:g} m")
+    show_maps(x.coordinate_map)
+
+    torch.manual_seed(0)
+    model = voxact.models.MinkUNet().to(device, dtype).eval()
+    coordinates = x.coordinates()
+
+    def infer() -> voxact.SparseTensor:
+        with voxact.options(path=arguments.path, verification=arguments.verification):
+            y: voxact.SparseTensor = model(voxact.SparseTensor(x.features, coordinates))
+        return y
+
+    with voxact.trace() as records:
+        scores = infer().features
+    if not scores.isfinite().all():
+        raise ValueError(f"the scores overflow {dtype}; centre the cloud, or pass --dtype float32")
+    print(f"\nMinkUNet (random weights) gave scores {list(scores.shape)}, by these paths:")
+    for (path, reason), layers in Counter((r.path, r.reason) for r in records).items():
+        print(f"  {layers} layers on {path}: {reason}")
+
+    print(f"\nTimes (medians, {arguments.verification} verification):")
+    for name, work in {
+        "voxelise": voxelise,
+        "build and verify the maps above": lambda: build_maps(
+            voxact.insert_coordinates(coordinates).coordinate_map
+        ),
+        "MinkUNet, with its maps": infer,
+    }.items():
+        with voxact.options(verification=arguments.verification):
+            print(f"  {name:<32}{milliseconds(work, device):>10.2f} ms")
+
+
+if __name__ == "__main__":
+    try:
+        with torch.inference_mode():
+            run(parse_arguments())
+    except (OSError, ValueError) as error:
+        sys.exit(f"demo: {error}")

@@ -1,0 +1,88 @@
+# Shared by the scripts beside it: set-up, and the build.
+#
+#   VOXACT_VENV   the virtual environment (default: .venv)
+#   PYTHON        the Python to make it from (default: python3); its torch is used if it has one
+#   CUDAARCHS     the GPU architectures (default: this machine's GPU, or sm_90a if it has none)
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${VOXACT_VENV:-$root/.venv}
+python=${PYTHON:-python3}
+bin=$root/build/dev/bin
+export PYTHONPATH=$root/python_bindings:$root${PYTHONPATH:+:$PYTHONPATH}
+export CCACHE_BASEDIR=$root
+
+say() { printf '\n== %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2; exit 1; }
+
+# Installs the Debian packages that are missing. Elsewhere, CMake fetches the libraries.
+install_packages() {
+  command -v apt-get >/dev/null || return 0
+  local package missing=() sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+    sudo=(sudo)
+  fi
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs the Python requirements that are missing.
+install_requirements() {
+  "$python" -m pip install -q --no-index "$@" >/dev/null 2>&1 && return
+  say "Installing $*"
+  "$python" -m pip install -q "$@"
+}
+
+set_up() {
+  install_packages g++ ninja-build ccache libhwy-dev libgtest-dev libgmock-dev
+  if [[ ! -x $venv/bin/pip ]]; then
+    "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' || die "set PYTHON to Python 3.10 or later"
+    say "Making $venv"
+    "$python" -m venv "$venv"
+    # A path file reaches a torch in another virtual environment too, as system packages would not.
+    local torch_site
+    if torch_site=$("$python" -c 'import pathlib, torch; assert torch.__version__ >= "2.10"
+print(pathlib.Path(torch.__file__).parents[1])' 2>/dev/null); then
+      echo "$torch_site" >"$("$venv/bin/python" -c 'import site; print(site.getsitepackages()[0])')/torch.pth"
+    fi
+  fi
+  python=$venv/bin/python
+  export PATH=$venv/bin:$PATH
+  install_requirements 'torch>=2.10' numpy pytest hypothesis
+  local cmake_version
+  cmake_version=$(cmake --version 2>/dev/null | awk 'NR == 1 { print $3 }') || true
+  printf '3.25\n%s\n' "$cmake_version" | sort -CV || install_requirements 'cmake>=3.25'
+  command -v ninja >/dev/null || install_requirements ninja
+}
+
+gpu_architectures() {
+  local found
+  found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^[0-9]+\.[0-9]$' |
+    tr -d . | sort -u | sed 's/^90$/90a/; s/$/-real/' | paste -sd ';') || true
+  echo "${CUDAARCHS:-${found:-90a-real}}"
+}
+
+# Lets the package in the source tree load the libraries in $bin.
+link_libraries() { ln -sfn "$bin" "$root/python_bindings/voxact/lib"; }
+
+# Builds the given targets, or all. CMAKE_ARGS holds further options.
+build() {
+  local launcher options
+  launcher=$(command -v ccache || true)
+  read -ra options <<<"${CMAKE_ARGS:-}"
+  say "Building"
+  cmake -S "$root" -B "$root/build/dev" -G Ninja --no-warn-unused-cli \
+    -DPython_EXECUTABLE="$(command -v "$python")" -DCMAKE_CUDA_ARCHITECTURES="$(gpu_architectures)" \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" -DCMAKE_CUDA_COMPILER_LAUNCHER="$launcher" \
+    -DVOXACT_TORCH=ON -DVOXACT_TESTS=ON -DVOXACT_BENCHMARKS=ON "${options[@]}" |
+    sed -n 's/^-- Voxact/Voxact/p' >&2
+  cmake --build "$root/build/dev" --target "${@:-all}" >&2
+  link_libraries
+}

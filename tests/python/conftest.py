@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "voxact",
+    deadline=None,
+    derandomize=True,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("voxact")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def device(request):
+    """Also where the test's tensors are made."""
+    with torch.device(request.param):
+        yield torch.device(request.param)
+
+
+@pytest.fixture
+def kitti_path():
+    """A real scan, which cannot be redistributed. See docs/development.md."""
+    default = Path(__file__).resolve().parents[3] / "shared/data/clouds"
+    path = Path(os.environ.get("VOXACT_CLOUDS", default)) / "kitti_000000.bin"
+    if not path.exists():
+        pytest.skip("kitti_000000.bin is not in VOXACT_CLOUDS")
+    return path

@@ -1,0 +1,64 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from helpers import line, random_cloud, values
+
+import voxact
+from benchmarks.accuracy import lively, relative_error
+from voxact import nn
+
+
+def fused_layer(device, activation="relu"):
+    with torch.device("cpu"):
+        layer = lively(nn.ConvNorm(nn.Conv(8, 8), activation, negative_slope=0.2))
+    return layer.to(device)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(("activation", "slope"), [("relu", 0), ("leaky_relu", 0.2), (None, 1)])
+def test_conv_norm_is_its_parts_in_turn(device, training, activation, slope):
+    layer, x = fused_layer(device, activation).train(training), random_cloud(8)
+    expected = nn.LeakyReLU(slope)(layer.norm(layer.conv(x)) + x)
+    out = torch.empty_like(x.features)
+    with torch.no_grad():
+        layer(x, residual=x, out=out)
+    assert relative_error(out, expected.features.detach()) < 1e-6
+
+
+@torch.no_grad()
+def test_conv_norm_sees_writes_through_data(device):
+    layer, x = fused_layer(device, None), random_cloud(8)
+    before = layer(x).features
+    layer.norm.bias.data += 1
+    assert relative_error(layer(x).features, before + 1) < 1e-6
+    layer.conv.weight.data.zero_()
+    assert layer(x).features.std(dim=0).max() < 1e-6
+
+
+def test_no_points_leave_running_statistics_alone(device):
+    layer = nn.ConvNorm(nn.Conv(1, 3))
+    assert layer(line([], [])).features.shape == (0, 3)
+    assert (layer.norm.running_mean.tolist(), layer.norm.running_var.tolist()) == ([0] * 3, [1] * 3)
+
+
+def test_modules_compose_and_survive_copying(device):
+    model = torch.nn.Sequential(
+        nn.Conv(1, 4, 2, stride=2, bias=True),
+        nn.BatchNorm(4),
+        nn.ReLU(),
+        nn.ConvTranspose(4, 2, 2, stride=2),
+        nn.Linear(2, 1),
+    ).eval()
+    x = line([0, 1, 3], [1, 10, 100])
+    y = model(x)
+    assert y.coordinate_map == x.coordinate_map
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert values(twin(x)) == values(y)
+
+
+def test_a_layer_of_another_dimension_is_refused(device):
+    x = voxact.SparseTensor(torch.ones(1, 1), torch.zeros(1, 3))
+    with pytest.raises(ValueError, match=r"dimension=3.* 2 spatial axes"):
+        nn.Conv(1, 1, 1)(x)

@@ -1,0 +1,107 @@
+"""The demo, the benchmarks, and what they read."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from examples.clouds import read_cloud
+from examples.street_scene import CLASSES, simulate
+from scripts import check_isolation
+
+
+def run(module, *arguments):
+    return subprocess.run(
+        [sys.executable, "-m", module, *map(str, arguments)], capture_output=True, text=True
+    )
+
+
+@pytest.fixture(scope="module")
+def points():
+    return simulate(beams=8, steps=100)[0]
+
+
+def test_the_street_has_every_class_and_follows_its_seed():
+    points, labels = simulate(3, steps=600)
+    assert set(labels.tolist()) == set(range(len(CLASSES)))
+    assert abs(np.median(points[labels == CLASSES.index("road"), 2]) + 1.73) < 0.01
+    assert np.array_equal(points, simulate(3, steps=600)[0])
+    assert not np.array_equal(points[:99], simulate(4, steps=600)[0][:99])
+
+
+def test_clouds_read_back(tmp_path, points):
+    wide = np.column_stack([points, np.arange(len(points)) % 32]).astype("<f4")
+    points.tofile(tmp_path / "scan.BIN")
+    wide.tofile(tmp_path / "sweep.pcd.bin")
+    np.save(tmp_path / "swapped.npy", np.asfortranarray(points).astype(">f8"))
+    assert np.array_equal(read_cloud(tmp_path / "scan.BIN"), points)
+    assert np.array_equal(read_cloud(tmp_path / "sweep.pcd.bin"), wide)
+    assert np.array_equal(read_cloud(tmp_path / "swapped.npy"), points)
+
+
+def test_a_bin_of_another_width_is_not_read_as_kitti(tmp_path, points):
+    points[:400, :3].tofile(path := tmp_path / "xyz.bin")
+    with pytest.raises(ValueError, match=r"not a KITTI remission.*--columns"):
+        read_cloud(path)
+    assert np.array_equal(read_cloud(path, 3), points[:400, :3])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("a.bin", "has 9 bytes"), ("a.npy", "not a whole .npy"), ("a.ply", "the formats are")],
+)
+def test_a_file_that_cannot_be_read_is_named(tmp_path, name, message):
+    (tmp_path / name).write_text("nine char")
+    with pytest.raises(ValueError, match=message):
+        read_cloud(tmp_path / name)
+
+
+def test_the_demo_reports_voxels_verification_paths_and_times(tmp_path, points):
+    np.save(tmp_path / "scan.npy", np.vstack([points[:, :3], [np.nan] * 3]))
+    result = run("examples.demo", tmp_path / "scan.npy", "--device", "cpu")
+    voxels = len(np.unique(np.floor(points[:, :3].astype(float) / 0.05), axis=0))
+    for expected in (
+        f"Voxels: {voxels:,} at",
+        "1 more are not finite",
+        "Verified 13",
+        "50 layers on cpu",
+        " ms",
+    ):
+        assert expected in result.stdout, result.stderr
+
+
+def test_the_benchmarks_write_a_table_and_json(tmp_path, points):
+    np.save(tmp_path / "scan.npy", points)
+    report = tmp_path / "report.json"
+    result = run("benchmarks", tmp_path, "--channels", 8, "--device", "cpu", "--json", report)
+    assert "baseline_us" in result.stdout, result.stderr
+    for suite in ("layers", "maps", "network"):
+        (row,) = json.loads(report.read_text())[suite]
+        assert (row["workload"], row["best_peer_us"]) == ("scan", None)
+        assert {"voxact_us", "baseline_us", "floor_us"} <= row.keys()
+
+
+def test_the_isolation_check_sees_sorts_and_foreign_symbols(tmp_path):
+    calls = [
+        "thrust::sort_by_key(k);",
+        "cub::DeviceRadixSort::SortPairs(",
+        "#include <thrust/merge.h>",
+        "std::stable_sort(a, b);",
+        "cusparseXcsrsort(h);",
+        "torch.unique(keys)",
+        "a.argsort()",
+        "a.coalesce()",
+    ]
+    assert check_isolation.sorts_in([*calls, "// not std::sort", "std::make_unique<T>()"]) == calls
+
+    (tmp_path / "a.cpp").write_text(
+        "namespace cub { void merge_all() {} } namespace c10 { int x; }"
+    )
+    subprocess.run(["c++", "-shared", "-fPIC", "a.cpp", "-o", "a.so"], cwd=tmp_path, check=True)
+    assert set(check_isolation.faults_in(tmp_path / "a.so")) == {
+        "holds cub::merge_all()",
+        "exports cub::merge_all()",
+        "exports c10::x",
+    }
