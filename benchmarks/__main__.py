@@ -25,7 +25,8 @@ def parse_arguments() -> argparse.Namespace:
         "workloads",
         nargs="*",
         type=Path,
-        help=f"integer .npy rows (batch, x, y, z), folders of them, or clouds ({FORMATS}); default: a simulated street",
+        help=f"integer .npy rows (batch, x, y, z), folders of them, or clouds ({FORMATS}); "
+        "default: a simulated street",
     )
     parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
     parser.add_argument("--channels", nargs="+", type=int, default=[32, 64, 128, 256])

@@ -34,7 +34,7 @@ def paths_for(device: torch.device, dtype: torch.dtype) -> list[str]:
 def lively(model: torch.nn.Module, seed: int = 0) -> torch.nn.Module:
     """Gives an untrained MinkUNet random norms and weights under which every layer matters.
 
-    As initialised, a sparse layer shrinks its input, and the deep ones would vanish from the result.
+    As initialised, a sparse layer shrinks its input, so deep ones would vanish from the result.
     """
     generator = torch.Generator().manual_seed(seed)
     for module in model.modules():

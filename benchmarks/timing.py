@@ -42,7 +42,7 @@ def measure(work: Callable[[], object], device: torch.device, seconds: float = 0
     if device.type != "cuda":
         return Timing(wall, {})
     repeats = min(repeats, 20)
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for _ in range(repeats):
             once()
     kernels: dict[str, float] = defaultdict(float)

@@ -137,10 +137,11 @@ class CudaBackend final : public Backend {
 }  // namespace
 }  // namespace gpu
 
-std::unique_ptr<Backend> make_cuda_backend(Context context) {
+std::unique_ptr<Backend> make_cuda_backend(const Context& context) {
   static const auto pool = std::make_shared<gpu::StreamOrderedAllocator>();
-  if (context.allocator == nullptr) context.allocator = pool;
-  return std::make_unique<gpu::CudaBackend>(context);
+  Context complete = context;
+  if (complete.allocator == nullptr) complete.allocator = pool;
+  return std::make_unique<gpu::CudaBackend>(complete);
 }
 
 }  // namespace voxact::detail

@@ -15,25 +15,53 @@ constexpr unsigned kAllLanes = ~0U;
 // Each block reads every block's counts in place of a scan between the kernels, so they are few.
 constexpr int kMostBlocks = 128;
 
-/// Calls `visit(key, value, valid)` with the whole warp, for each 32 items of the warp's run.
-template <class Visit>
-__device__ void walk_run(const CountingPass& pass, int run, const Visit& visit) {
-  const int first = (blockIdx.x * kWarps + threadIdx.x / 32) * run;
-  const int end = min(first + run, pass.items());
-  for (int base = first; base < end; base += 32 * kBatch) {
-    std::uint32_t keys[kBatch];
-    Row values[kBatch];
+/// A lane's keys and values among 32 * kBatch consecutive items.
+struct Batch {
+  std::uint32_t keys[kBatch];
+  Row values[kBatch];
+};
+
+/// A warp's share of the items. It holds on to its first batch, which for a scan's worth of keys
+/// is all of it, so that a second walk loads nothing.
+class Run {
+ public:
+  __device__ Run(const CountingPass& pass, int length)
+      : pass_(pass),
+        first_((blockIdx.x * kWarps + threadIdx.x / 32) * length),
+        end_(min(first_ + length, pass.items())),
+        head_(load(first_)) {}
+
+  /// Calls `visit(key, value, valid)` with the whole warp, for each 32 items in turn.
+  template <class Visit>
+  __device__ void walk(const Visit& visit) const {
+    Batch batch = head_;
+    for (int base = first_; base < end_; base += 32 * kBatch) {
+      const Batch next = load(base + 32 * kBatch);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) visit(batch.keys[i], batch.values[i], item(base, i) < end_);
+      batch = next;
+    }
+  }
+
+ private:
+  static __device__ int item(int base, int i) { return base + 32 * i + threadIdx.x % 32; }
+
+  __device__ Batch load(int base) const {
+    Batch batch;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int item = base + 32 * i + threadIdx.x % 32;
-      keys[i] = item < end ? pass.keys[item] : 0;
-      values[i] = item < end && pass.values != nullptr ? pass.values[item] : item;
+      const int at = item(base, i);
+      batch.keys[i] = at < end_ ? pass_.keys[at] : 0;
+      batch.values[i] = at < end_ && pass_.values != nullptr ? pass_.values[at] : at;
     }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      visit(keys[i], values[i], base + 32 * i + threadIdx.x % 32 < end);
+    return batch;
   }
-}
+
+  const CountingPass& pass_;
+  int first_;
+  int end_;
+  Batch head_;
+};
 
 /// The lanes of the warp that hold a key with the same digit.
 __device__ unsigned same_digit(int digit, bool valid) {
@@ -48,11 +76,12 @@ __device__ unsigned same_digit(int digit, bool valid) {
 }
 
 __global__ void __launch_bounds__(kThreads)
-    count_digits(CountingPass pass, int run, int* block_counts) {
+    count_digits(CountingPass pass, int length, int* block_counts) {
   __shared__ int counts[kDigits];
+  const Run run(pass, length);
   counts[threadIdx.x] = 0;
   __syncthreads();
-  walk_run(pass, run, [&](std::uint32_t key, Row /*value*/, bool valid) {
+  run.walk([&](std::uint32_t key, Row /*value*/, bool valid) {
     if (valid) atomicAdd(&counts[pass.digit(key)], 1);
   });
   __syncthreads();
@@ -76,31 +105,39 @@ __device__ int exclusive_sum(int value) {
 }
 
 /// `block_counts` is null when there is one block.
-__global__ void __launch_bounds__(kThreads)
-    place_keys(CountingPass pass, int run, const int* __restrict__ block_counts) {
+__global__ void __launch_bounds__(kThreads, 1)
+    place_keys(CountingPass pass, int length, const int* __restrict__ block_counts) {
   __shared__ int next[kWarps][kDigits];
   const int digit = threadIdx.x;
   int* const own = next[threadIdx.x / 32];
+  const Run run(pass, length);
+
+  // Add up the blocks' counts of this thread's digit, with many loads in flight.
+  int earlier = 0;
+  int total = 0;
+  constexpr int kAtOnce = 64;
+  for (int first = 0; block_counts != nullptr && first < gridDim.x; first += kAtOnce) {
+    int counts[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      counts[i] = first + i < gridDim.x ? block_counts[(first + i) * kDigits + digit] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      earlier += first + i < blockIdx.x ? counts[i] : 0;
+      total += counts[i];
+    }
+  }
 
   // Count this block's digits, by warp.
 #pragma unroll
   for (int warp = 0; warp < kWarps; ++warp) next[warp][digit] = 0;
   __syncthreads();
-  walk_run(pass, run, [&](std::uint32_t key, Row /*value*/, bool valid) {
+  run.walk([&](std::uint32_t key, Row /*value*/, bool valid) {
     if (valid) atomicAdd(&own[pass.digit(key)], 1);
   });
 
   // Turn the counts into each warp's first place for each digit.
-  int earlier = 0;
-  int total = 0;
-  if (block_counts != nullptr) {
-#pragma unroll 16
-    for (int block = 0; block < gridDim.x; ++block) {
-      const int count = block_counts[block * kDigits + digit];
-      earlier += block < blockIdx.x ? count : 0;
-      total += count;
-    }
-  }
   __syncthreads();
   int counts[kWarps];
 #pragma unroll
@@ -118,7 +155,7 @@ __global__ void __launch_bounds__(kThreads)
 
   // Place the keys.
   const unsigned lower_lanes = (1U << threadIdx.x % 32) - 1;
-  walk_run(pass, run, [&](std::uint32_t key, Row value, bool valid) {
+  run.walk([&](std::uint32_t key, Row value, bool valid) {
     int& slot = own[pass.digit(key)];
     const unsigned peers = same_digit(pass.digit(key), valid);
     const int to = slot + __popc(peers & lower_lanes);

@@ -36,7 +36,8 @@ def _read_floats(path: Path, columns: int | None) -> NDArray[np.float32]:
     size = path.stat().st_size
     if size % (4 * width):
         raise ValueError(
-            f"{path} has {size} bytes, which is not a whole number of points of {width} float32; give its width with --columns"
+            f"{path} has {size} bytes, which is not a whole number of points of {width} "
+            "float32; give its width with --columns"
         )
     points = np.fromfile(path, "<f4").reshape(-1, width)
     # The file does not say its width. Read at the wrong one, coordinates land in the last column.

@@ -95,7 +95,7 @@ def show_maps(coordinates: voxact.CoordinateMap) -> None:
         cells = (f"{pairs[name]:>15,}" if name in pairs else f"{'-':>15}" for name in KERNELS)
         print(f"{level:>5} {rows.stride[0]:>6} {len(rows):>10,}", *cells)
     print(
-        f"\nVerified {sum(map(len, levels))} kernel maps and their {total:,} pairs at the full level:\n"
+        f"\nVerified {sum(map(len, levels))} kernel maps ({total:,} pairs) at the full level:\n"
         "  every index is in bounds and joins voxels that differ by its offset,\n"
         "  each row order is a permutation, and no pair is missing or repeated."
     )

@@ -19,11 +19,11 @@ struct Operand {
   std::int64_t plane_stride = 0;
   Buffer<std::byte> copy = {};
 
-  /// Whether each row is a whole number of aligned runs of `bytes`.
-  [[nodiscard]] bool is_in_runs_of(int bytes) const {
-    const int run = bytes / size_of(matrix.dtype);
+  /// Whether each row is a whole number of aligned chunks.
+  [[nodiscard]] bool is_in_chunks() const {
+    const int run = kChunkBytes / size_of(matrix.dtype);
     return matrix.column_stride == 1 &&
-           reinterpret_cast<std::uintptr_t>(matrix.data) % bytes == 0 && columns % run == 0 &&
+           reinterpret_cast<std::uintptr_t>(matrix.data) % kChunkBytes == 0 && columns % run == 0 &&
            matrix.row_stride % run == 0 && plane_stride % run == 0;
   }
 
@@ -40,7 +40,7 @@ struct Operand {
 /// `operand` itself where a kernel can stream it; otherwise a copy, padded with zeros.
 Operand streamable(Operand operand, Backend& backend) {
   const bool pitch_fits = operand.pitch() == operand.bytes(operand.matrix.row_stride);
-  if (pitch_fits && operand.is_in_runs_of(kChunkBytes)) return operand;
+  if (pitch_fits && operand.is_in_chunks()) return operand;
   const int columns = round_up(operand.columns, kChunkBytes / size_of(operand.matrix.dtype));
   const std::int64_t plane = operand.rows * columns;
   const OwnedMatrix copy =
@@ -56,8 +56,7 @@ Operand streamable(Operand operand, Backend& backend) {
 }
 
 bool takes_vectors(const ConstMatrix& matrix, int columns) {
-  return matrix.data == nullptr ||
-         Operand{matrix, 0, columns}.is_in_runs_of(4 * size_of(matrix.dtype));
+  return matrix.data == nullptr || Operand{matrix, 0, columns}.is_in_chunks();
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ struct FusedArgs {
   Matrix out;
   int out_channels;
   EpilogueTerms epilogue;
-  /// Whether out and the residual can be moved four channels at a time.
+  /// Whether out and the residual can be moved in 16-byte chunks.
   bool vector_epilogue;
 };
 

@@ -46,11 +46,11 @@ __device__ __forceinline__ Masks load_masks(const MapLayout& map, int group, int
 /// Streams one mask word's rows and weights through the stages and into `unit`.
 template <class Unit>
 __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std::uint32_t stages,
-                                         const Row* inputs, Masks masks, int first_offset,
-                                         int column, int own_group) {
+                                         const StageLoader<typename Unit::Stage>& loader,
+                                         Masks masks, int first_offset, int own_group) {
   using Stage = typename Unit::Stage;
   // A stage is refilled once every warp has passed a barrier after it finished reading it.
-  constexpr int kAhead = Stage::kStages - 1 - Stage::kLag;
+  constexpr int kAhead = Stage::kStages - 1;
   const auto next = [&](std::uint32_t& stage) {
     stage = stage + Stage::kBytes == stages + Stage::kStages * Stage::kBytes
                 ? stages
@@ -62,12 +62,10 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
   std::uint32_t filling = stages;
   const auto fill = [&] {
     if (!ahead.done()) {
-      if (Stage::kGroups == 1 || ahead.is_in(masks.own)) {
-        Stage::load_rows(filling + own_rows, args, inputs + ahead.offset() * kGroupRows,
-                         ahead.depth);
-      }
-      Stage::load_weights(filling + Stage::kWeightsAt, args, first_offset + ahead.offset(),
-                          ahead.depth, column);
+      const int bit = ahead.offset();
+      loader.load_weights(filling, first_offset + bit, ahead.depth);
+      if (Stage::kGroups == 1 || ahead.is_in(masks.own))
+        loader.load_rows(filling, bit, ahead.depth);
       ahead.advance(args.feature_bytes);
       next(filling);
     }
@@ -86,7 +84,6 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
               Stage::kGroups == 1 || now.is_in(masks.own), fill);
     next(reading);
   }
-  unit.drain();
   __syncthreads();
 }
 
@@ -103,9 +100,8 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
   const int column = blockIdx.x % column_tiles * Stage::kColumns;
   const int thread = threadIdx.x % kGroupThreads;
 
-  auto* const scales = reinterpret_cast<float*>(shared + Stage::kOperandBytes);
-  float* const biases = scales + Stage::kColumns;
-  Row* const rows = reinterpret_cast<Row*>(biases + Stage::kColumns) +
+  auto* const affines = reinterpret_cast<Affine<float>*>(shared + Stage::kOperandBytes);
+  Row* const rows = reinterpret_cast<Row*>(affines + Stage::kColumns) +
                     own_group * kGroupRows * (1 + min(map.volume, kWordBits));
   Row* const inputs = rows + kGroupRows;
 
@@ -120,6 +116,7 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
                         map.row_at + group * kGroupRows + four_rows, true);
   }
 
+  const StageLoader<Stage> loader(args, ptx::shared_address(inputs), own_group, column);
   Unit unit;
   for (int word = 0; word < map.words; ++word) {
     // Bring this word's input rows to shared memory.
@@ -135,29 +132,23 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
     // Meanwhile, fold the epilogue's vectors.
 #pragma unroll 1
     for (int own = threadIdx.x; word == 0 && own < Stage::kColumns; own += Stage::kThreads) {
-      const Affine<float> affine =
-          args.epilogue.affine<float>(min(column + own, args.out_channels - 1));
-      scales[own] = affine.scale;
-      biases[own] = affine.bias;
+      affines[own] = args.epilogue.affine<float>(min(column + own, args.out_channels - 1));
     }
     ptx::wait_copies<0>();
     __syncthreads();
-    sum_word(unit, args, ptx::shared_address(shared), inputs, masks, word * kWordBits, column,
-             own_group);
+    sum_word(unit, args, ptx::shared_address(shared), loader, masks, word * kWordBits, own_group);
   }
 
-  constexpr int kPitch = Stage::kColumns + Tile::kSumsPadding;
   unit.finish();
+  using Output = WarpOutput<Unit>;
   const int down = Unit::first_row();
   const int across = Unit::first_column();
-  store_sums<Unit, kPitch>(unit,
-                           {.staging = reinterpret_cast<float*>(shared) +
-                                       (own_group * kGroupRows + down) * kPitch + across,
-                            .rows = rows + down,
-                            .scales = scales + across,
-                            .biases = biases + across,
-                            .column = column + across},
-                           args);
+  const Output output{.staging = reinterpret_cast<typename Unit::Element*>(shared) +
+                                 (own_group * kGroupRows + down) * Output::kPitch + across,
+                      .rows = rows + down,
+                      .affines = affines + across,
+                      .column = column + across};
+  output.store(unit, args);
 #endif
 }
 

@@ -63,8 +63,6 @@ struct Warps {
     }
   }
 
-  __device__ void drain() {}
-
   __device__ __forceinline__ void finish() {
     if constexpr (kExact) {
       // The low half of an infinity is NaN, and must not spoil an infinite sum.

@@ -9,6 +9,17 @@ __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// `value`, which the compiler then keeps in a register and does not work out again in a loop.
+template <class T>
+__device__ __forceinline__ T opaque(T value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
+}
+
 /// A load that the compiler does not move below a later branch.
 __device__ __forceinline__ std::uint32_t load_now(const void* from) {
   std::uint32_t value;
@@ -17,17 +28,10 @@ __device__ __forceinline__ std::uint32_t load_now(const void* from) {
 }
 
 /// Starts a 16-byte copy to shared memory. If not `present`, it writes zeros and reads nothing.
-template <bool kThroughL1 = false>
 __device__ __forceinline__ void copy16_or_zero(std::uint32_t to, const void* from, bool present) {
-  if constexpr (kThroughL1) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(present ? 16 : 0)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(present ? 16 : 0)
-                 : "memory");
-  }
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(present ? 16 : 0)
+               : "memory");
 }
 
 __device__ __forceinline__ void commit_copies() {
@@ -60,6 +64,19 @@ __device__ __forceinline__ std::uint32_t load_shared(std::uint32_t from) {
   std::uint32_t value;
   asm volatile("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(from) : "memory");
   return value;
+}
+
+/// Two roundings in one instruction; `low` comes first in memory.
+__device__ __forceinline__ std::uint32_t pack_float16(float low, float high) {
+  std::uint32_t bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+
+__device__ __forceinline__ std::uint32_t pack_bfloat16(float low, float high) {
+  std::uint32_t bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
 }
 
 __device__ __forceinline__ std::uint32_t round_to_tf32(float value) {

@@ -26,8 +26,6 @@ struct Stage {
   static constexpr int kThreads = kShape.threads();
   static constexpr int kColumns = kShape.columns;
   static constexpr int kStages = kShape.stages;
-  static constexpr int kLag = kShape.lag;
-  static constexpr int kCache = kShape.cache;
   static constexpr int kBytes = kShape.stage_bytes();
   static constexpr int kOperandBytes = kShape.operand_bytes();
   static constexpr int kDepthBytes = kShape.depth_bytes;
@@ -46,53 +44,86 @@ struct Stage {
 
   static_assert(kBytes % 1024 == 0 && kPanelBytes % 1024 == 0, "the swizzle repeats every 1 KiB");
   static_assert(kWeightsAt + kPanels * kPanelBytes == kBytes);
+};
 
-  /// Starts copying bytes `depth...` of a group's `inputs` to `to`. Absent rows become zeros.
-  static __device__ __forceinline__ void load_rows(std::uint32_t to, const FusedArgs& args,
-                                                   const Row* inputs, int depth) {
-    constexpr int kChunks = kDepthBytes / 16;
-    constexpr int kRowsAtOnce = kGroupThreads / kChunks;
-    const unsigned first = threadIdx.x % kGroupThreads / kChunks;
-    const unsigned chunk = threadIdx.x % kChunks;
-    const unsigned byte = depth + chunk * 16;
-    to += swizzled<kDepthBytes>(first, chunk);
-    const char* const from = args.features + byte;
-    Row rows[kGroupRows / kRowsAtOnce];
+/// One thread's share of the copies that fill a stage. What does not change between steps is worked
+/// out once: a small cloud's time is the latency of its heaviest tile's steps.
+template <class Stage>
+class StageLoader {
+ public:
+  /// `inputs` is the shared address of the group's input rows, [offset][kGroupRows].
+  __device__ StageLoader(const FusedArgs& args, std::uint32_t inputs, int own_group, int column)
+      : args_(args) {
+    const unsigned first_row = threadIdx.x % kGroupThreads / kRowChunks;
+    const unsigned row_chunk = threadIdx.x % kRowChunks;
+    inputs_ = ptx::opaque(inputs + first_row * 4);
+    rows_at_ = ptx::opaque(own_group * Stage::kGroupBytes +
+                           swizzled<Stage::kDepthBytes>(first_row, row_chunk));
+    features_ = ptx::opaque(args.features + row_chunk * 16);
+    feature_bytes_left_ = ptx::opaque(args.feature_bytes - static_cast<int>(row_chunk * 16));
+
+    const unsigned first = threadIdx.x / kWeightChunks;
+    const unsigned chunk = threadIdx.x % kWeightChunks;
+    const int row = first + (Stage::kInOut ? 0 : column);
+    const int byte = chunk * 16 + (Stage::kInOut ? column * Stage::kElementBytes : 0);
+    weights_at_ = ptx::opaque(Stage::kWeightsAt + swizzled<Stage::kWeightRowBytes>(first, chunk));
+    weights_ = ptx::opaque(args.weights + std::int64_t{row} * args.weight_pitch + byte);
+    weight_rows_left_ = ptx::opaque(args.weight_rows - row);
+    weight_bytes_left_ = ptx::opaque(args.weight_bytes - byte);
+  }
+
+  /// Starts copying bytes `depth...` of the rows at one offset of the word. Absent rows are zeros.
+  __device__ __forceinline__ void load_rows(std::uint32_t stage, int bit, int depth) const {
+    constexpr int kRowsAtOnce = kGroupThreads / kRowChunks;
+    constexpr int kCopies = kGroupRows / kRowsAtOnce;
+    std::uint32_t rows[kCopies];
 #pragma unroll
-    for (int i = 0; i < kGroupRows / kRowsAtOnce; ++i) rows[i] = inputs[first + i * kRowsAtOnce];
+    for (int i = 0; i < kCopies; ++i) {
+      rows[i] = ptx::load_shared(inputs_ + (bit * kGroupRows + i * kRowsAtOnce) * 4);
+    }
+    const char* const from = features_ + depth;
 #pragma unroll
-    for (int i = 0; i < kGroupRows / kRowsAtOnce; ++i) {
-      ptx::copy16_or_zero<(kCache >= 2)>(
-          to + i * kRowsAtOnce * kDepthBytes,
-          from + std::uint64_t{static_cast<std::uint32_t>(rows[i])} * args.feature_pitch,
-          rows[i] != kNoRow && byte < args.feature_bytes);
+    for (int i = 0; i < kCopies; ++i) {
+      ptx::copy16_or_zero(stage + rows_at_ + i * kRowsAtOnce * Stage::kDepthBytes,
+                          from + std::uint64_t{rows[i]} * args_.feature_pitch,
+                          static_cast<Row>(rows[i]) != kNoRow && depth < feature_bytes_left_);
     }
   }
 
-  /// Starts copying the weights that meet those bytes, for the columns from `column`.
-  static __device__ __forceinline__ void load_weights(std::uint32_t to, const FusedArgs& args,
-                                                      int offset, int depth, int column) {
-    constexpr int kChunks = kWeightRowBytes / 16;
-    constexpr int kRowsAtOnce = kThreads / kChunks;
-    const unsigned first = threadIdx.x / kChunks;
-    const unsigned chunk = threadIdx.x % kChunks;
-    const unsigned row = first + (kInOut ? depth / kElementBytes : column);
-    const unsigned byte = chunk * 16 + (kInOut ? column * kElementBytes : depth);
-    const char* const from = args.weights + offset * args.weight_offset_pitch + byte;
-    to += swizzled<kWeightRowBytes>(first, chunk);
+  /// Starts copying the weights that meet those bytes.
+  __device__ __forceinline__ void load_weights(std::uint32_t stage, int offset, int depth) const {
+    constexpr int kRowsAtOnce = Stage::kThreads / kWeightChunks;
+    const int row = Stage::kInOut ? static_cast<unsigned>(depth) / Stage::kElementBytes : 0;
+    const int byte = Stage::kInOut ? 0 : depth;
+    const char* const from = weights_ + (offset * args_.weight_offset_pitch + byte);
 #pragma unroll
-    for (int down = 0; down < kWeightRows; down += kRowsAtOnce) {
-      if (down + kRowsAtOnce > kWeightRows && first + down >= kWeightRows) break;
+    for (int down = 0; down < Stage::kWeightRows; down += kRowsAtOnce) {
+      const bool ragged = down + kRowsAtOnce > Stage::kWeightRows;
+      if (ragged && threadIdx.x / kWeightChunks + down >= Stage::kWeightRows) break;
 #pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) {
-        const int across = panel * kWeightRowBytes;
-        ptx::copy16_or_zero<(kCache >= 1)>(
-            to + panel * kPanelBytes + down * kWeightRowBytes,
-            from + std::uint64_t{row + down} * args.weight_pitch + across,
-            row + down < args.weight_rows && byte + across < args.weight_bytes);
+      for (int panel = 0; panel < Stage::kPanels; ++panel) {
+        const int across = panel * Stage::kWeightRowBytes;
+        ptx::copy16_or_zero(
+            stage + weights_at_ + panel * Stage::kPanelBytes + down * Stage::kWeightRowBytes,
+            from + std::uint64_t{static_cast<unsigned>(row + down)} * args_.weight_pitch + across,
+            row + down < weight_rows_left_ && byte + across < weight_bytes_left_);
       }
     }
   }
+
+ private:
+  static constexpr int kRowChunks = Stage::kDepthBytes / 16;
+  static constexpr int kWeightChunks = Stage::kWeightRowBytes / 16;
+
+  const FusedArgs& args_;
+  std::uint32_t inputs_;
+  std::uint32_t rows_at_;
+  std::uint32_t weights_at_;
+  const char* features_;
+  const char* weights_;
+  int feature_bytes_left_;
+  int weight_rows_left_;
+  int weight_bytes_left_;
 };
 
 }  // namespace voxact::detail::gpu

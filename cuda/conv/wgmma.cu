@@ -43,15 +43,7 @@ struct Warpgroup {
       ptx::commit_wgmma();
     }
     fill();
-    if (Stage::kLag == 0 || !wanted) {
-      ptx::wait_wgmma<0>();
-    } else {
-      ptx::wait_wgmma<Stage::kLag>();
-    }
-  }
-
-  __device__ __forceinline__ void drain() {
-    ptx::wait_wgmma<0>();
+    ptx::wait_wgmma();
     ptx::pin(sums);
   }
 

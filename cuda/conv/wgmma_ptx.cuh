@@ -21,10 +21,8 @@ __device__ __forceinline__ void commit_wgmma() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// Waits until at most `kPending` committed groups are unfinished.
-template <int kPending>
 __device__ __forceinline__ void wait_wgmma() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
 /// Keeps the compiler from moving uses of `sums` across this point.
@@ -55,13 +53,6 @@ __device__ __forceinline__ std::uint64_t describe(std::uint32_t address) {
 #define VOXACT_NAMES_128 \
   VOXACT_NAMES_96        \
   ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define VOXACT_NAMES_256                                                                           \
-  VOXACT_NAMES_128                                                                                 \
-  ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"               \
-  ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"               \
-  ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113" \
-  ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, "   \
-  "%129"
 
 #define VOXACT_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define VOXACT_SIXTEEN(i) \
@@ -70,8 +61,6 @@ __device__ __forceinline__ std::uint64_t describe(std::uint32_t address) {
 #define VOXACT_SUMS_64 VOXACT_SUMS_32, VOXACT_SIXTEEN(16)
 #define VOXACT_SUMS_96 VOXACT_SUMS_64, VOXACT_SIXTEEN(32)
 #define VOXACT_SUMS_128 VOXACT_SUMS_96, VOXACT_SIXTEEN(48)
-#define VOXACT_SUMS_256 \
-  VOXACT_SUMS_128, VOXACT_SIXTEEN(64), VOXACT_SIXTEEN(80), VOXACT_SIXTEEN(96), VOXACT_SIXTEEN(112)
 
 #define VOXACT_ISSUE(n, type, transposed_operand)                                       \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type          \
@@ -94,6 +83,5 @@ VOXACT_WGMMA(32, 18)
 VOXACT_WGMMA(64, 34)
 VOXACT_WGMMA(96, 50)
 VOXACT_WGMMA(128, 66)
-VOXACT_WGMMA(256, 130)
 
 }  // namespace voxact::detail::gpu::ptx

@@ -170,7 +170,7 @@ std::unique_ptr<Backend> make_backend(const Context& context);
 std::unique_ptr<Backend> make_cpu_backend(Context context);
 
 // Defined in cuda/, or by no_cuda.cpp in a CPU-only build.
-std::unique_ptr<Backend> make_cuda_backend(Context context);
+std::unique_ptr<Backend> make_cuda_backend(const Context& context);
 std::string cuda_build_info();
 
 }  // namespace voxact::detail

@@ -8,7 +8,7 @@ int cuda_device_count() { return 0; }
 
 std::string detail::cuda_build_info() { return "CPU-only build (no CUDA)"; }
 
-std::unique_ptr<detail::Backend> detail::make_cuda_backend(Context context) {
+std::unique_ptr<detail::Backend> detail::make_cuda_backend(const Context& context) {
   throw DeviceError(text("cannot run on ", context.device,
                          ": this is a CPU-only build of Voxact; rebuild with -DVOXACT_CUDA=ON"));
 }

@@ -16,6 +16,9 @@ inline constexpr int kTileRows = 128;  ///< The positions that move as one, and 
 inline constexpr int kWordBits = 32;
 inline constexpr int kFaultKinds = static_cast<int>(FaultKind::kBrokenLayout) + 1;
 
+/// An offset's bit in its word of a mask.
+VOXACT_HD std::uint32_t bit_of(int offset) { return 1U << (offset & (kWordBits - 1)); }
+
 struct MapLayout {
   /// The number of output rows, or 0 once verification has failed. Kernels stop at this count,
   /// rounded up to kTileRows.
@@ -34,7 +37,7 @@ struct MapLayout {
     return masks[group * words + word];
   }
   [[nodiscard]] VOXACT_HD bool uses(std::int64_t group, int offset) const {
-    return (mask(group, offset / kWordBits) >> offset % kWordBits & 1U) != 0;
+    return (mask(group, offset / kWordBits) & bit_of(offset)) != 0;
   }
   [[nodiscard]] VOXACT_HD Row* entries_of(std::int64_t group, int offset) const {
     return entries + (group * volume + offset) * kGroupRows;
@@ -119,7 +122,7 @@ struct PairTable {
 
   /// False if the pair was there already.
   VOXACT_HD bool add(int offset, Row input, Row output) const {  // NOLINT(modernize-use-nodiscard)
-    const std::uint32_t bit = 1U << offset % kWordBits;
+    const std::uint32_t bit = bit_of(offset);
     if ((atomic_or(&mask(output, offset / kWordBits), bit) & bit) != 0) return false;
     input_of(offset, output) = input;
     return true;
@@ -127,7 +130,7 @@ struct PairTable {
 
   /// For a pair that only one thread can find; it does not wait for the atomic's answer.
   VOXACT_HD void add_unique(int offset, Row input, Row output) const {
-    atomic_or(&mask(output, offset / kWordBits), 1U << offset % kWordBits);
+    atomic_or(&mask(output, offset / kWordBits), bit_of(offset));
     input_of(offset, output) = input;
   }
 

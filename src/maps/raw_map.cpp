@@ -97,10 +97,12 @@ RawMap MapBuilder::finish() {
   const auto* const codes = reinterpret_cast<const std::uint32_t*>(
       map_.deltas.data() + std::int64_t{map_.volume} * quads_for(map_.input->dimension()));
 
+  // Where the host knows the count, the passes need not wait to load it.
+  const bool exact = map_.output->is_counted() && map_.output->bound() == found.rows;
   const auto keys = backend_.allocate<std::uint32_t>(found.rows);
   backend_.run(KeyRows{found, count, codes, keys.data()}, found.rows);
   const Buffer<Row> rows =
-      group_by_key(keys.data(), found.rows, count, codes_.bits, backend_).items;
+      group_by_key(keys.data(), found.rows, exact ? nullptr : count, codes_.bits, backend_).items;
   backend_.run(MaskGroups{found, count, rows.data(), group_masks_.data()}, found.rows, found.words);
 
   backend_.run(KeyTiles{count, group_masks_.data(), found.words, keys.data()}, tiles);

@@ -13,6 +13,13 @@ std::int64_t next_identity() {
   return ++last;
 }
 
+/// A warp waits for its longest probe, so a table is made emptier while it stays small in the
+/// cache.
+std::int64_t slots_for(std::int64_t sites) {
+  const std::int64_t per_site = sites <= 1 << 18 ? 4 : 2;
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(per_site * sites)));
+}
+
 SiteTable table_over(const Buffer<Word64>& slots, const Buffer<Quad>& sites, int dimension) {
   return {slots.data(),
           static_cast<std::uint32_t>(slots.size() - 1),
@@ -36,8 +43,7 @@ Candidates::Candidates(std::int64_t count, int dimension, Backend& backend)
       header_(backend.allocate_zeros<SiteHeader>(1)) {
   // With no candidate to empty the table, it is uploaded empty.
   slots_ = count == 0 ? backend.to_device(std::vector{SiteTable::kEmpty})
-                      : backend.allocate<Word64>(static_cast<std::int64_t>(
-                            std::bit_ceil(static_cast<std::uint64_t>(2 * count))));
+                      : backend.allocate<Word64>(slots_for(count));
 }
 
 Staging Candidates::staging() const {

@@ -1,6 +1,7 @@
 #include "ops/conv_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/checks.h"
@@ -47,9 +48,42 @@ PathChoice choose_path(const ConvRequest& request, const DeviceTraits& device) {
   return {Path::kFallback, reason};
 }
 
-double cost(const Tile& tile, const ConvRequest& request, const DeviceTraits& /*device*/) {
-  return round_up(request.out_channels, tile.columns) * (1.0 + 64.0 / tile.columns) *
-         round_up(request.in_channels * size_of(request.dtype), tile.depth_bytes);
+/// Microseconds, fitted to benchmarks/tile_sweep.cpp on an H100. Only their ratios matter.
+struct Costs {
+  double step_latency;           ///< Of one pipeline step of a block that runs alone,
+  double latency_per_kib;        ///< and for each KiB of its stage;
+  double shallow_penalty;        ///< longer with few stages in flight.
+  double finish_latency;         ///< Of its epilogue, for each 64 columns.
+  double step_per_group;         ///< Of a busy multiprocessor's time, for a step,
+  double step_per_kib;           ///< for each KiB of it,
+  double finish_per_group;       ///< and for each 64 x 64 results;
+  double low_occupancy_penalty;  ///< longer with few blocks to hide each other's waits.
+};
+
+constexpr Costs kWgmmaCosts{0.111, 0.0105, 0.37, 0.67, 0.0338, 0.0061, 0.43, 1.41};
+constexpr Costs kMmaSyncCosts{0.134, 0.0169, 0, 0.29, 0.0253, 0.0073, 0.53, 1.31};
+constexpr Costs kFloat32Costs{0, 0.0482, 0.30, 1.40, 0, 0.0163, 0.097, 4.22};
+
+/// A small cloud waits for its heaviest tile, which has every offset; a large one for the sum of
+/// all tiles, of which an ordered map's typical one has about volume^0.6.
+double cost(const Tile& tile, const Costs& costs, const ConvRequest& request,
+            const DeviceTraits& device) {
+  const double chunks = ceil_div(request.in_channels * size_of(request.dtype), tile.depth_bytes);
+  const double kib = tile.stage_bytes() / 1024.0;
+  const double width = tile.columns / 64.0;
+  const double heaviest = request.volume * chunks *
+                              (costs.step_latency + costs.latency_per_kib * kib) *
+                              (1 + costs.shallow_penalty / (tile.stages - 1)) +
+                          costs.finish_latency * width;
+
+  const auto blocks = static_cast<double>(ceil_div(request.rows, tile.rows()) *
+                                          ceil_div(request.out_channels, tile.columns));
+  const int resident = std::clamp(device.shared_bytes / tile.shared_bytes(request.volume), 1, 8);
+  const double typical = std::pow(request.volume, 0.6) * chunks *
+                             (costs.step_per_group * tile.groups + costs.step_per_kib * kib) +
+                         costs.finish_per_group * tile.groups * width;
+  return std::hypot(heaviest, blocks / device.multiprocessors * typical *
+                                  (1 + costs.low_occupancy_penalty / resident));
 }
 
 }  // namespace
@@ -62,10 +96,12 @@ std::span<const Tile> tiles_of(Path path, DType dtype) {
 ConvPlan plan_conv(const ConvRequest& request, const DeviceTraits& device) {
   ConvPlan plan{choose_path(request, device)};
   if (plan.choice.path != Path::kWgmma && plan.choice.path != Path::kMmaSync) return plan;
+  const Costs& costs = plan.choice.path == Path::kWgmma   ? kWgmmaCosts
+                       : request.dtype == DType::kFloat32 ? kFloat32Costs
+                                                          : kMmaSyncCosts;
   double least = std::numeric_limits<double>::infinity();
   for (const Tile& tile : tiles_of(plan.choice.path, request.dtype)) {
-    if (tile.shared_bytes(request.volume) > device.shared_bytes) continue;
-    if (const double estimate = cost(tile, request, device); estimate < least) {
+    if (const double estimate = cost(tile, costs, request, device); estimate < least) {
       least = estimate;
       plan.tile = tile;
     }

@@ -16,6 +16,14 @@ struct Affine {
   T bias;
 };
 
+/// NaN stays NaN.
+template <class T>
+VOXACT_HD T activated(T value, Activation activation, T negative_slope) {
+  if (activation == Activation::kNone) return value;
+  const T negative = activation == Activation::kRelu ? T{0} : value * negative_slope;
+  return value < 0 ? negative : value;
+}
+
 /// An Epilogue. Absent terms have null data.
 struct EpilogueTerms {
   ConstMatrix mean;
@@ -39,11 +47,9 @@ struct EpilogueTerms {
     return {factor, shift};
   }
 
-  /// NaN stays NaN.
   template <class T>
   [[nodiscard]] VOXACT_HD T activate(T value) const {
-    if (activation == Activation::kNone || !(value < 0)) return value;
-    return activation == Activation::kRelu ? T{0} : value * static_cast<T>(negative_slope);
+    return activated(value, activation, static_cast<T>(negative_slope));
   }
 };
 

@@ -14,18 +14,16 @@ struct Tile {
   int columns;      ///< Output channels.
   int depth_bytes;  ///< Of a feature row, per pipeline step: 64 or 128.
   int stages;
-  int lag = 0;
-  int cache = 0;
 
-  /// Floats of padding that keep the rows of staged sums out of each other's banks.
-  static constexpr int kSumsPadding = 8;
+  /// Elements of padding that keep the rows of staged results out of each other's banks.
+  static constexpr int kStagingPadding = 8;
 
   [[nodiscard]] constexpr int rows() const { return groups * kGroupRows; }
   [[nodiscard]] constexpr int threads() const { return groups * 128; }
   [[nodiscard]] constexpr int stage_bytes() const { return (rows() + columns) * depth_bytes; }
-  /// The pipeline's stages, which the epilogue then reuses for the sums.
+  /// The pipeline's stages, which the epilogue then reuses to stage its results.
   [[nodiscard]] constexpr int operand_bytes() const {
-    return std::max(stages * stage_bytes(), rows() * (columns + kSumsPadding) * 4);
+    return std::max(stages * stage_bytes(), rows() * (columns + kStagingPadding) * 4);
   }
   /// With the columns' scale and bias, the output rows, and one mask word's input rows.
   [[nodiscard]] constexpr int shared_bytes(int volume) const {
@@ -36,25 +34,16 @@ struct Tile {
 };
 
 inline constexpr std::array kWgmmaTiles{
-    Tile{1, 32, 64, 4},       Tile{1, 32, 64, 8},      Tile{1, 32, 64, 4, 0, 1},
-    Tile{1, 32, 64, 3, 0, 2}, Tile{2, 32, 64, 4},      Tile{2, 32, 64, 4, 0, 2},
-    Tile{1, 32, 128, 6},      Tile{1, 64, 128, 3},     Tile{1, 64, 128, 2},
-    Tile{1, 64, 64, 4},       Tile{1, 64, 128, 6},     Tile{1, 64, 128, 3, 0, 2},
-    Tile{2, 64, 128, 3},      Tile{2, 64, 128, 2},     Tile{2, 64, 128, 4, 1},
-    Tile{1, 96, 64, 4},       Tile{2, 96, 64, 4},      Tile{2, 96, 128, 3},
-    Tile{1, 128, 128, 3},     Tile{1, 128, 128, 4},    Tile{2, 128, 128, 3},
-    Tile{2, 128, 64, 5, 1},   Tile{2, 128, 128, 6, 1}, Tile{2, 256, 128, 4},
-    Tile{2, 256, 128, 4, 1},  Tile{2, 256, 64, 8, 1},  Tile{1, 256, 64, 5, 1},
+    Tile{1, 32, 64, 4}, Tile{1, 32, 128, 6},  Tile{1, 64, 128, 3}, Tile{1, 64, 128, 6},
+    Tile{1, 96, 64, 4}, Tile{1, 128, 128, 4}, Tile{2, 96, 64, 4},  Tile{2, 128, 128, 3},
 };
 
 /// These fit the 99 KiB that the smallest sm_80+ cards give a block.
-inline constexpr std::array kMmaSyncTiles{
-    Tile{1, 32, 64, 4}, Tile{1, 64, 64, 4},  Tile{1, 64, 128, 3},
-    Tile{1, 96, 64, 4}, Tile{1, 128, 64, 4}, Tile{2, 128, 64, 4},
-};
+inline constexpr std::array kMmaSyncTiles{Tile{1, 32, 64, 4}, Tile{1, 64, 128, 3},
+                                          Tile{1, 96, 64, 4}, Tile{1, 128, 64, 4}};
 
 /// float32 keeps two sets of sums in registers, so its tiles are narrower.
 inline constexpr std::array kFloat32Tiles{Tile{1, 32, 128, 3}, Tile{1, 64, 128, 3},
-                                          Tile{1, 96, 128, 3}, Tile{2, 64, 128, 3}};
+                                          Tile{1, 96, 128, 3}};
 
 }  // namespace voxact::detail

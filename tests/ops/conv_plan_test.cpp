@@ -45,6 +45,15 @@ TEST(ConvPlan, RefusesAForcedPathThatCannotServe) {
   EXPECT_THAT([] { choice(DType::kFloat16, kH100, Path::kCpu); }, fails_with("on a GPU"));
 }
 
+TEST(ConvPlan, SplitsTheColumnsOfASmallCloudAndTakesTallTilesForALargeOne) {
+  const auto tile = [](std::int64_t rows, int channels) {
+    return plan_conv({.rows = rows, .in_channels = channels, .out_channels = channels}, kH100).tile;
+  };
+  EXPECT_LE(tile(300, 256).columns, 64);
+  EXPECT_EQ(tile(1'000'000, 256).rows(), 128);
+  EXPECT_EQ(tile(1'000'000, 32).columns, 32);
+}
+
 TEST(ConvPlan, HasOnlyTilesThatFitEveryCardOfTheirPath) {
   for (const Tile& tile : kWgmmaTiles) EXPECT_LE(tile.shared_bytes(kMaxVolume), kH100.shared_bytes);
   for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {

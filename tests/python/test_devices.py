@@ -127,7 +127,8 @@ x = voxact.SparseTensor(torch.ones(1, 4), torch.zeros(1, 4))
 y = voxact.models.MinkUNet(stem=2, encoder=[2], decoder=[2]).eval()(x)
 if "libcuda.so" in open("/proc/self/maps").read():
     not_initialised = 3
-    assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == not_initialised
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == not_initialised
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
