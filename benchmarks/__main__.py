@@ -14,6 +14,7 @@ import voxact
 from benchmarks.suites import SUITES, Case, Row
 from benchmarks.timing import Ceilings
 from examples.clouds import FORMATS, read_cloud
+from examples.run_options import add_run_options, describe, device_and_dtype
 from examples.street_scene import simulate
 
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
@@ -30,19 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
     parser.add_argument("--channels", nargs="+", type=int, default=[32, 64, 128, 256])
-    parser.add_argument("--voxel-size", type=float, default=0.05, help="for clouds")
-    parser.add_argument("--columns", type=int, help="the float32 values per point in a .bin")
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda"], help="default: the GPU if there is one"
-    )
-    parser.add_argument(
-        "--dtype",
-        choices=["float16", "bfloat16", "float32", "float64"],
-        help="default: float16 on a GPU, float32 on the CPU",
-    )
-    parser.add_argument(
-        "--path", choices=["auto", "wgmma", "mma_sync", "fallback", "cpu"], default="auto"
-    )
+    add_run_options(parser)
     parser.add_argument(
         "--json", type=Path, default=Path("benchmark.json"), help="default: %(default)s"
     )
@@ -93,12 +82,10 @@ def print_table(rows: list[Row]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    device = torch.device(arguments.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    on_gpu = device.type == "cuda"
-    dtype = getattr(torch, arguments.dtype or ("float16" if on_gpu else "float32"))
+    device, dtype = device_and_dtype(arguments)
     workloads = load_workloads(arguments)
     ceilings = Ceilings.measured(device, dtype)
-    card = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
+    card = describe(device)
     header = {
         "build": voxact.build_info(),
         "torch": torch.__version__,

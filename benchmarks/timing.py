@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
-from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.baseline import Work
@@ -47,7 +46,7 @@ def measure(work: Callable[[], object], device: torch.device, seconds: float = 0
             once()
     kernels: dict[str, float] = defaultdict(float)
     for event in profiler.events() or []:
-        if event.device_type == DeviceType.CUDA:
+        if event.device_type.name == "CUDA":
             kernels[event.name] += event.device_time / repeats
     if not kernels:
         raise RuntimeError("torch's profiler saw no GPU work; is another profiler attached?")

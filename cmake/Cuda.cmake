@@ -6,17 +6,19 @@ if(NOT VOXACT_CUDA)
 endif()
 
 find_program(VOXACT_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+find_program(VOXACT_NVIDIA_SMI nvidia-smi)
 if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   if(VOXACT_NVCC)
     # nvcc finds its own parts relative to the path it is called by.
     file(REAL_PATH ${VOXACT_NVCC} nvcc)
     set(CMAKE_CUDA_COMPILER ${nvcc} CACHE FILEPATH "The CUDA compiler")
-  elseif(VOXACT_CUDA STREQUAL "AUTO")
+  elseif(VOXACT_CUDA STREQUAL "AUTO" AND NOT VOXACT_NVIDIA_SMI)
     message(WARNING "Voxact: CPU-only build, because no CUDA toolkit (nvcc) was found. "
                     "Pass -DVOXACT_CUDA=OFF if that is what you want.")
     return()
   else()
-    message(FATAL_ERROR "VOXACT_CUDA is ON, but no CUDA toolkit (nvcc) was found. "
+    # pip hides warnings, so a machine with a GPU driver has to ask for a CPU-only build.
+    message(FATAL_ERROR "VOXACT_CUDA is ON or there is an NVIDIA driver, but no CUDA toolkit (nvcc) was found. "
                         "Set CUDA_HOME, or pass -DVOXACT_CUDA=OFF for a CPU-only build.")
   endif()
 endif()

@@ -13,6 +13,7 @@ from torch import Tensor
 
 import voxact
 from examples.clouds import FORMATS, read_cloud
+from examples.run_options import add_run_options, describe, device_and_dtype
 from examples.street_scene import CLASSES, simulate
 
 LEVELS = 5
@@ -28,19 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "cloud", nargs="?", type=Path, help=f"{FORMATS} (default: a simulated street)"
     )
-    parser.add_argument("--columns", type=int, help="the float32 values per point in a .bin")
-    parser.add_argument("--voxel-size", type=float, default=0.05, help="default: %(default)s")
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda"], help="default: the GPU if there is one"
-    )
-    parser.add_argument(
-        "--dtype",
-        choices=["float16", "bfloat16", "float32", "float64"],
-        help="default: float16 on a GPU, float32 on the CPU",
-    )
-    parser.add_argument(
-        "--path", choices=["auto", "wgmma", "mma_sync", "fallback", "cpu"], default="auto"
-    )
+    add_run_options(parser)
     parser.add_argument(
         "--verification",
         choices=["standard", "full"],
@@ -114,14 +103,9 @@ def milliseconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    device = torch.device(arguments.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    on_gpu = device.type == "cuda"
-    if on_gpu and not torch.cuda.is_available():
-        raise ValueError("--device cuda was asked for, but torch sees no GPU")
-    dtype = getattr(torch, arguments.dtype or ("float16" if on_gpu else "float32"))
+    device, dtype = device_and_dtype(arguments)
     print(voxact.build_info())
-    where = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
-    print(f"Device: {where}; {str(dtype).removeprefix('torch.')}")
+    print(f"Device: {describe(device)}; {str(dtype).removeprefix('torch.')}")
     points = load_points(arguments).to(device)
 
     def voxelise() -> voxact.SparseTensor:

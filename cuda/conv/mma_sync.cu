@@ -26,7 +26,7 @@ template <class StageType, bool kExact>
 struct Warps {
   using Stage = StageType;
   using Element = typename Stage::Element;
-  static constexpr int kWarpRows = 32;
+  [[maybe_unused]] static constexpr int kWarpRows = 32;  // Before sm_80, the kernel is empty.
   static constexpr int kWarpColumns = Stage::kColumns / 2;
   static constexpr int kBlocksPerMultiprocessor = 2;
 

@@ -1,0 +1,35 @@
+"""The command-line options that the demo and the benchmarks share."""
+
+import argparse
+
+import torch
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", type=int, help="the float32 values per point in a .bin")
+    parser.add_argument("--voxel-size", type=float, default=0.05, help="default: %(default)s")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], help="default: the GPU if there is one"
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=["float16", "bfloat16", "float32", "float64"],
+        help="default: float16 on a GPU, float32 on the CPU",
+    )
+    parser.add_argument(
+        "--path", choices=["auto", "wgmma", "mma_sync", "fallback", "cpu"], default="auto"
+    )
+
+
+def device_and_dtype(arguments: argparse.Namespace) -> tuple[torch.device, torch.dtype]:
+    name = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("--device cuda was asked for, but torch sees no GPU")
+    dtype = arguments.dtype or ("float16" if name == "cuda" else "float32")
+    return torch.device(name), getattr(torch, dtype)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU, {torch.get_num_threads()} threads"
