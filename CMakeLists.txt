@@ -5,6 +5,7 @@ set(VOXACT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if there is a 
 option(VOXACT_TORCH "Build the PyTorch binding" OFF)
 option(VOXACT_TESTS "Build the C++ tests and the example" OFF)
 option(VOXACT_BENCHMARKS "Build the tile sweep" OFF)
+option(VOXACT_FETCH "Download dependencies that are not installed" ON)
 option(VOXACT_WERROR "Treat the compilers' warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)

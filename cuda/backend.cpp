@@ -101,7 +101,8 @@ class CudaBackend final : public Backend {
   }
 
   void upload(void* to, const void* from, std::size_t bytes) override {
-    if (bytes <= kInlineUploadBytes) return launch_upload(to, from, bytes, *this);
+    // A graph would keep the address of `from` and read it at each replay, long after it is gone.
+    if (bytes <= kInlineUploadBytes || is_capturing()) return launch_upload(to, from, bytes, *this);
     // From pageable memory, this returns only once the bytes have been read.
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_of(*this)),
           "copying to the GPU");
@@ -126,6 +127,12 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  [[nodiscard]] bool is_capturing() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(stream_of(*this), &status), "querying the stream");
+    return status != cudaStreamCaptureStatusNone;
+  }
+
   void run_step(const Step& step, std::int64_t items, int planes) override {
     launch_step(step, items, planes, *this);
   }
@@ -139,6 +146,11 @@ class CudaBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cuda_backend(const Context& context) {
   static const auto pool = std::make_shared<gpu::StreamOrderedAllocator>();
+  if (context.stream == cudaStreamPerThread) {
+    throw InvalidArgument(
+        "cudaStreamPerThread is another stream on each thread, so a map could not tell when to "
+        "wait; pass a stream that you created");
+  }
   Context complete = context;
   if (complete.allocator == nullptr) complete.allocator = pool;
   return std::make_unique<gpu::CudaBackend>(complete);

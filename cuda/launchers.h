@@ -16,7 +16,7 @@ inline cudaStream_t stream_of(const Backend& backend) {
 
 void launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 
-/// The most that launch_upload takes.
+/// What one launch of launch_upload carries.
 inline constexpr std::size_t kInlineUploadBytes = 2048;
 /// Carries the bytes in a kernel's arguments, which a CUDA graph keeps by value.
 void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend);

@@ -1,4 +1,5 @@
 // Runs any step with a thread per item.
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -36,11 +37,13 @@ void launch_step(const Step& step, std::int64_t items, int planes, const Backend
 }
 
 void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend) {
-  InlineBytes copy = {};
-  std::memcpy(copy.data(), from, bytes);
-  const int count = static_cast<int>(bytes);
-  write_bytes<<<ceil_div(count, 32), 32, 0, stream_of(backend)>>>(static_cast<std::byte*>(to), copy,
-                                                                  count);
+  for (std::size_t done = 0; done < bytes; done += kInlineUploadBytes) {
+    const int count = static_cast<int>(std::min(bytes - done, kInlineUploadBytes));
+    InlineBytes copy = {};
+    std::memcpy(copy.data(), static_cast<const std::byte*>(from) + done, count);
+    write_bytes<<<ceil_div(count, 32), 32, 0, stream_of(backend)>>>(
+        static_cast<std::byte*>(to) + done, copy, count);
+  }
   check_launch("launching an upload");
 }
 

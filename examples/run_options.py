@@ -4,6 +4,8 @@ import argparse
 
 import torch
 
+import voxact
+
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--columns", type=int, help="the float32 values per point in a .bin")
@@ -21,10 +23,14 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def has_gpu() -> bool:
+    return torch.cuda.is_available() and "CPU-only" not in voxact.build_info()
+
+
 def device_and_dtype(arguments: argparse.Namespace) -> tuple[torch.device, torch.dtype]:
-    name = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise ValueError("--device cuda was asked for, but torch sees no GPU")
+    name = arguments.device or ("cuda" if has_gpu() else "cpu")
+    if name == "cuda" and not has_gpu():
+        raise ValueError("--device cuda needs a GPU that torch sees, and a build with CUDA")
     dtype = arguments.dtype or ("float16" if name == "cuda" else "float32")
     return torch.device(name), getattr(torch, dtype)
 

@@ -43,7 +43,8 @@ enum class Verification : std::uint8_t {
 /// Where and how a call runs. Cheap to copy; calls do not change it.
 struct Context {
   Device device = {};
-  /// A `cudaStream_t`. It must outlive the maps that are built on it.
+  /// A `cudaStream_t` other than `cudaStreamPerThread`. It must outlive the maps that are built on
+  /// it.
   void* stream = nullptr;
   /// Null: the heap on the CPU, and CUDA's stream-ordered pool on a GPU.
   std::shared_ptr<Allocator> allocator = nullptr;

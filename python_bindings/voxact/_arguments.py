@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 PerAxis = int | Sequence[int]
@@ -13,6 +13,18 @@ def require(name: str, value: object, kind: type) -> None:
         raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
 
 
+def number(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def each(values: Any) -> Iterable[Any]:
+    """The items of a list, array or tensor; anything else is its own only item."""
+    single = isinstance(values, str) or getattr(values, "ndim", 1) == 0
+    return values if isinstance(values, Iterable) and not single else (values,)
+
+
 def index_in(name: str, value: T, choices: Sequence[T]) -> int:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
@@ -21,8 +33,7 @@ def index_in(name: str, value: T, choices: Sequence[T]) -> int:
 
 def integers(name: str, values: PerAxis) -> tuple[int, ...]:
     try:
-        listed = values if isinstance(values, Iterable) else (values,)
-        result = tuple(map(operator.index, listed))
+        result = tuple(map(operator.index, each(values)))
     except TypeError:
         raise TypeError(f"{name} must be an integer or one for each axis, not {values!r}") from None
     if any(not -(2**31) <= value < 2**31 for value in result):

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from voxact._arguments import index_in, require
+from voxact._arguments import index_in, number, require
 from voxact._autograd import forward_only, wants_gradient
 from voxact._coordinates import CoordinateMap
 from voxact._native import Handle, decode, ops
@@ -60,6 +60,7 @@ def run_convolution(
     handle, output = route
     require("weight", weight, Tensor)
     activation = index_in("activation", epilogue.activation, ACTIVATIONS)
+    slope = number("negative_slope", epilogue.negative_slope)
     features, weight = _autocast(x.features), _autocast(weight)
     residual = None
     if epilogue.residual is not None:
@@ -77,7 +78,7 @@ def run_convolution(
         ops.convolve(
             *(handle.id, features, weight, result),
             *(mean, variance, epilogue.epsilon, scale, bias, residual),
-            *(activation, epilogue.negative_slope, now.path, _allows_tf32(features), now.full),
+            *(activation, slope, now.path, _allows_tf32(features), now.full),
         )
         return result
 

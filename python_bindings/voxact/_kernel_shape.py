@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -43,6 +43,9 @@ class KernelShape:
         flat = ops.kernel_offsets(self._encoded, dimension)
         return [tuple(flat[at : at + dimension]) for at in range(0, len(flat), dimension)]
 
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     @cached_property
     def _encoded(self) -> tuple[int, ...]:
         encoded = [get_args(Region).index(self.region), int(self.transposed), int(self.generative)]
@@ -50,3 +53,7 @@ class KernelShape:
             values = (given,) if isinstance(given, int) else given
             encoded += [len(values), *values]
         return tuple(encoded)
+
+
+# Pickled models hold one, and should name its public home.
+KernelShape.__module__ = "voxact"

@@ -1,11 +1,12 @@
-from typing import Any, get_args
+import copy
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxact._arguments import PerAxis, index_in, require
+from voxact._arguments import PerAxis, require
 from voxact._coordinates import CoordinateMap
-from voxact._voxels import Reduction, insert_coordinates
+from voxact._voxels import Reduction, insert_coordinates, reduction_index
 
 
 class SparseTensor:
@@ -32,7 +33,7 @@ class SparseTensor:
         require("features", features, Tensor)
         if not isinstance(coordinates, CoordinateMap):
             require("coordinates", coordinates, Tensor)
-            index_in("reduction", reduction, get_args(Reduction))
+            reduction_index(reduction, features)
             voxels = insert_coordinates(coordinates, stride=1 if stride is None else stride)
             _check_fit(features, len(coordinates), coordinates.device)
             if len(voxels.coordinate_map) < len(coordinates):
@@ -78,6 +79,13 @@ class SparseTensor:
 
     def __len__(self) -> int:
         return len(self._map)
+
+    # Copies keep the map, which cannot change, and with it the cloud's other levels.
+    def __copy__(self) -> "SparseTensor":
+        return self.with_features(self._features)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SparseTensor":
+        return self.with_features(copy.deepcopy(self._features, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._features, self.coordinates(), self._map.stride)

@@ -1,17 +1,25 @@
 """From points to a new cloud."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from voxact._arguments import PerAxis, index_in, integers, require
+from voxact._arguments import PerAxis, each, index_in, integers, number, require
 from voxact._autograd import forward_only
 from voxact._coordinates import CoordinateMap
 from voxact._native import Handle, ops
 
 Reduction = Literal["first", "sum", "mean", "max"]
+
+
+def reduction_index(reduction: Reduction, features: Tensor) -> int:
+    """Checked whether or not any points coincide, so that errors do not depend on the data."""
+    index = index_in("reduction", reduction, get_args(Reduction))
+    if reduction != "first" and not features.is_floating_point():
+        raise ValueError(f'{features.dtype} features can only be reduced by "first"')
+    return index
 
 
 class Voxels:
@@ -45,7 +53,9 @@ class Voxels:
     def reduce(self, features: Tensor, reduction: Reduction = "mean") -> Tensor:
         """Combines [points, channels] into [rows, channels]. Integers can only take "first"."""
         require("features", features, Tensor)
-        index = index_in("reduction", reduction, get_args(Reduction))
+        index = reduction_index(reduction, features)
+        if not features.is_floating_point() and features.itemsize < 4:
+            return self.reduce(features.int(), reduction).to(features.dtype)
 
         def compute() -> Tensor:
             out = features.new_empty((len(self._map), *features.shape[1:]))
@@ -68,8 +78,8 @@ def voxelize(
     require("points", points, Tensor)
     if batch is not None:
         require("batch", batch, Tensor)
-    sizes = voxel_size if isinstance(voxel_size, Iterable) else [voxel_size]
-    return Voxels._adopt(ops.voxelize(points.detach(), batch, [float(x) for x in sizes]), points)
+    sizes = [number("voxel_size", size) for size in each(voxel_size)]
+    return Voxels._adopt(ops.voxelize(points.detach(), batch, sizes), points)
 
 
 def insert_coordinates(coordinates: Tensor, *, stride: PerAxis = 1) -> Voxels:

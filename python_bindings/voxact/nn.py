@@ -94,13 +94,13 @@ class BatchNorm(torch.nn.BatchNorm1d):
     """Batch normalisation over all rows of all samples."""
 
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
-        require("the input", x, SparseTensor)
+        _require_channels(self, x, self.num_features)
         return x.with_features(super().forward(x.features))
 
 
 class Linear(torch.nn.Linear):
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
-        require("the input", x, SparseTensor)
+        _require_channels(self, x, self.in_features)
         return x.with_features(super().forward(x.features))
 
 
@@ -120,7 +120,7 @@ class ConvNorm(torch.nn.Module):
     """activation(norm(conv(x)) + residual). In evaluation mode it is one kernel.
 
     That kernel reads the norm's own tensors, so nothing is folded ahead of time that could go
-    stale. It does not call the two submodules, so hooks on them run only in training mode.
+    stale. Submodules that have hooks, or were replaced by other kinds, are called in turn instead.
     """
 
     def __init__(
@@ -145,13 +145,12 @@ class ConvNorm(torch.nn.Module):
     ) -> SparseTensor:
         """The arguments are those of `functional.conv`."""
         conv, norm = self.conv, self.norm
-        mean = norm.running_mean
-        if norm.training or mean is None:
+        if not self._can_fuse(conv, norm):
             y = self._unfused(x, onto, residual)
             return y if out is None else y.with_features(_copy_into(out, y.features))
         conv._check(x)
         epilogue = Epilogue(
-            mean=mean,
+            mean=norm.running_mean,
             variance=norm.running_var,
             epsilon=norm.eps,
             scale=norm.weight,
@@ -163,6 +162,13 @@ class ConvNorm(torch.nn.Module):
         return run_convolution(
             x, conv.weight, x.coordinate_map._route(conv.shape, onto), epilogue, out
         )
+
+    @staticmethod
+    def _can_fuse(conv: Conv, norm: BatchNorm) -> bool:
+        # Pruning and spectral norm, for two, work out the weight in a hook.
+        hooked = any(m._forward_pre_hooks or m._forward_hooks for m in (conv, norm))
+        plain = type(conv) in (Conv, ConvTranspose) and type(norm) is BatchNorm and not hooked
+        return plain and conv.bias is None and not norm.training and norm.running_mean is not None
 
     def _unfused(
         self, x: SparseTensor, onto: CoordinateMap | None, residual: SparseTensor | None
@@ -178,6 +184,12 @@ class ConvNorm(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
+
+
+def _require_channels(module: torch.nn.Module, x: SparseTensor, channels: int) -> None:
+    require("the input", x, SparseTensor)
+    if x.features.shape[1] != channels:
+        raise ValueError(f"{module} takes {channels} channels, but got {x.features.shape[1]}")
 
 
 def _copy_into(out: Tensor, features: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <set>
+#include <tuple>
 
 namespace voxact {
 namespace detail {
@@ -176,7 +177,12 @@ OrderCodes::OrderCodes(const Geometry& geometry) : of_offset(geometry.volume()) 
 }  // namespace detail
 
 std::vector<std::vector<int>> kernel_offsets(const KernelShape& shape, int dimension) {
-  return detail::offsets_of(shape, dimension, detail::Checks("kernel_offsets", {}));
+  const detail::Checks checks("kernel shape", {});
+  auto offsets = detail::offsets_of(shape, dimension, checks);
+  // They play no part here, but a layer that lists its offsets then fails as it is made.
+  std::ignore = checks.per_axis("the stride", shape.stride, dimension);
+  std::ignore = checks.per_axis("the dilation", shape.dilation, dimension);
+  return offsets;
 }
 
 }  // namespace voxact

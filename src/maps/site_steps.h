@@ -63,6 +63,8 @@ struct StagePoints {
       if (lane > dimension || (lane == 0 && batch.data == nullptr)) continue;
       // An int64 that float64 would round is far outside int32, and is rejected either way.
       double cell = lane == 0 ? batch.load<double>(item) : points.load<double>(item, lane - 1);
+      // Rounding a batch index would merge two samples.
+      if (lane == 0) valid = cell == std::floor(cell);
       cell = std::floor(voxel_size[lane] == 1 ? cell : cell / voxel_size[lane]);
       valid &= cell >= -0x1p31 && cell < 0x1p31;
       site[lane] = valid ? static_cast<std::int32_t>(cell) : 0;

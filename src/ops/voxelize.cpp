@@ -48,6 +48,9 @@ struct PointSource {
   }
   const std::string subject = text(source.noun, " ", row, " is ", tuple_text(values));
   if (!finite) checks.fail(subject, ", which is not finite; drop such rows first");
+  if (source.batch.data != nullptr && values[0] != std::floor(values[0])) {
+    checks.fail(subject, ", whose batch index is not a whole number; is it the first column?");
+  }
   if (!fits) {
     checks.fail(subject,
                 ", whose voxel is outside the int32 range; shift the coordinates towards "

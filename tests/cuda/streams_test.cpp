@@ -27,6 +27,24 @@ class Streams : public ConvRig {
     return {.device = context_.device, .stream = streams_.at(stream)};
   }
 
+  cudaGraph_t captured(const std::function<void()>& work) {
+    cudaGraph_t graph = nullptr;
+    EXPECT_EQ(cudaStreamBeginCapture(streams_[0], cudaStreamCaptureModeGlobal), cudaSuccess);
+    work();
+    EXPECT_EQ(cudaStreamEndCapture(streams_[0], &graph), cudaSuccess);
+    return graph;
+  }
+
+  /// Runs `graph` to its end, and destroys it.
+  void replay(cudaGraph_t graph) {
+    cudaGraphExec_t runnable = nullptr;
+    ASSERT_EQ(cudaGraphInstantiate(&runnable, graph, 0), cudaSuccess);
+    ASSERT_EQ(cudaGraphLaunch(runnable, streams_[0]), cudaSuccess);
+    ASSERT_EQ(cudaStreamSynchronize(streams_[0]), cudaSuccess);
+    cudaGraphExecDestroy(runnable);
+    cudaGraphDestroy(graph);
+  }
+
   std::array<cudaStream_t, 2> streams_ = {};
 };
 
@@ -49,19 +67,28 @@ TEST_P(Streams, CanCaptureAFusedConvolution) {
   if (!backend_->traits().has_mma_sync) GTEST_SKIP() << "this GPU has only the fallback";
   const ConvCase made = make_case({.dtype = DType::kFloat16});
   made.input.wait(context_);
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  ASSERT_EQ(cudaStreamBeginCapture(streams_[0], cudaStreamCaptureModeGlobal), cudaSuccess);
-  convolve(made.map, made.on({}), on(0));
-  ASSERT_EQ(cudaStreamEndCapture(streams_[0], &graph), cudaSuccess);
+  cudaGraph_t graph = captured([&] { convolve(made.map, made.on({}), on(0)); });
   EXPECT_THAT(values_of(made.out), ::testing::Each(::testing::IsNan()));
-
-  ASSERT_EQ(cudaGraphInstantiate(&replay, graph, 0), cudaSuccess);
-  ASSERT_EQ(cudaGraphLaunch(replay, streams_[0]), cudaSuccess);
-  ASSERT_EQ(cudaStreamSynchronize(streams_[0]), cudaSuccess);
+  replay(graph);
   expect_close(made.out, made.expected);
-  cudaGraphExecDestroy(replay);
-  cudaGraphDestroy(graph);
+}
+
+TEST_P(Streams, CaptureUploadsByValue) {
+  std::vector<int> values(3000, 7);
+  const auto buffer = backend_->allocate_zeros<int>(std::ssize(values));
+  ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  cudaGraph_t graph = captured([&] {
+    detail::make_backend(on(0))->upload(buffer.data(), values.data(), values.size() * sizeof(int));
+  });
+  values.assign(values.size(), 8);
+  replay(graph);
+  EXPECT_THAT(backend_->fetch_all(buffer), ::testing::Each(7));
+}
+
+TEST_P(Streams, ThatDifferByThreadAreRefused) {
+  const CoordinateMap cloud = sites(on_a_line({1}));
+  const Context per_thread{.device = context_.device, .stream = cudaStreamPerThread};
+  EXPECT_THAT([&] { kernel_map(cloud, cloud, {}, per_thread); }, fails_with("cudaStreamPerThread"));
 }
 
 TEST_P(Streams, OnAGpuThatDoesNotExistAreAnErrorThatPasses) {

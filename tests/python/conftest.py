@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from examples.run_options import has_gpu
+
 settings.register_profile(
     "voxact",
     deadline=None,
@@ -17,7 +19,7 @@ settings.load_profile("voxact")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no GPU")
     torch.manual_seed(0)
 

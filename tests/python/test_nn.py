@@ -4,6 +4,7 @@ import pickle
 import pytest
 import torch
 from helpers import line, random_cloud, values
+from torch.nn.utils import prune
 
 import voxact
 from benchmarks.accuracy import lively, relative_error
@@ -35,6 +36,35 @@ def test_conv_norm_sees_writes_through_data(device):
     assert relative_error(layer(x).features, before + 1) < 1e-6
     layer.conv.weight.data.zero_()
     assert layer(x).features.std(dim=0).max() < 1e-6
+
+
+@torch.no_grad()
+def test_conv_norm_runs_the_hooks_and_bias_of_its_parts(device):
+    layer, x = fused_layer(device, None), random_cloud(8)
+    prune.l1_unstructured(layer.conv, "weight", 0.5)
+    layer.conv.weight_orig.neg_()
+    assert torch.equal(layer(x).features, layer.norm(layer.conv(x)).features)
+    layer.conv = nn.Conv(8, 8, bias=True)
+    assert torch.equal(layer(x).features, layer.norm(layer.conv(x)).features)
+
+
+def test_pickles_of_layers_name_nothing_private():
+    layer = nn.Conv(1, 1)
+    layer(line([0], [1]))
+    assert b"_encoded" not in pickle.dumps(layer)
+    assert b"voxact._" not in pickle.dumps(layer)
+
+
+def test_bad_layers_are_refused():
+    with pytest.raises(ValueError, match="stride must be positive"):
+        nn.Conv(1, 1, stride=0)
+    with pytest.raises(ValueError, match="dilation has 2 values"):
+        nn.Conv(1, 1, dilation=(1, 2))
+    for layer in (nn.BatchNorm(4), nn.Linear(4, 2)):
+        with pytest.raises(ValueError, match="takes 4 channels, but got 1"):
+            layer(line([0, 1], [1, 2]))
+    with pytest.raises(TypeError, match="negative_slope must be a number"):
+        nn.ConvNorm(nn.Conv(1, 1), negative_slope=None).eval()(line([0], [1]))
 
 
 def test_no_points_leave_running_statistics_alone(device):

@@ -68,6 +68,10 @@ BAD_CALLS = {
     "row 1 is .0, 3000000000.*int32": lambda: two(on_x([0, 3e9], torch.float32)),
     "row 1 is .0, 1, 0, 0.*stride .2, 2, 2": lambda: two(on_x([0, 1]), stride=2),
     "stride .* is outside int32": lambda: two(on_x([0, 1]), stride=2**70),
+    "row 0 is .0.2, 1.*not a whole number": lambda: two(
+        torch.tensor([[0.2, 1], [0.9, 1]], dtype=torch.float64)
+    ),
+    "can only be reduced by": lambda: SparseTensor(on_x([0]), on_x([0]), reduction="mean"),
     "has dtype Short": lambda: two(on_x([0, 1], torch.int16)),
     "reduction must be one of": lambda: two(on_x([0, 1]), reduction="min"),
     "has its own stride": lambda: two(line([0, 1], [1, 2]).coordinate_map, stride=2),
@@ -93,7 +97,23 @@ def test_bad_input_is_named_and_the_next_call_works(device, message):
     assert_baseline_works()
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.int64], ids=str)
+def test_labels_of_any_type_take_the_first_point(device, dtype):
+    x = SparseTensor(torch.tensor([[1], [0], [0]], dtype=dtype), on_x([4, 7, 4]))
+    assert (x.features.dtype, values(x)) == (dtype, [1, 0])
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_stays_in_its_cloud(device, duplicate):
+    coarse = summed(line([0, 1], [1, 10]), K2S2)
+    back = summed(duplicate(coarse) + coarse, voxact.KernelShape(2, stride=2, transposed=True))
+    assert values(back) == [22, 22]
+
+
 def test_wrong_types_are_named():
+    assert len(voxact.voxelize(torch.ones(1, 3), torch.tensor(0.5)).coordinate_map) == 1
+    with pytest.raises(TypeError, match="voxel_size must be a number, not '125'"):
+        voxact.voxelize(torch.ones(1, 3), "125")
     with pytest.raises(TypeError, match="coordinates must be a Tensor, not list"):
         two([[0, 0], [0, 1]])
     with pytest.raises(TypeError, match="size must be an integer"):
