@@ -7,7 +7,7 @@ namespace voxact::test {
 using detail::size_of;
 
 std::shared_ptr<void> WatchfulAllocator::allocate(std::size_t bytes, Device device, void* stream) {
-  if (refuse_in >= 0 && refuse_in-- == 0) throw OutOfMemory("refused by the test");
+  if (refuse_in-- == 0) throw OutOfMemory("refused by the test");
   const auto backend = detail::make_backend({.device = device, .stream = stream});
   const auto memory = backend->to_device(std::vector<std::byte>(bytes, std::byte{0x7e}));
   ++live;

@@ -32,7 +32,7 @@ class WatchfulAllocator final : public Allocator {
   std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* stream) override;
 
   std::atomic<int> live = 0;
-  std::atomic<int> refuse_in = -1;
+  std::atomic<int> refuse_in = -1;  ///< Counts allocations down; the one that finds 0 fails.
 };
 
 class Rig : public ::testing::TestWithParam<Device> {
