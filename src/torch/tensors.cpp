@@ -51,7 +51,9 @@ void check_storage(const Tensor& tensor, const TensorView& view, std::string_vie
 TensorView layout_of(const Tensor& tensor, std::string_view name) {
   if (!tensor.is_cpu() && !tensor.is_cuda())
     refuse(name, "is on neither the CPU nor a CUDA device");
-  if (tensor.layout() != torch::headeronly::Layout::Strided) refuse(name, "must be a dense tensor");
+  std::int32_t layout = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_layout(tensor.get(), &layout));
+  if (layout != aoti_torch_layout_strided()) refuse(name, "must be a dense tensor");
   if (tensor.dim() > kMaxRank) refuse(name, "has too many axes: " + std::to_string(tensor.dim()));
   TensorView view{
       .dtype = dtype_of(tensor, name),

@@ -184,6 +184,7 @@ BAD_CALLS = {
         x.to(torch.float64), w, K3
     ),
     "features must be float16.* not int32": lambda x, w: conv(x.to(torch.int32), w.int(), K3),
+    "weight must be a dense tensor": lambda x, w: conv(x, w.to_sparse(), K3),
     "has dtype Bool": lambda x, w: conv(x.to(torch.bool), w, K3),
     r"bias must be .out channels. = \[3\], not \[2\]": lambda x, w: conv(
         x, w, K3, bias=torch.ones(2)
