@@ -15,7 +15,7 @@ export CCACHE_BASEDIR=$root
 say() { printf '\n== %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 
-# Installs the Debian packages that are missing. Elsewhere, CMake fetches the libraries.
+# Installs the Debian packages that are missing. Where it cannot, pip and CMake stand in for most.
 install_packages() {
   command -v apt-get >/dev/null || return 0
   local package missing=() sudo=()
@@ -24,15 +24,10 @@ install_packages() {
   done
   ((${#missing[@]})) || return 0
   say "Installing ${missing[*]}"
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "There is no sudo; going on without them." >&2
-      return 0
-    fi
-    sudo=(sudo)
-  fi
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  ((EUID == 0)) || sudo=(sudo)
+  { "${sudo[@]}" apt-get update -qq &&
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"; } >/dev/null ||
+    echo "They could not be installed; going on without them." >&2
 }
 
 # Installs the Python requirements that are missing.

@@ -10,7 +10,15 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
-MEMCHECK = ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=86", "--report-api-errors=no"]
+MEMCHECK = [
+    "compute-sanitizer",
+    "--tool=memcheck",
+    "--error-exitcode=86",
+    # Tests ask for missing GPUs and too much memory on purpose.
+    "--report-api-errors=no",
+    # Recording the host's stack at each allocation and launch is slow.
+    "--show-backtrace=device",
+]
 
 
 def environment(binaries: Path, memcheck: bool) -> dict[str, str]:
