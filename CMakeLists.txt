@@ -38,23 +38,36 @@ add_library(voxact_engine STATIC
   src/core/group_by_key.cpp
   src/cpu/backend.cpp
   src/cpu/convolution.cpp
+  src/cpu/feature_steps.cpp
+  src/cpu/outer_products.cpp
   src/cpu/panel_kernel.cpp
   src/cpu/plain_algebra.cpp
+  src/cpu/steps.cpp
   src/cpu/threads.cpp
+  src/maps/checked_links.cpp
   src/maps/checked_map.cpp
   src/maps/cloud.cpp
   src/maps/coordinate_map.cpp
   src/maps/faults.cpp
   src/maps/geometry.cpp
+  src/maps/index_map.cpp
   src/maps/kernel_map.cpp
+  src/maps/pair_lists.cpp
   src/maps/raw_map.cpp
+  src/maps/relations.cpp
   src/maps/site_set.cpp
   src/maps/verify.cpp
   src/ops/conv_plan.cpp
   src/ops/convolution.cpp
+  src/ops/direct.cpp
+  src/ops/epilogue.cpp
   src/ops/fallback.cpp
+  src/ops/normalization.cpp
+  src/ops/pool.cpp
   src/ops/reduce_points.cpp
-  src/ops/voxelize.cpp)
+  src/ops/sparse_product.cpp
+  src/ops/voxelize.cpp
+  src/ops/weight_gradient.cpp)
 target_include_directories(voxact_engine PUBLIC include src)
 target_link_libraries(voxact_engine PRIVATE hwy::hwy Threads::Threads)
 if(VOXACT_HAS_CUDA)

@@ -1,4 +1,4 @@
-"""Times layers, maps and MinkUNet beside a plain PyTorch baseline and the floor."""
+"""Times layers, maps, MinkUNet and their training beside a plain PyTorch baseline and the floor."""
 
 import argparse
 import json
@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 import voxact
-from benchmarks.suites import SUITES, Case, Row
+from benchmarks.suites import Case, Row, layers, maps, network
 from benchmarks.timing import Ceilings
+from benchmarks.training import gradients, training
 from examples.clouds import FORMATS, read_cloud
 from examples.run_options import add_run_options, describe, device_and_dtype
 from examples.street_scene import simulate
 
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
+SUITES = {suite.__name__: suite for suite in (layers, maps, network, gradients, training)}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -119,7 +121,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     try:
-        with torch.inference_mode():
-            run(parse_arguments())
+        run(parse_arguments())
     except (OSError, ValueError) as error:
         sys.exit(f"benchmark: {error}")

@@ -54,7 +54,8 @@ def halve(coordinates: Tensor) -> tuple[Tensor, Pairs]:
 
 
 def convolve(features: Tensor, weight: Tensor, pairs: Pairs, rows: int) -> Tensor:
-    out = features.new_zeros(rows, weight.shape[2])
+    # Under autocast, the products choose the dtype.
+    out = (features[:0] @ weight[0]).new_zeros(rows, weight.shape[2])
     for matrix, (inputs, outputs) in zip(weight, pairs, strict=True):
         out.index_add_(0, outputs, features[inputs] @ matrix)
     return out
@@ -75,9 +76,10 @@ class Work:
 
 @dataclass
 class MinkUNet:
-    """`voxact.models.MinkUNet` in evaluation mode, from its state dict."""
+    """`voxact.models.MinkUNet`, from its state dict."""
 
     state: Mapping[str, Tensor]
+    training: bool = False
     work: list[Work] = field(default_factory=list)  # Of each layer, in the last call.
 
     def __call__(self, x: Tensor, coordinates: Tensor) -> Tensor:
@@ -109,7 +111,7 @@ class MinkUNet:
         terms = ("running_mean", "running_var", "weight", "bias")
         mean, variance, scale, bias = (self.state[f"{name}.norm.{term}"] for term in terms)
         x = self._product(x, self.state[f"{name}.conv.weight"], pairs, rows)
-        return torch.nn.functional.batch_norm(x, mean, variance, scale, bias)
+        return torch.nn.functional.batch_norm(x, mean, variance, scale, bias, self.training)
 
     def _blocks(self, stage: str, x: Tensor, near: Pairs) -> Tensor:
         for block in (f"{stage}.first", f"{stage}.second"):
@@ -119,3 +121,16 @@ class MinkUNet:
                 x = self._layer(f"{block}.shortcut", x, None, len(x))
             x = (x + y).relu()
         return x
+
+
+class Trainable(torch.nn.Module):
+    """Runs the tensors of a `voxact.models.MinkUNet` through the plain network."""
+
+    def __init__(self, tensors: torch.nn.Module) -> None:
+        super().__init__()
+        self.tensors = tensors
+
+    def forward(self, features: Tensor, coordinates: Tensor) -> Tensor:
+        return MinkUNet(self.tensors.state_dict(keep_vars=True), self.training)(
+            features, coordinates
+        )

@@ -29,6 +29,7 @@ class Case:
         return (scale * torch.randn(shape, device=self.coordinates.device)).to(self.dtype)
 
 
+@torch.inference_mode()
 def layers(case: Case) -> Iterator[Row]:
     """One size-3, stride-1 layer, its map cached."""
     device, rows = case.coordinates.device, len(case.coordinates)
@@ -57,6 +58,7 @@ def layers(case: Case) -> Iterator[Row]:
         }
 
 
+@torch.inference_mode()
 def maps(case: Case) -> Iterator[Row]:
     """The size-3 map from raw coordinates: hashed, probed, ordered and verified."""
     device = case.coordinates.device
@@ -85,6 +87,7 @@ def maps(case: Case) -> Iterator[Row]:
     }
 
 
+@torch.inference_mode()
 def network(case: Case) -> Iterator[Row]:
     """MinkUNet inference from raw coordinates, its maps built and verified in each call."""
     device = case.coordinates.device
@@ -114,6 +117,3 @@ def network(case: Case) -> Iterator[Row]:
         "best_peer_us": case.peers.get("network"),
         "kernels": timing.kernels,
     }
-
-
-SUITES = {"layers": layers, "maps": maps, "network": network}

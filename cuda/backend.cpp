@@ -9,6 +9,7 @@
 #include "launchers.h"
 #include "libraries.h"
 #include "ops/conv_plan.h"
+#include "ops/outer_problem.h"
 #include "runtime.h"
 
 namespace voxact::detail {
@@ -125,6 +126,9 @@ class CudaBackend final : public Backend {
   void convolve(const ConvProblem& problem, const ConvPlan& plan) override {
     convolve_fused(problem, plan, *this);
   }
+  Partials sum_outer_products(const OuterProblem& problem, const OuterPlan& plan) override {
+    return sum_outer_products_fused(problem, plan, *this);
+  }
 
  private:
   [[nodiscard]] bool is_capturing() const {
@@ -135,6 +139,9 @@ class CudaBackend final : public Backend {
 
   void run_step(const Step& step, std::int64_t items, int planes) override {
     launch_step(step, items, planes, *this);
+  }
+  void run_feature_step(const FeatureStep& step, std::int64_t items) override {
+    launch_step(step, items, *this);
   }
 
   DeviceGuard guard_;

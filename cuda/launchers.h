@@ -15,6 +15,7 @@ inline cudaStream_t stream_of(const Backend& backend) {
 }
 
 void launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
+void launch_step(const FeatureStep& step, std::int64_t items, const Backend& backend);
 
 /// What one launch of launch_upload carries.
 inline constexpr std::size_t kInlineUploadBytes = 2048;

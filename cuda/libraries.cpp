@@ -151,18 +151,19 @@ void multiply_with_cublas(const MatrixProduct& product, const Backend& backend) 
       operands == CUDA_R_32F ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F;
   // cuBLAS is column-major, so it computes the transpose: right' left'.
   Cublas::check(cublas.api.gemm(
-      cublas.handle, CUBLAS_OP_N, CUBLAS_OP_N, product.columns, product.rows, product.depth,
-      factor(1, sums), product.right.data, operands, product.columns, product.left.data, operands,
-      product.depth, factor(0, sums), product.out.data, data_type(sums), product.columns,
+      cublas.handle, CUBLAS_OP_N, product.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+      product.columns, product.rows, product.depth, factor(1, sums), product.right.data, operands,
+      product.columns, product.left.data, operands, static_cast<int>(product.left.row_stride),
+      factor(0, sums), product.out.data, data_type(sums), product.columns,
       sums == DType::kFloat64 ? CUBLAS_COMPUTE_64F : single, CUBLAS_GEMM_DEFAULT));
 }
 
 void sum_rows_with_cusparse(const RowSums& sums, Backend& backend) {
   const DType dtype = sums.out.dtype;
   const cudaDataType type = data_type(dtype);
-  const OwnedMatrix ones = backend.allocate_matrix(dtype, sums.term_count, 1);
-  backend.run(CopyMatrices{.from = {}, .to = ones.matrix, .from_rows = 0, .padding = 1},
-              sums.term_count);
+  const int missing = sums.factors == nullptr ? sums.member_count : 0;
+  const OwnedMatrix ones = backend.allocate_matrix(dtype, missing, 1);
+  backend.run(CopyMatrices{.from = {}, .to = ones.matrix, .from_rows = 0, .padding = 1}, missing);
 
   const Lease<Cusparse> cusparse(backend);
   const Cusparse& api = cusparse.api;
@@ -176,8 +177,9 @@ void sum_rows_with_cusparse(const RowSums& sums, Backend& backend) {
   const auto out = dense(sums.out.data, sums.rows);
   cusparseConstSpMatDescr_t csr = nullptr;
   Cusparse::check(api.cusparseCreateConstCsr_(
-      &csr, sums.rows, sums.term_count, sums.term_count, sums.starts, sums.members,
-      ones.matrix.data, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, type));
+      &csr, sums.rows, sums.term_count, sums.member_count, sums.starts, sums.members,
+      sums.factors != nullptr ? sums.factors : ones.matrix.data, CUSPARSE_INDEX_32I,
+      CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, type));
   const std::shared_ptr<const cusparseSpMatDescr> owner(csr, api.cusparseDestroySpMat_);
 
   // Of cuSPARSE's algorithms, only this one gives the same bits on every run.

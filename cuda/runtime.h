@@ -3,6 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
+#include <cstdint>
 #include <string_view>
 
 namespace voxact::detail::gpu {
@@ -11,6 +13,18 @@ namespace voxact::detail::gpu {
 void check(cudaError_t status, std::string_view what);
 
 inline void check_launch(std::string_view kernel) { check(cudaGetLastError(), kernel); }
+
+/// A kernel gets more than 48 KiB only after asking, once on each device.
+template <auto kKernel>
+void reserve_shared_memory(int bytes, int device) {
+  static std::atomic<std::uint64_t> asked = 0;
+  const std::uint64_t bit = device < 64 ? std::uint64_t{1} << device : 0;
+  if ((asked & bit) != 0) return;
+  check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kKernel),
+                             cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+        "reserving shared memory");
+  asked |= bit;
+}
 
 /// Makes a device current for a scope.
 class DeviceGuard {

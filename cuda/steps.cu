@@ -1,23 +1,12 @@
-// Runs any step with a thread per item.
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "core/step.h"
-#include "launchers.h"
-#include "runtime.h"
+#include "steps.cuh"
 
 namespace voxact::detail::gpu {
 namespace {
-
-constexpr int kThreads = 256;
-
-template <class Body>
-__global__ void __launch_bounds__(kThreads)
-    run_step(const __grid_constant__ Body body, std::int64_t items) {
-  const std::int64_t item = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (item < items) body(item, static_cast<int>(blockIdx.y));
-}
 
 using InlineBytes = std::array<std::byte, kInlineUploadBytes>;
 
@@ -29,11 +18,7 @@ __global__ void write_bytes(std::byte* to, const __grid_constant__ InlineBytes b
 }  // namespace
 
 void launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend) {
-  const dim3 grid(static_cast<unsigned>(ceil_div(items, kThreads)), planes);
-  std::visit(
-      [&](const auto& body) { run_step<<<grid, kThreads, 0, stream_of(backend)>>>(body, items); },
-      static_cast<const AnyStep&>(step));
-  check_launch("launching a step");
+  launch_any<256, AnyStep>(step, items, planes, backend);
 }
 
 void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend) {

@@ -53,7 +53,7 @@ print(pathlib.Path(torch.__file__).parents[1])' 2>/dev/null); then
   fi
   python=$venv/bin/python
   export PATH=$venv/bin:$PATH
-  install_requirements 'torch>=2.10' numpy pytest hypothesis
+  install_requirements 'torch>=2.10' numpy tqdm pytest hypothesis
   local cmake_version
   cmake_version=$(cmake --version 2>/dev/null | awk 'NR == 1 { print $3 }') || true
   printf '3.25\n%s\n' "$cmake_version" | sort -CV || install_requirements 'cmake>=3.25'

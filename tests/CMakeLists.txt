@@ -6,12 +6,18 @@ add_executable(voxact_tests
   maps/checked_map_test.cpp
   maps/coordinate_map_test.cpp
   maps/geometry_test.cpp
+  maps/index_map_test.cpp
   maps/kernel_map_test.cpp
+  maps/pair_lists_test.cpp
+  maps/relations_test.cpp
   maps/verify_test.cpp
   ops/conv_errors_test.cpp
   ops/conv_plan_test.cpp
   ops/convolution_test.cpp
   ops/fallback_test.cpp
+  ops/gradients_test.cpp
+  ops/normalization_test.cpp
+  ops/pool_test.cpp
   ops/voxelize_test.cpp
   support/conv_case.cpp
   support/oracle.cpp

@@ -2,58 +2,11 @@
 
 #include <utility>
 
-#include "core/step.h"
+#include "conv/operand.h"
 #include "launchers.h"
 
 namespace voxact::detail::gpu {
 namespace {
-
-constexpr int kChunkBytes = 16;
-
-/// A stack of matrices that a kernel streams row by row.
-struct Operand {
-  ConstMatrix matrix;
-  std::int64_t rows;
-  int columns;
-  int planes = 1;
-  std::int64_t plane_stride = 0;
-  Buffer<std::byte> copy = {};
-
-  /// Whether each row is a whole number of aligned chunks.
-  [[nodiscard]] bool is_in_chunks() const {
-    const int run = kChunkBytes / size_of(matrix.dtype);
-    return matrix.column_stride == 1 &&
-           reinterpret_cast<std::uintptr_t>(matrix.data) % kChunkBytes == 0 && columns % run == 0 &&
-           matrix.row_stride % run == 0 && plane_stride % run == 0;
-  }
-
-  [[nodiscard]] std::int64_t bytes(std::int64_t elements) const {
-    return elements * size_of(matrix.dtype);
-  }
-
-  /// 32 bits make a row's address one instruction.
-  [[nodiscard]] std::uint32_t pitch() const {
-    return static_cast<std::uint32_t>(bytes(matrix.row_stride));
-  }
-};
-
-/// `operand` itself where a kernel can stream it; otherwise a copy, padded with zeros.
-Operand streamable(Operand operand, Backend& backend) {
-  const bool pitch_fits = operand.pitch() == operand.bytes(operand.matrix.row_stride);
-  if (pitch_fits && operand.is_in_chunks()) return operand;
-  const int columns = round_up(operand.columns, kChunkBytes / size_of(operand.matrix.dtype));
-  const std::int64_t plane = operand.rows * columns;
-  const OwnedMatrix copy =
-      backend.allocate_matrix(operand.matrix.dtype, operand.planes * operand.rows, columns);
-  backend.run(CopyMatrices{.from = operand.matrix,
-                           .to = copy.matrix,
-                           .columns = columns,
-                           .from_columns = operand.columns,
-                           .from_plane_stride = operand.plane_stride,
-                           .to_plane_stride = plane},
-              plane, operand.planes);
-  return {copy.matrix.read_only(), operand.rows, columns, operand.planes, plane, copy.memory};
-}
 
 bool takes_vectors(const ConstMatrix& matrix, int columns) {
   return matrix.data == nullptr || Operand{matrix, 0, columns}.is_in_chunks();

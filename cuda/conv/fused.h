@@ -49,5 +49,7 @@ template <class Element>
 void launch_mma_sync(const FusedLaunch& launch);
 
 void convolve_fused(const ConvProblem& problem, const ConvPlan& plan, Backend& backend);
+Partials sum_outer_products_fused(const OuterProblem& problem, const OuterPlan& plan,
+                                  Backend& backend);
 
 }  // namespace voxact::detail::gpu

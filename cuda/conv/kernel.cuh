@@ -4,7 +4,6 @@
 // order. Nothing is added to global memory, so the tiling cannot change a bit of the result.
 #pragma once
 
-#include <atomic>
 #include <utility>
 
 #include "conv/epilogue.cuh"
@@ -155,15 +154,7 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
 template <class Unit>
 void launch_fused(const FusedLaunch& launch) {
   constexpr Tile kTile = Unit::Stage::kTile;
-  // A kernel gets more than 48 KiB only after asking, once on each device.
-  static std::atomic<std::uint64_t> asked = 0;
-  const std::uint64_t device = launch.device < 64 ? std::uint64_t{1} << launch.device : 0;
-  if ((asked & device) == 0) {
-    check(cudaFuncSetAttribute(fused_convolution<Unit>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               kTile.shared_bytes(kWordBits)),
-          "reserving shared memory");
-    asked |= device;
-  }
+  reserve_shared_memory<fused_convolution<Unit>>(kTile.shared_bytes(kWordBits), launch.device);
   const FusedArgs& args = launch.args;
   const int column_tiles = ceil_div(args.out_channels, kTile.columns);
   fused_convolution<Unit>

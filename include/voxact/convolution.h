@@ -15,9 +15,10 @@ enum class Path : std::uint8_t {
   kMmaSync,   ///< Fused; sm_80 and later; float16, bfloat16 and float32.
   kFallback,  ///< Gather, matrix product, sparse sum (cuBLAS and cuSPARSE on a GPU). It waits.
   kCpu,       ///< Fused, threaded and SIMD.
+  kDirect,    ///< Fused, with no matrix unit; for depthwise layers and narrow groups.
 };
 
-/// "wgmma", "mma_sync", "fallback" or "cpu".
+/// "wgmma", "mma_sync", "fallback", "cpu" or "direct".
 VOXACT_API std::string_view path_name(Path path);
 
 enum class Activation : std::uint8_t { kNone, kRelu, kLeakyRelu };
@@ -39,7 +40,7 @@ struct Epilogue {
 
 struct Convolution {
   ConstTensorView features;  ///< [input rows, in]
-  ConstTensorView weights;   ///< [volume, in, out], in the dtype of the features.
+  ConstTensorView weights;   ///< [volume, in / groups, out], in the dtype of the features.
   /// [output rows, out] with unit column stride, so it may be a column slice. It shares no element
   /// with an input.
   TensorView out;
@@ -52,6 +53,8 @@ struct Convolution {
   /// Fused paths then never wait and can be captured in a CUDA graph. Rows past the count are left
   /// as they are. Call CoordinateMap::wait before you trust the result.
   bool padded = false;
+  /// Consecutive runs of input channels, each of which feeds only its own run of output channels.
+  int groups = 1;
 };
 
 /// Which path ran, and why. `reason` points to static text.
@@ -64,5 +67,25 @@ struct PathChoice {
 /// in a fixed order. Unless `padded`, the first use of a map waits for its verdict.
 VOXACT_API PathChoice convolve(const VerifiedMap& map, const Convolution& convolution,
                                const Context& context);
+
+/// From the gradient of a convolution's sums, in `features` [output rows, out], to that of its
+/// input, in `out` [input rows, in]. `weights` is as `convolve` takes it. This is a convolution on
+/// the reversed map, which is built, verified and cached on first use.
+VOXACT_API PathChoice input_gradient(const VerifiedMap& map, const Convolution& convolution,
+                                     const Context& context);
+
+struct WeightGradient {
+  ConstTensorView features;      ///< [input rows, in]
+  ConstTensorView out_gradient;  ///< [output rows, out], in the dtype of the features.
+  TensorView out;                ///< [volume, in / groups, out], in any floating dtype.
+  std::optional<Path> path = std::nullopt;
+  bool allow_tf32 = false;
+  int groups = 1;
+};
+
+/// Sums over the map's pairs in fixed chunks, which are then added in order. kWgmma runs as
+/// kMmaSync, and kDirect serves only depthwise layers. The first use of a map waits.
+VOXACT_API PathChoice weight_gradient(const VerifiedMap& map, const WeightGradient& call,
+                                      const Context& context);
 
 }  // namespace voxact

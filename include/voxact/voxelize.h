@@ -6,6 +6,7 @@
 
 #include "voxact/context.h"
 #include "voxact/coordinate_map.h"
+#include "voxact/index_map.h"
 #include "voxact/tensor.h"
 
 namespace voxact {
@@ -24,6 +25,9 @@ class VOXACT_API Voxels {
 
   /// Writes each point's row to `out`: int32 or int64 [points].
   void copy_inverse(const TensorView& out, const Context& context) const;
+
+  /// A link from each point to its row. Waits.
+  [[nodiscard]] IndexMap links(const Context& context) const;
 
   /// Combines `features` [points, C] into `out` [rows, C] of the same dtype. Sums run in float64
   /// in point order, so both back ends give the same bits. A maximum keeps NaN. Integers can only

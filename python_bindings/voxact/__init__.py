@@ -1,7 +1,9 @@
 """Sparse convolution whose maps are verified before any kernel follows them."""
 
 from voxact import functional, models, nn
+from voxact._aliases import install_aliases
 from voxact._coordinates import CoordinateMap
+from voxact._field import PointField
 from voxact._kernel_map import KernelMap, kernel_map
 from voxact._kernel_shape import KernelShape
 from voxact._native import VerificationError, build_info
@@ -18,6 +20,7 @@ __all__ = [
     "Fault",
     "KernelMap",
     "KernelShape",
+    "PointField",
     "Report",
     "SparseTensor",
     "VerificationError",
@@ -25,6 +28,7 @@ __all__ = [
     "build_info",
     "functional",
     "insert_coordinates",
+    "install_aliases",
     "kernel_map",
     "models",
     "nn",

@@ -1,20 +1,26 @@
-"""The one call into the engine's convolution."""
+"""The calls into the engine's convolution, and its gradient."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from voxact._activation import (
+    ACTIVATIONS,
+    Activation,
+    activate,
+    hides_its_sign,
+    through_activation,
+)
 from voxact._arguments import index_in, number, require
-from voxact._autograd import forward_only, wants_gradient
+from voxact._autograd import FEATURES, OUT, WEIGHTS, bilinear, wants_gradient
+from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
-from voxact._native import Handle, decode, ops
-from voxact._options import ConvRecord, settings
+from voxact._native import Handle, decode, eager, ops
+from voxact._normalization import normalize, wide
+from voxact._options import ConvRecord, Settings, settings
 from voxact._tensor import SparseTensor, require_same_rows
-
-Activation = Literal["relu", "leaky_relu"] | None
-ACTIVATIONS = (None, "relu", "leaky_relu")
 
 
 @dataclass(slots=True)
@@ -31,6 +37,9 @@ class Epilogue:
     negative_slope: float = 0.01
 
 
+_PLAIN = (None, None, 0.0, None, None, None, 0, 0.0)  # No epilogue, as the operator takes it.
+
+
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype that autocast, if it is on, gives `tensor` in a convolution."""
     device = "cuda" if tensor.is_cuda else "cpu"
@@ -39,9 +48,12 @@ def compute_dtype(tensor: Tensor) -> torch.dtype:
     return tensor.dtype
 
 
-def _autocast(tensor: Tensor) -> Tensor:
-    dtype = compute_dtype(tensor)
-    return tensor if dtype == tensor.dtype else tensor.to(dtype)
+def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    return _as(tensor, compute_dtype(tensor))
 
 
 def _allows_tf32(features: Tensor) -> bool:
@@ -49,60 +61,152 @@ def _allows_tf32(features: Tensor) -> bool:
     return features.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
+@dataclass(slots=True)
+class _Layer:
+    """A convolution but for its tensors: a `Form`. It keeps the options of the forward pass, since
+    the backward one may run on another thread; and both sides, whose clouds cache the reverse."""
+
+    handle: Handle
+    input: CoordinateMap
+    output: CoordinateMap
+    weight_shape: torch.Size
+    # The weights' gradient is written in their own dtype, so autocast cannot make it overflow.
+    weight_dtype: torch.dtype
+    dtype: torch.dtype
+    groups: int
+    options: tuple[int, bool, bool]
+
+    def convolve(
+        self, features: Tensor, weight: Tensor, terms: tuple[object, ...], out: Tensor | None = None
+    ) -> Tensor:
+        if out is None:
+            out = features.new_empty((len(self.output), *self.weight_shape[-1:]))
+        ops.convolve(self.handle.id, features, weight, out, *terms, self.groups, *self.options)
+        return out
+
+    def __call__(self, wanted: int, first: Tensor, second: Tensor) -> Tensor:
+        first, second = _as(first, self.dtype), _as(second, self.dtype)
+        if wanted == OUT:
+            return self.convolve(first, second, _PLAIN)
+        if wanted == FEATURES:
+            out = second.new_empty((len(self.input), self.weight_shape[1] * self.groups))
+            operator = ops.input_gradient
+        else:
+            out = second.new_empty(self.weight_shape, dtype=self.weight_dtype)
+            operator = ops.weight_gradient
+        operator(self.handle.id, first, second, out, self.groups, *self.options)
+        return out
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        layer: _Layer,
+        recipe: Recipe | None,
+        features: Tensor,
+        weight: Tensor,
+        *terms: Any,
+    ) -> Tensor:
+        narrow = _as(weight, layer.dtype)
+        out = layer.convolve(features, narrow, terms)
+        mean, variance, ctx.epsilon, scale, _, _, activation, ctx.slope = terms
+        ctx.layer, ctx.activation = layer, ACTIVATIONS[activation]
+        # Features that are cheap to work out again are not kept.
+        ctx.norm, source = recipe or (None, (features,))
+        if not (weight.requires_grad or (scale is not None and scale.requires_grad)):
+            ctx.norm, source = None, (None,)
+        result = out if activation else None
+        ctx.save_for_backward(weight, narrow, result, mean, variance, scale, *source)
+        return out
+
+    @staticmethod
+    @eager
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weight, narrow, out, mean, variance, scale, *source = ctx.saved_tensors
+        _, _, for_features, for_weight, _, _, _, for_scale, for_bias, for_residual, _, _ = (
+            ctx.needs_input_grad
+        )
+        layer: _Layer = ctx.layer
+        features = source[0] if ctx.norm is None else normalize(ctx.norm, *source)
+        if not torch.is_grad_enabled():
+            weight = narrow
+        if out is not None:
+            gradient = through_activation(gradient, out, ctx.activation, ctx.slope)
+        of_residual = gradient if for_residual else None
+        sums = wide(layer.dtype)
+        of_bias = gradient.sum(0, dtype=sums) if for_bias else None
+        if variance is not None:
+            gradient = gradient * (variance.to(sums) + ctx.epsilon).rsqrt()
+        of_scale = None
+        if for_scale:
+            raw = bilinear(layer, OUT, features, weight).to(sums)
+            of_scale = (gradient * (raw if mean is None else raw - mean)).sum(0)
+        gradient = _as(gradient if scale is None else gradient * scale, layer.dtype)
+        of_weight = bilinear(layer, WEIGHTS, features, gradient) if for_weight else None
+        del features
+        of_features = bilinear(layer, FEATURES, weight, gradient) if for_features else None
+        terms = None, None, None, of_scale, of_bias, of_residual, None, None
+        return None, None, of_features, of_weight, *terms
+
+
 def run_convolution(
     x: SparseTensor,
     weight: Tensor,
     route: tuple[Handle, CoordinateMap],
     epilogue: Epilogue,
-    out: Tensor | None,
+    out: Tensor | None = None,
+    groups: int = 1,
 ) -> SparseTensor:
     """`route` is a kernel map from the rows of `x`, and the rows that it lands on."""
     handle, output = route
     require("weight", weight, Tensor)
     activation = index_in("activation", epilogue.activation, ACTIVATIONS)
     slope = number("negative_slope", epilogue.negative_slope)
-    features, weight = _autocast(x.features), _autocast(weight)
+    features = autocast(x._features)
     residual = None
     if epilogue.residual is not None:
         require("residual", epilogue.residual, SparseTensor)
         require_same_rows("conv with a residual", output, epilogue.residual.coordinate_map)
-        residual = _autocast(epilogue.residual.features)
+        residual = autocast(epilogue.residual.features)
     mean, variance, scale, bias = epilogue.mean, epilogue.variance, epilogue.scale, epilogue.bias
     for name, tensor in (("scale", scale), ("bias", bias), ("out", out)):
         if tensor is not None:
             require(name, tensor, Tensor)
     now = settings.get()
+    options = now.path, _allows_tf32(features), now.full
+    dtype = compute_dtype(weight)
+    layer = _Layer(handle, x._map, output, weight.shape, weight.dtype, dtype, groups, options)
+    terms = mean, variance, epilogue.epsilon, scale, bias, residual, activation, slope
 
-    def compute() -> Tensor:
-        result = features.new_empty((len(output), *weight.shape[-1:])) if out is None else out
-        ops.convolve(
-            *(handle.id, features, weight, result),
-            *(mean, variance, epilogue.epsilon, scale, bias, residual),
-            *(activation, slope, now.path, _allows_tf32(features), now.full),
-        )
-        return result
-
-    inputs = (features, weight, scale, bias, residual)
-    if out is None:
-        result = forward_only("conv", compute, *inputs)
-    elif wants_gradient(out, *inputs):
+    if not wants_gradient(features, weight, scale, bias, residual, out):
+        result = layer.convolve(features, _as(weight, dtype), terms, out)
+        if out is not None:
+            torch.autograd.graph.increment_version(out)
+    elif out is not None:
         raise ValueError("conv: `out` cannot take part in autograd; call it under torch.no_grad()")
+    elif hides_its_sign(epilogue.activation, slope):
+        y = run_convolution(x, weight, route, replace(epilogue, activation=None), None, groups)
+        return y.with_features(activate(y.features, epilogue.activation, slope))
     else:
-        result = compute()
-        torch.autograd.graph.increment_version(out)
+        recipe = x._recipe if features is x._features else None
+        result = _Convolve.apply(layer, recipe, features, weight, *terms)  # type: ignore[no-untyped-call]
+    if now.traces:
+        _record(now, layer)
+    return SparseTensor._of(result, output)
 
+
+def _record(now: Settings, layer: _Layer) -> None:
+    path, reason = decode(ops.last_choice()).split(" ", 1)
+    record = ConvRecord(
+        map=decode(ops.map_name(layer.handle.id)),
+        verification="full" if now.full else "standard",
+        path=path,
+        reason=reason,
+        rows=len(layer.output),
+        in_channels=layer.weight_shape[1] * layer.groups,
+        out_channels=layer.weight_shape[2],
+        dtype=layer.dtype,
+    )
     for records in now.traces:
-        path, reason = decode(ops.last_choice()).split(" ", 1)
-        records.append(
-            ConvRecord(
-                map=decode(ops.map_name(handle.id)),
-                verification="full" if now.full else "standard",
-                path=path,
-                reason=reason,
-                rows=len(output),
-                in_channels=weight.shape[1],
-                out_channels=weight.shape[2],
-                dtype=result.dtype,
-            )
-        )
-    return SparseTensor(result, output)
+        records.append(record)

@@ -1,12 +1,16 @@
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from voxact._arguments import require
 from voxact._kernel_shape import KernelShape
-from voxact._native import Handle, ops
+from voxact._native import Handle, eager, ops
 from voxact._options import settings
+
+if TYPE_CHECKING:
+    from voxact._points import Points
 
 
 class CoordinateMap:
@@ -24,6 +28,7 @@ class CoordinateMap:
     _rows: int | None
     # Spares most layers two calls into the engine. It holds no CoordinateMap, so it forms no cycle.
     _maps_onto_itself: dict[tuple[int, ...], Handle]
+    _points: "Points | None"
 
     def __init__(self) -> None:
         raise TypeError("make a CoordinateMap with voxelize, insert_coordinates or a SparseTensor")
@@ -37,6 +42,7 @@ class CoordinateMap:
         self._device = device
         self._rows = None
         self._maps_onto_itself = {}
+        self._points = None
         return self
 
     @property
@@ -55,15 +61,21 @@ class CoordinateMap:
     def __len__(self) -> int:
         """The number of rows. The first call may wait for the device."""
         if self._rows is None:
-            self._rows = int(ops.fetch_rows(self._handle.id))
+            self._rows = self._fetch_rows()
         return self._rows
 
+    @eager
+    def _fetch_rows(self) -> int:
+        return int(ops.fetch_rows(self._handle.id))
+
+    @eager
     def coordinates(self) -> Tensor:
         """A copy of the rows: int32 [rows, 1 + dimension]."""
         out = torch.empty(len(self), 1 + self.dimension, dtype=torch.int32, device=self._device)
         ops.copy_coordinates(self._handle.id, out)
         return out
 
+    @eager
     def after(self, shape: KernelShape) -> "CoordinateMap":
         """The rows that a layer of `shape` writes when it is given no others."""
         require("shape", shape, KernelShape)
@@ -76,7 +88,8 @@ class CoordinateMap:
     ) -> tuple[Handle, "CoordinateMap"]:
         """The kernel map of a layer, and the rows it writes."""
         require("shape", shape, KernelShape)
-        if onto is None and (known := self._maps_onto_itself.get(shape._encoded)) is not None:
+        known = self._maps_onto_itself.get(shape._encoded)
+        if known is not None and (onto is None or onto is self):
             return known, self
         output = self.after(shape) if onto is None else onto
         require("onto", output, CoordinateMap)
@@ -84,9 +97,12 @@ class CoordinateMap:
         len(output)
         full = settings.get().full
         handle = Handle(ops.kernel_map(self._handle.id, output._handle.id, shape._encoded, full))
-        if onto is None and output is self:
+        if output is self and shape._keeps_rows:
             self._maps_onto_itself[shape._encoded] = handle
         return handle, output
+
+    def __deepcopy__(self, memo: object) -> "CoordinateMap":
+        return self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CoordinateMap) and self._identity == other._identity

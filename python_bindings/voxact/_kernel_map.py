@@ -4,7 +4,7 @@ from torch import Tensor
 from voxact._arguments import require
 from voxact._coordinates import CoordinateMap
 from voxact._kernel_shape import KernelShape
-from voxact._native import Handle, decode, ops
+from voxact._native import Handle, decode, eager, ops
 
 
 class KernelMap:
@@ -34,6 +34,7 @@ class KernelMap:
     def output(self) -> CoordinateMap:
         return self._output
 
+    @eager
     def table(self) -> Tensor:
         """A copy, as input rows or -1: int32 [offsets, output rows]."""
         volume = len(self._shape.list_offsets(self._input.dimension))
@@ -41,6 +42,7 @@ class KernelMap:
         ops.copy_table(self._handle.id, out)
         return out
 
+    @eager
     def pairs(self) -> list[tuple[Tensor, Tensor]]:
         """A copy, as each offset's int64 (input rows, output rows), by rising output row."""
         pairs = []
@@ -54,6 +56,7 @@ class KernelMap:
         return f"KernelMap({name}, {len(self._input)} rows onto {len(self._output)})"
 
 
+@eager
 def kernel_map(
     input: CoordinateMap, shape: KernelShape, *, onto: CoordinateMap | None = None
 ) -> KernelMap:

@@ -3,7 +3,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Literal, get_args
 
-from voxact._arguments import PerAxis, index_in, integers
+from voxact._arguments import PerAxis, each, index_in, integers
 from voxact._native import ops
 
 Region = Literal["cube", "cross", "custom"]
@@ -45,6 +45,10 @@ class KernelShape:
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return not self.generative and all(step == 1 for step in each(self.stride))
 
     @cached_property
     def _encoded(self) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 
@@ -11,6 +11,14 @@ _LIBRARY = Path(__file__).parent / "lib" / "libvoxact_torch.so"
 if not _LIBRARY.exists():
     raise ImportError(f"{_LIBRARY} is missing: install Voxact with pip, or run scripts/build")
 torch.ops.load_library(str(_LIBRARY))  # type: ignore[no-untyped-call]
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def eager(function: Function) -> Function:
+    """Keeps `torch.compile` from tracing into the engine: it breaks its graph at `function`."""
+    return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 class VerificationError(RuntimeError):
@@ -56,6 +64,7 @@ class Handle:
         self.id = id
 
     # Bound early, since a handle can outlive this module's globals at exit.
+    @eager
     def __del__(self, release: Callable[[int], None] = torch.ops._voxact.release.default) -> None:
         release(self.id)
 

@@ -10,7 +10,7 @@ import torch
 
 from voxact._arguments import index_in
 
-Path = Literal["auto", "wgmma", "mma_sync", "fallback", "cpu"]
+Path = Literal["auto", "wgmma", "mma_sync", "fallback", "cpu", "direct"]
 Verification = Literal["standard", "full"]
 
 

@@ -5,7 +5,9 @@ import torch
 from torch import Tensor
 
 from voxact._arguments import PerAxis, require
+from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
+from voxact._native import eager
 from voxact._voxels import Reduction, insert_coordinates, reduction_index
 
 
@@ -20,8 +22,9 @@ class SparseTensor:
         reduction: How the features of repeated coordinates are combined.
     """
 
-    __slots__ = ("_features", "_map")
+    __slots__ = ("_features", "_map", "_recipe")
 
+    @eager
     def __init__(
         self,
         features: Tensor,
@@ -35,18 +38,28 @@ class SparseTensor:
             require("coordinates", coordinates, Tensor)
             reduction_index(reduction, features)
             voxels = insert_coordinates(coordinates, stride=1 if stride is None else stride)
-            _check_fit(features, len(coordinates), coordinates.device)
+            check_fit(features, len(coordinates), coordinates.device)
             if len(voxels.coordinate_map) < len(coordinates):
                 features = voxels.reduce(features, reduction)
             coordinates = voxels.coordinate_map
         elif stride is not None:
             raise ValueError("a CoordinateMap has its own stride; leave `stride` out")
-        _check_fit(features, len(coordinates), coordinates.device)
+        check_fit(features, len(coordinates), coordinates.device)
         self._features = features
         self._map = coordinates
+        self._recipe: Recipe | None = None
+
+    @staticmethod
+    def _of(features: Tensor, rows: CoordinateMap, recipe: Recipe | None = None) -> "SparseTensor":
+        """For features that the engine wrote on `rows`. `recipe` can work them out again."""
+        x = SparseTensor.__new__(SparseTensor)
+        x._features, x._map, x._recipe = features, rows, recipe
+        return x
 
     @property
     def features(self) -> Tensor:
+        # Whoever has seen the features may change them.
+        self._recipe = None
         return self._features
 
     @property
@@ -57,17 +70,20 @@ class SparseTensor:
         """A copy of the coordinates: int32 [rows, 1 + dimension]."""
         return self._map.coordinates()
 
+    @eager
     def with_features(self, features: Tensor) -> "SparseTensor":
         """Other features on the same rows."""
         return SparseTensor(features, self._map)
 
+    @eager
     def to(self, *args: Any, **kwargs: Any) -> "SparseTensor":
         """As `Tensor.to`, for the features. A move to another device starts a new cloud."""
-        features = self._features.to(*args, **kwargs)
+        features = self.features.to(*args, **kwargs)
         if features.device == self._map.device:
             return self.with_features(features)
         return _restore(features, self.coordinates(), self._map.stride)
 
+    @eager
     def __add__(self, other: "SparseTensor") -> "SparseTensor":
         if not isinstance(other, SparseTensor):
             return NotImplemented
@@ -82,10 +98,10 @@ class SparseTensor:
 
     # Copies keep the map, which cannot change, and with it the cloud's other levels.
     def __copy__(self) -> "SparseTensor":
-        return self.with_features(self._features)
+        return self.with_features(self.features)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SparseTensor":
-        return self.with_features(copy.deepcopy(self._features, memo))
+        return self.with_features(copy_features(self._features, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._features, self.coordinates(), self._map.stride)
@@ -98,12 +114,19 @@ class SparseTensor:
         )
 
 
+def copy_features(features: Tensor, memo: dict[int, Any]) -> Tensor:
+    """Torch refuses to deep-copy a result that is part of a graph; its copy is a new leaf."""
+    if features.is_leaf:
+        return copy.deepcopy(features, memo)
+    return features.detach().clone().requires_grad_()
+
+
 # Pickles name this function, so it keeps its name, place and arguments.
 def _restore(features: Tensor, coordinates: Tensor, stride: tuple[int, ...]) -> SparseTensor:
     return SparseTensor(features, coordinates.to(features.device), stride=stride)
 
 
-def _check_fit(features: Tensor, rows: int, device: torch.device) -> None:
+def check_fit(features: Tensor, rows: int, device: torch.device) -> None:
     if features.dim() != 2:
         raise ValueError(f"the features must be [rows, channels], not {list(features.shape)}")
     if features.shape[0] != rows:

@@ -11,7 +11,7 @@ from voxact._arguments import require
 from voxact._coordinates import CoordinateMap
 from voxact._kernel_map import KernelMap
 from voxact._kernel_shape import KernelShape
-from voxact._native import Handle, VerificationError, decode, ops
+from voxact._native import Handle, VerificationError, decode, eager, ops
 
 _KINDS = (
     "wrong_shape",
@@ -88,6 +88,7 @@ def _judge(
     return Report(tuple(faults), verified, summary)
 
 
+@eager
 def verify_table(
     table: Tensor, input: CoordinateMap, shape: KernelShape, *, onto: CoordinateMap | None = None
 ) -> Report:
@@ -99,6 +100,7 @@ def verify_table(
     return _judge(ops.verify_table, table, input, _output_of(input, shape, onto), shape)
 
 
+@eager
 def verify_pairs(
     pairs: Sequence[PairList] | Mapping[int, PairList],
     input: CoordinateMap,

@@ -1,15 +1,18 @@
 """From points to a new cloud."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
 from voxact._arguments import PerAxis, each, index_in, integers, number, require
-from voxact._autograd import forward_only
+from voxact._autograd import linear, wants_gradient
 from voxact._coordinates import CoordinateMap
-from voxact._native import Handle, ops
+from voxact._index_map import IndexMap, link_rows
+from voxact._native import Handle, eager, ops
+from voxact._pooling import pooling_index
 
 Reduction = Literal["first", "sum", "mean", "max"]
 
@@ -44,12 +47,14 @@ class Voxels:
     def coordinate_map(self) -> CoordinateMap:
         return self._map
 
+    @eager
     def inverse(self) -> Tensor:
         """Each point's row: int64 [points]."""
         out = torch.empty(self._points, dtype=torch.int64, device=self._map.device)
         ops.copy_inverse(self._handle.id, out)
         return out
 
+    @eager
     def reduce(self, features: Tensor, reduction: Reduction = "mean") -> Tensor:
         """Combines [points, channels] into [rows, channels]. Integers can only take "first"."""
         require("features", features, Tensor)
@@ -57,17 +62,41 @@ class Voxels:
         if not features.is_floating_point() and features.itemsize < 4:
             return self.reduce(features.int(), reduction).to(features.dtype)
 
-        def compute() -> Tensor:
-            out = features.new_empty((len(self._map), *features.shape[1:]))
-            ops.reduce_points(self._handle.id, features, index, out)
+        if reduction == "max" and wants_gradient(features):
+            return self._links.pool(features, "max")
+
+        def apply(x: Tensor) -> Tensor:
+            out = x.new_empty((len(self._map), *x.shape[1:]))
+            ops.reduce_points(self._handle.id, x, index, out)
             return out
 
-        return forward_only("combining the features of a voxel's points", compute, features)
+        def adjoint(gradient: Tensor) -> Tensor:
+            links = self._first_links if reduction == "first" else self._links
+            out = gradient.new_empty((self._points, gradient.shape[1]))
+            pooling = pooling_index("mean" if reduction == "mean" else "sum")
+            ops.pool(links.handle.id, gradient, out, pooling, None, True, False)
+            return out
+
+        return linear(features, apply, adjoint)
+
+    def _first_points(self) -> Tensor:
+        """Each row's first point: int64 [rows]."""
+        points = torch.arange(self._points, device=self._map.device)
+        return self.reduce(points[:, None], "first")[:, 0]
+
+    @cached_property
+    def _links(self) -> IndexMap:
+        return IndexMap(ops.voxel_links(self._handle.id), self._map.device)
+
+    @cached_property
+    def _first_links(self) -> IndexMap:
+        return link_rows(self._first_points(), self._points, None, len(self._map))
 
     def __repr__(self) -> str:
         return f"Voxels(points={self._points}, coordinate_map={self._map})"
 
 
+@eager
 def voxelize(
     points: Tensor, voxel_size: float | Sequence[float], *, batch: Tensor | None = None
 ) -> Voxels:
@@ -82,6 +111,7 @@ def voxelize(
     return Voxels._adopt(ops.voxelize(points.detach(), batch, sizes), points)
 
 
+@eager
 def insert_coordinates(coordinates: Tensor, *, stride: PerAxis = 1) -> Voxels:
     """Numbers the distinct rows of `coordinates` [points, 1 + dimension], batch index first.
 

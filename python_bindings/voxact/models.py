@@ -10,6 +10,7 @@ from voxact._arguments import require
 from voxact._convolution import compute_dtype
 from voxact._coordinates import CoordinateMap
 from voxact._kernel_shape import KernelShape
+from voxact._native import eager
 from voxact._tensor import SparseTensor
 from voxact.nn import Conv, ConvNorm, ConvTranspose
 
@@ -18,10 +19,17 @@ __all__ = ["MinkUNet"]
 _HALVE = KernelShape(2, stride=2)
 
 
+def _transient(conv: Conv) -> ConvNorm:
+    """A layer whose result feeds one convolution, which in training need not keep it."""
+    layer = ConvNorm(conv)
+    layer._transient = True
+    return layer
+
+
 class _Residual(torch.nn.Module):
     def __init__(self, before: int, after: int, dimension: int) -> None:
         super().__init__()
-        self.first = ConvNorm(Conv(before, after, dimension=dimension))
+        self.first = _transient(Conv(before, after, dimension=dimension))
         self.second = ConvNorm(Conv(after, after, dimension=dimension))
         self.shortcut = (
             None if before == after else ConvNorm(Conv(before, after, 1, dimension=dimension), None)
@@ -106,6 +114,7 @@ class MinkUNet(torch.nn.Module):
             before = width
         self.head = Conv(before, classes, 1, dimension=dimension)
 
+    @eager
     def forward(self, x: SparseTensor) -> SparseTensor:
         require("the input", x, SparseTensor)
         # The whole pyramid is queued before any count is read, so that they take one wait.

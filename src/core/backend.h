@@ -1,6 +1,7 @@
 // The one interface that the CPU and CUDA back ends implement.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -15,8 +16,12 @@
 namespace voxact::detail {
 
 struct Step;
+struct FeatureStep;
 struct ConvProblem;
 struct ConvPlan;
+struct OuterProblem;
+struct OuterPlan;
+struct Partials;
 struct DeviceTraits;
 
 /// Owns uninitialised memory on a back end's device. Copies share it.
@@ -78,10 +83,11 @@ struct MatrixProduct {
   int rows;
   int depth;
   int columns;
+  bool left_transposed = false;  ///< `left` is stored as [depth, rows].
 };
 
-/// out[r] = the sum of terms[members[i]] for i from starts[r] to starts[r + 1]: a CSR matrix of
-/// ones times a dense one. Each term is a member exactly once.
+/// out[r] = the sum of factors[i] * terms[members[i]] for i from starts[r] to starts[r + 1]: a CSR
+/// matrix times a dense one. No row has a member twice.
 struct RowSums {
   const Row* starts;
   const Row* members;
@@ -90,6 +96,8 @@ struct RowSums {
   int rows;
   int term_count;
   int columns;
+  int member_count;
+  const void* factors = nullptr;  ///< In the dtype of the terms. Null: ones.
 };
 
 /// Queues work for one Context. Only `download` waits.
@@ -106,6 +114,10 @@ class Backend {
     if (items > 0 && planes > 0) run_step(step, items, planes);
   }
 
+  void run(const FeatureStep& step, std::int64_t items) {
+    if (items > 0) run_feature_step(step, items);
+  }
+
   virtual void zero(void* memory, std::size_t bytes) = 0;
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
@@ -118,6 +130,7 @@ class Backend {
   virtual void sum_rows(const RowSums& sums) = 0;
   /// Runs the fused path that `plan` names.
   virtual void convolve(const ConvProblem& problem, const ConvPlan& plan) = 0;
+  virtual Partials sum_outer_products(const OuterProblem& problem, const OuterPlan& plan) = 0;
 
   template <class T>
   Buffer<T> allocate(std::int64_t size) {
@@ -151,6 +164,14 @@ class Backend {
     return value;
   }
 
+  /// One element of the caller's, for an error message.
+  template <class T>
+  T fetch_element(const ConstMatrix& matrix, std::int64_t row, std::int64_t column = 0) {
+    alignas(double) std::array<std::byte, sizeof(double)> bytes = {};
+    download(bytes.data(), matrix.address(row, column), size_of(matrix.dtype));
+    return ConstMatrix{bytes.data(), matrix.dtype}.load<T>(0);
+  }
+
   template <class T>
   std::vector<T> fetch_all(const Buffer<T>& from) {
     std::vector<T> values(from.size());
@@ -160,6 +181,7 @@ class Backend {
 
  private:
   virtual void run_step(const Step& step, std::int64_t items, int planes) = 0;
+  virtual void run_feature_step(const FeatureStep& step, std::int64_t items) = 0;
 
   Context context_;
 };

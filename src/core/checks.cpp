@@ -52,15 +52,19 @@ bool side_by_side(const ConstTensorView& a, const ConstTensorView& b) {
   return column >= a.shape[1] && column + b.shape[1] <= pitch;
 }
 
-/// Whether the elements of a vector or matrix all have their own address.
+/// Whether all elements have their own address: each axis steps over all of the finer ones.
 bool has_distinct_elements(const ConstTensorView& view) {
-  const std::int64_t rows = view.shape[0];
-  const std::int64_t columns = view.rank > 1 ? view.shape[1] : 1;
-  const std::int64_t down = std::abs(view.strides[0]);
-  const std::int64_t across = std::abs(view.strides[1]);
-  if (columns == 1) return rows == 1 || down > 0;
-  if (rows == 1) return across > 0;
-  return down > 0 && across > 0 && (down >= columns * across || across >= rows * down);
+  for (int axis = 0; axis < view.rank; ++axis) {
+    if (view.shape[axis] == 1) continue;
+    const std::int64_t step = std::abs(view.strides[axis]);
+    std::int64_t finer = 0;
+    for (int other = 0; other < view.rank; ++other) {
+      const std::int64_t own = std::abs(view.strides[other]);
+      if (other != axis && own <= step) finer += (view.shape[other] - 1) * own;
+    }
+    if (step <= finer) return false;
+  }
+  return true;
 }
 
 std::string list_text(const std::int64_t* values, std::size_t count) {
@@ -122,6 +126,33 @@ void Checks::output(std::string_view name, const ConstTensorView& view,
   if (!is_empty(view) && !has_distinct_elements(view)) {
     fail("elements of ", name, " share memory with each other; pass a dense tensor");
   }
+}
+
+void Checks::features(std::string_view name, const ConstTensorView& view, std::int64_t rows) const {
+  tensor(name, view, 2, "[rows, channels]");
+  floating(name, view);
+  if (view.shape[0] != rows) {
+    fail(name, " have ", view.shape[0], " rows but the map was built for ", rows);
+  }
+  if (view.shape[1] > kMaxChannels) {
+    fail(name, " have ", view.shape[1], " channels, but the limit is ", kMaxChannels);
+  }
+}
+
+void Checks::like(std::string_view name, const ConstTensorView& view,
+                  const ConstTensorView& features) const {
+  shaped(name, view, {features.shape[0], features.shape[1]}, "[output rows, out channels]");
+  if (view.dtype != features.dtype) {
+    fail(name, " is ", view.dtype, " but the features are ", features.dtype);
+  }
+}
+
+void Checks::result(std::string_view name, const ConstTensorView& out, std::int64_t rows,
+                    std::string_view input_name, const ConstTensorView& input) const {
+  output(name, out, {rows, input.shape[1]}, "[output rows, channels]");
+  if (out.dtype != input.dtype)
+    fail(name, " is ", out.dtype, " but ", input_name, " are ", input.dtype);
+  disjoint(out, input_name, input);
 }
 
 void Checks::disjoint(const ConstTensorView& out, std::string_view name,

@@ -41,6 +41,8 @@ std::string tuple_text(const std::vector<T>& values) {
 /// "[9184, 32]".
 std::string shape_text(const ConstTensorView& view);
 
+inline constexpr std::int64_t kMaxChannels = 1 << 20;
+
 /// Checks the arguments of one operation. Its errors start with the operation's name.
 class Checks {
  public:
@@ -63,6 +65,14 @@ class Checks {
   /// As `shaped`, and no two of its elements share an address.
   void output(std::string_view name, const ConstTensorView& view,
               std::initializer_list<std::int64_t> shape, std::string_view axes) const;
+  /// `view` is a floating matrix of the `rows` that a map was built for.
+  void features(std::string_view name, const ConstTensorView& view, std::int64_t rows) const;
+  /// `view` has the shape and dtype of the matrix `features`.
+  void like(std::string_view name, const ConstTensorView& view,
+            const ConstTensorView& features) const;
+  /// `out` is an output of `rows`, with the channels and dtype of `input`, and apart from it.
+  void result(std::string_view name, const ConstTensorView& out, std::int64_t rows,
+              std::string_view input_name, const ConstTensorView& input) const;
   /// No element of the matrix `out` lies in `input`.
   void disjoint(const ConstTensorView& out, std::string_view name,
                 const ConstTensorView& input) const;

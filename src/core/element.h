@@ -134,6 +134,14 @@ struct BasicMatrix {
     return static_cast<Byte*>(data) + (row * row_stride + column * column_stride) * size_of(dtype);
   }
 
+  /// The matrix from `column` on. A null one stays null.
+  [[nodiscard]] BasicMatrix from_column(std::int64_t column) const {
+    return {data != nullptr ? address(0, column) : nullptr, dtype, row_stride, column_stride};
+  }
+  [[nodiscard]] BasicMatrix from_row(std::int64_t row) const {
+    return {data != nullptr ? address(row) : nullptr, dtype, row_stride, column_stride};
+  }
+
   [[nodiscard]] VOXACT_HD BasicMatrix<const void> read_only() const {
     return {data, dtype, row_stride, column_stride};
   }

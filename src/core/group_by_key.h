@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "core/backend.h"
@@ -10,6 +11,11 @@ struct Grouping {
   Buffer<std::uint32_t> keys;  ///< Ascending.
   Buffer<Row> items;           ///< Where each key was. Equal keys keep their order.
 };
+
+/// The bits that keys below `bound` need.
+inline int key_bits(Row bound) {
+  return bound > 1 ? static_cast<int>(std::bit_width(static_cast<unsigned>(bound - 1))) : 0;
+}
 
 /// Groups the first `*count` of `capacity` keys (all of them if `count` is null) by stable counting
 /// passes over their low `bits`. This is the engine's only way to put things in order.

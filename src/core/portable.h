@@ -11,8 +11,12 @@
 
 #ifdef __CUDA_ARCH__
 #define VOXACT_UNROLL _Pragma("unroll")
+#define VOXACT_UNROLL_BY_4 _Pragma("unroll 4")
+#define VOXACT_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define VOXACT_UNROLL
+#define VOXACT_UNROLL_BY_4
+#define VOXACT_KEEP_LOOP
 #endif
 
 namespace voxact::detail {
@@ -35,6 +39,12 @@ VOXACT_HD constexpr A round_up(A value, B multiple) {
 
 #ifdef __CUDA_ARCH__
 
+/// a * b + c, rounded the same way wherever it is inlined.
+template <class T>
+VOXACT_HD T multiply_add(T a, T b, T c) {
+  return fma(a, b, c);
+}
+
 VOXACT_HD int count_bits(Word64 bits) { return __popcll(bits); }
 VOXACT_HD int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
 
@@ -43,6 +53,10 @@ VOXACT_HD Word64 atomic_compare_swap(Word64* word, Word64 expected, Word64 desir
 }
 VOXACT_HD void atomic_min(Word64* word, Word64 value) { atomicMin(word, value); }
 VOXACT_HD void atomic_max(Word64* word, Word64 value) { atomicMax(word, value); }
+/// atomic_max for a word that most threads leave as it is.
+VOXACT_HD void raise_to(Word64* word, Word64 value) {
+  if (*static_cast<volatile Word64*>(word) < value) atomicMax(word, value);
+}
 VOXACT_HD void atomic_add(Word64* word, Word64 value) { atomicAdd(word, value); }
 VOXACT_HD void atomic_clear(Row* word) { atomicExch(word, 0); }
 VOXACT_HD std::uint32_t atomic_or(std::uint32_t* word, std::uint32_t bits) {
@@ -60,6 +74,11 @@ VOXACT_HD void atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {
 }
 
 #else
+
+template <class T>
+VOXACT_HD T multiply_add(T a, T b, T c) {
+  return a * b + c;
+}
 
 VOXACT_HD int count_bits(Word64 bits) { return __builtin_popcountll(bits); }
 VOXACT_HD int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
@@ -80,6 +99,7 @@ VOXACT_HD void atomic_max(Word64* word, Word64 value) {
                                                       __ATOMIC_RELAXED)) {
   }
 }
+VOXACT_HD void raise_to(Word64* word, Word64 value) { atomic_max(word, value); }
 VOXACT_HD void atomic_add(Word64* word, Word64 value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }

@@ -5,13 +5,18 @@
 #include <variant>
 
 #include "maps/import_steps.h"
+#include "maps/link_steps.h"
 #include "maps/order_steps.h"
+#include "maps/pair_list_steps.h"
 #include "maps/pair_steps.h"
+#include "maps/relation_steps.h"
 #include "maps/site_steps.h"
 #include "maps/verify_steps.h"
 #include "ops/copy_steps.h"
 #include "ops/fallback_steps.h"
+#include "ops/outer_problem.h"
 #include "ops/reduce_steps.h"
+#include "ops/sparse_steps.h"
 
 namespace voxact::detail {
 
@@ -21,12 +26,19 @@ using AnyStep = std::variant<
     // Kernel maps
     BeginMap, ProbePairs, LinkParents, ImportTable, ImportPairs, KeyRows, MaskGroups, KeyTiles,
     PackEntries, ExportTable,
+    // Pair lists and weight gradients
+    FindPresent, CountGroupPairs, WritePairs, CheckListedPairs, SumPartials,
+    // Index maps
+    CheckIndices, ListGroups, CheckGroups, ExportRows, ExportStarts, StageKept, KeySamples,
+    StageSamples, LocatePoints, ListMatches, FindCells,
+    // Sparse products
+    MarkEntries, WriteCsr, CheckCsr, DotLinks,
     // Verification
     CheckEntries, CheckSites, CheckComplete,
     // Copies and voxel features
-    CopyMatrices, CheckFirstPoints, TakeFirst, FindSegments, CheckSegments, ReduceSegments,
+    CopyMatrices, CheckFirstPoints, TakeFirst, ReducePoints,
     // The fallback path
-    FindPresent, CountPairs, ListPairs, CheckPairList, GatherRows, FinishSums, CompareSums>;
+    CountPairs, ListPairs, CheckPairList, GatherRows, FinishSums, CompareSums>;
 
 struct Step : AnyStep {
   using AnyStep::AnyStep;

@@ -5,11 +5,13 @@
 #include <new>
 #include <numeric>
 
-#include "core/step.h"
+#include "core/checks.h"
 #include "cpu/convolution.h"
+#include "cpu/outer_products.h"
 #include "cpu/plain_algebra.h"
-#include "cpu/threads.h"
+#include "cpu/steps.h"
 #include "ops/conv_plan.h"
+#include "ops/outer_problem.h"
 
 namespace voxact::detail {
 namespace {
@@ -72,20 +74,16 @@ class CpuBackend final : public Backend {
     convolve_on_cpu(problem, *this);
   }
 
+  Partials sum_outer_products(const OuterProblem& problem, const OuterPlan& /*plan*/) override {
+    return sum_outer_products_on_cpu(problem, *this);
+  }
+
  private:
   void run_step(const Step& step, std::int64_t items, int planes) override {
-    // All planes of a run of items go to one worker, which keeps their atomics in its cache.
-    const std::int64_t run = std::max(512, 16384 / planes);
-    run_tasks(ceil_div(items, run), *context().threads, [&](std::int64_t task, int /*worker*/) {
-      const auto loop = [&](const auto& original) {
-        const auto body = original;
-        const std::int64_t end = std::min(items, (task + 1) * run);
-        for (int plane = 0; plane < planes; ++plane) {
-          for (std::int64_t item = task * run; item < end; ++item) body(item, plane);
-        }
-      };
-      std::visit(loop, static_cast<const AnyStep&>(step));
-    });
+    run_on_cpu(step, items, planes, *context().threads);
+  }
+  void run_feature_step(const FeatureStep& step, std::int64_t items) override {
+    run_on_cpu(step, items, *context().threads);
   }
 };
 

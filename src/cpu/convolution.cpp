@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "core/packs.h"
 #include "cpu/panel_kernel.h"
 #include "cpu/threads.h"
 #include "ops/conv_problem.h"
@@ -160,12 +161,9 @@ class CpuConvolution {
 }  // namespace
 
 void convolve_on_cpu(const ConvProblem& problem, Backend& backend) {
-  switch (problem.features.dtype) {
-    case DType::kFloat16: return CpuConvolution<Float16, float>(problem, backend).run();
-    case DType::kBFloat16: return CpuConvolution<BFloat16, float>(problem, backend).run();
-    case DType::kFloat32: return CpuConvolution<float, float>(problem, backend).run();
-    default: return CpuConvolution<double, double>(problem, backend).run();
-  }
+  with_element(problem.features.dtype, [&]<class E> {
+    CpuConvolution<E, typename Values<E>::Number>(problem, backend).run();
+  });
 }
 
 }  // namespace voxact::detail

@@ -28,7 +28,8 @@ void multiply_as(const MatrixProduct& product, ThreadPool& threads) {
     T* const out = &product.out.at<T>(row, 0);
     std::fill_n(out, columns, T{0});
     for (int inner = 0; inner < product.depth; ++inner) {
-      const T left = product.left.load<T>(row, inner);
+      const T left = product.left_transposed ? product.left.load<T>(inner, row)
+                                             : product.left.load<T>(row, inner);
       const T* const weights = &right[inner * columns];
       for (std::int64_t column = 0; column < columns; ++column)
         out[column] += left * weights[column];
@@ -43,7 +44,8 @@ void sum_rows_as(const RowSums& sums, ThreadPool& threads) {
     std::fill_n(out, sums.columns, T{0});
     for (Row place = sums.starts[row]; place < sums.starts[row + 1]; ++place) {
       const T* const term = &sums.terms.at<T>(sums.members[place], 0);
-      for (int column = 0; column < sums.columns; ++column) out[column] += term[column];
+      const T factor = sums.factors != nullptr ? static_cast<const T*>(sums.factors)[place] : 1;
+      for (int column = 0; column < sums.columns; ++column) out[column] += factor * term[column];
     }
   });
 }

@@ -3,15 +3,38 @@
 #include <utility>
 
 #include "core/step.h"
+#include "maps/cloud.h"
 #include "maps/faults.h"
 
 namespace voxact::detail {
 
-VerifiedMap CheckedMap::verify(RawMap raw, Backend& backend) {
-  return VerifiedMap(std::shared_ptr<const CheckedMap>(new CheckedMap(std::move(raw), backend)));
+VerifiedMap CheckedMap::verify(RawMap raw, Backend& backend, Clouds clouds) {
+  return VerifiedMap(std::shared_ptr<const CheckedMap>(
+      new CheckedMap(std::move(raw), std::move(clouds), backend)));
 }
 
-CheckedMap::CheckedMap(RawMap raw, Backend& backend) : raw_(std::move(raw)) {
+Reversal CheckedMap::reverse(const VerifiedMap& map, const Checks& checks, Backend& backend) {
+  const RawMap& raw = of(map).raw_;
+  if (raw.input == raw.output && raw.geometry->is_symmetric()) return {map, true};
+  Geometry back = raw.geometry->reversed(raw.input->stride(), checks);
+  back.covers_cells &= raw.geometry->output_stride == raw.output->stride();
+  // With the outputs' cloud gone there is no cache, and one that lasts for this call stands in.
+  std::shared_ptr<Cloud> cloud = of(map).clouds_.output.lock();
+  if (cloud == nullptr) cloud = std::make_shared<Cloud>();
+  return {cloud->kernel_map(raw.output, raw.input, of(map).clouds_.input, back, backend), false};
+}
+
+const PairLists& CheckedMap::pair_lists(Backend& backend) const {
+  require_passed(backend);
+  const std::scoped_lock lock(mutex_);
+  if (pair_lists_ == nullptr) {
+    pair_lists_ = std::make_unique<const PairLists>(layout(backend), output().bound(), backend);
+  }
+  return *pair_lists_;
+}
+
+CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)
+    : raw_(std::move(raw)), clouds_(std::move(clouds)) {
   const MapLayout layout = raw_.layout();
   backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data()}, layout.positions,
               ceil_div(raw_.volume, kPlaneOffsets));

@@ -3,29 +3,48 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
+#include "maps/pair_lists.h"
 #include "maps/raw_map.h"
 #include "voxact/verify.h"
 
 namespace voxact::detail {
+
+/// The clouds of a map's two sides, which cache it and its reverse.
+struct Clouds {
+  std::weak_ptr<Cloud> input;
+  std::weak_ptr<Cloud> output;
+};
+
+/// A map's pairs, from its outputs to its inputs.
+struct Reversal {
+  VerifiedMap map;
+  /// The map is its own reverse, with its offsets read backwards.
+  bool mirrored;
+};
 
 /// A map whose checks are queued ahead of anything that can use it. If one fails, the device sets
 /// its live rows to 0, so no kernel follows it even before the host has heard.
 class CheckedMap {
  public:
   /// The only way to a VerifiedMap. Does not wait.
-  static VerifiedMap verify(RawMap raw, Backend& backend);
+  static VerifiedMap verify(RawMap raw, Backend& backend, Clouds clouds = {});
+  static Reversal reverse(const VerifiedMap& map, const Checks& checks, Backend& backend);
   static const CheckedMap& of(const VerifiedMap& map) { return *map.map_; }
 
   [[nodiscard]] const SiteSet& input() const { return *raw_.input; }
   [[nodiscard]] const SiteSet& output() const { return *raw_.output; }
   [[nodiscard]] int volume() const { return raw_.volume; }
-  [[nodiscard]] const std::string& name() const { return raw_.name; }
+  [[nodiscard]] const std::string& name() const { return raw_.geometry->name; }
 
   /// The layout for work that `backend` queues next.
   [[nodiscard]] VerifiedLayout layout(const Backend& backend) const;
+
+  /// Waits the first time, to build and verify them.
+  [[nodiscard]] const PairLists& pair_lists(Backend& backend) const;
 
   /// Waits, and returns what the checks of `level` found.
   [[nodiscard]] std::vector<Fault> fetch_faults(Verification level, Backend& backend) const;
@@ -34,9 +53,12 @@ class CheckedMap {
   void require_passed(Backend& backend) const;
 
  private:
-  CheckedMap(RawMap raw, Backend& backend);
+  CheckedMap(RawMap raw, Clouds clouds, Backend& backend);
 
   RawMap raw_;
+  Clouds clouds_;
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<const PairLists> pair_lists_;
   mutable std::atomic<bool> passed_ = false;
   mutable std::atomic<bool> passed_fully_ = false;
   std::unique_ptr<Fence> fence_;

@@ -19,13 +19,18 @@ CoordinateMap Cloud::derived(const SiteSet& source, const std::vector<int>& stri
   return handle(found->second);
 }
 
-VerifiedMap Cloud::kernel_map(const SiteSet& input, const CoordinateMap& output,
-                              const Geometry& geometry, const std::function<VerifiedMap()>& build) {
+VerifiedMap Cloud::kernel_map(const Sites& input, const Sites& output,
+                              const std::weak_ptr<Cloud>& output_cloud, const Geometry& geometry,
+                              Backend& backend) {
   const std::scoped_lock lock(mutex_);
-  std::tuple key{input.identity(), output.identity(), geometry.deltas};
+  std::tuple key{input->identity(), output->identity(), geometry.deltas};
   if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second.map;
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.output_cloud.expired(); });
-  return kernels_.emplace(std::move(key), KernelEntry{build(), output.cloud_}).first->second.map;
+  MapBuilder builder(input, output, geometry, backend);
+  builder.find_pairs();
+  VerifiedMap map = CheckedMap::verify(builder.finish(), backend, {weak_from_this(), output_cloud});
+  kernels_.emplace(std::move(key), KernelEntry{map, output_cloud});
+  return map;
 }
 
 void Cloud::fetch_counts(Backend& backend) {

@@ -34,8 +34,9 @@ class Cloud : public std::enable_shared_from_this<Cloud> {
 
   /// The kernel map between two coordinate maps. One onto another cloud is dropped, at a later
   /// call, once that cloud is gone.
-  VerifiedMap kernel_map(const SiteSet& input, const CoordinateMap& output,
-                         const Geometry& geometry, const std::function<VerifiedMap()>& build);
+  VerifiedMap kernel_map(const Sites& input, const Sites& output,
+                         const std::weak_ptr<Cloud>& output_cloud, const Geometry& geometry,
+                         Backend& backend);
 
   void fetch_counts(Backend& backend);
   void require_passed(Backend& backend);

@@ -67,8 +67,11 @@ std::int64_t CoordinateMap::capacity() const { return sites_->capacity(); }
 
 std::int64_t CoordinateMap::fetch_rows(const Context& context) const {
   Checks("fetch_rows", context.device).on_device("the coordinates", device());
-  if (!sites_->is_counted()) cloud_->fetch_counts(*make_backend(context));
-  return sites_->bound();
+  if (sites_->is_counted()) return sites_->bound();
+  const auto backend = make_backend(context);
+  cloud_->fetch_counts(*backend);
+  // The level that a pruned map came from is not in the pruned map's cloud.
+  return sites_->fetch_rows(*backend);
 }
 
 void CoordinateMap::copy_coordinates(const TensorView& out, const Context& context) const {

@@ -128,6 +128,16 @@ bool Geometry::is_symmetric() const {
   return std::equal(deltas.begin(), deltas.end(), deltas.rbegin(), opposite);
 }
 
+Geometry Geometry::reversed(const std::vector<int>& input_stride, const Checks& checks) const {
+  Geometry back = *this;
+  for (std::vector<int>& delta : back.deltas) {
+    for (int& step : delta) step = scaled(step, -1, "the kernel's reach", checks);
+  }
+  back.output_stride = input_stride;
+  back.name = "reversed " + name;
+  return back;
+}
+
 std::vector<Quad> Geometry::packed_deltas() const {
   const int dimension = static_cast<int>(output_stride.size());
   std::vector<Quad> quads;

@@ -18,6 +18,8 @@ struct Geometry {
   [[nodiscard]] int volume() const { return static_cast<int>(deltas.size()); }
   /// Whether the offsets, read backwards, are their own negatives.
   [[nodiscard]] bool is_symmetric() const;
+  /// The same pairs at the same offsets, from the outputs to inputs of `input_stride`.
+  [[nodiscard]] Geometry reversed(const std::vector<int>& input_stride, const Checks& checks) const;
   /// The deltas as a SiteArray stores them.
   [[nodiscard]] std::vector<Quad> packed_deltas() const;
 

@@ -30,11 +30,9 @@ VerifiedMap kernel_map(const CoordinateMap& input, const CoordinateMap& output,
   check_sides(input, output, checks);
   const Geometry geometry(shape, input.stride(), checks);
   const auto backend = make_backend(context);
-  VerifiedMap map = Cloud::of(input).kernel_map(*Cloud::sites_of(input), output, geometry, [&] {
-    MapBuilder builder(Cloud::sites_of(input), Cloud::sites_of(output), geometry, *backend);
-    builder.find_pairs();
-    return CheckedMap::verify(builder.finish(), *backend);
-  });
+  VerifiedMap map =
+      Cloud::of(input).kernel_map(Cloud::sites_of(input), Cloud::sites_of(output),
+                                  Cloud::of(output).weak_from_this(), geometry, *backend);
   if (context.verification == Verification::kFull) CheckedMap::of(map).require_passed(*backend);
   return map;
 }

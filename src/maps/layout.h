@@ -47,6 +47,22 @@ struct MapLayout {
     const Row group = position / kGroupRows;
     return uses(group, offset) ? entries_of(group, offset)[position % kGroupRows] : kNoRow;
   }
+  /// The output row at `position`; kNoRow for padding, and past the live rows.
+  [[nodiscard]] VOXACT_HD Row live_row_at(std::int64_t position) const {
+    return position < round_up(*live_rows, kTileRows) ? row_at[position] : kNoRow;
+  }
+  /// Calls `visit(offset, input row)` for each pair of `position`, by rising offset.
+  template <class Visit>
+  VOXACT_HD void for_each_input(std::int64_t position, const Visit& visit) const {
+    const std::int64_t group = position / kGroupRows;
+    for (int word = 0; word < words; ++word) {
+      for (std::uint32_t bits = mask(group, word); bits != 0; bits &= bits - 1) {
+        const int offset = word * kWordBits + lowest_bit(bits);
+        const Row input = entries_of(group, offset)[position % kGroupRows];
+        if (input != kNoRow) visit(offset, input);
+      }
+    }
+  }
 };
 
 /// A layout that went through the verifier, which alone can make one.

@@ -40,7 +40,7 @@ MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<con
 
   map_ = {.input = std::move(input),
           .output = std::move(output),
-          .name = geometry.name,
+          .geometry = std::make_shared<const Geometry>(geometry),
           .volume = volume,
           .deltas = backend.to_device(constants),
           .verdict = backend.allocate<Verdict>(1),
@@ -75,7 +75,7 @@ void MapBuilder::find_pairs() {
     const SiteSet& coarse = upwards ? input : output;
     backend_.run(LinkParents{.fine = fine.view(backend_),
                              .coarse = coarse.view(backend_),
-                             .parent_of = coarse.candidate_rows(backend_),
+                             .parent_of = coarse.candidate_rows(backend_).data(),
                              .fine_stride = as_stride(fine.stride()),
                              .coarse_stride = as_stride(coarse.stride()),
                              .upwards = upwards,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "core/backend.h"
 #include "maps/geometry.h"
@@ -18,7 +17,7 @@ struct RawMap {
 
   std::shared_ptr<const SiteSet> input;
   std::shared_ptr<const SiteSet> output;
-  std::string name;
+  std::shared_ptr<const Geometry> geometry;
   int volume;
   Buffer<Quad> deltas;  ///< Followed by the order codes, so that both take one upload.
   Buffer<Verdict> verdict;

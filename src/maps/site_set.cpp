@@ -61,8 +61,11 @@ SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend
   const Staging staging = candidates.staging();
   const Buffer<Row> rows = backend.allocate<Row>(capacity_);
   const Buffer<Row> winners = backend.allocate<Row>(capacity_);
-  if (lineage_.origin != Origin::kGenerated) row_of_candidate_ = rows;
-  if (lineage_.origin == Origin::kPoints) first_candidate_ = backend.allocate<Row>(capacity_);
+  const Origin origin = lineage_.origin;
+  if (origin == Origin::kPoints || origin == Origin::kStrided) row_of_candidate_ = rows;
+  if (origin == Origin::kPoints || origin == Origin::kKept) {
+    first_candidate_ = backend.allocate<Row>(capacity_);
+  }
 
   backend.run(InsertSites{staging}, capacity_);
   backend.run(
@@ -102,14 +105,14 @@ SiteSetView SiteSet::view(const Backend& backend) const {
   return {table_over(slots_, sites_, dimension()), &header_.data()->count};
 }
 
-const Row* SiteSet::candidate_rows(const Backend& backend) const {
+const Buffer<Row>& SiteSet::candidate_rows(const Backend& backend) const {
   admit(backend);
-  return row_of_candidate_.data();
+  return row_of_candidate_;
 }
 
-const Row* SiteSet::first_candidates(const Backend& backend) const {
+const Buffer<Row>& SiteSet::first_candidates(const Backend& backend) const {
   admit(backend);
-  return first_candidate_.data();
+  return first_candidate_;
 }
 
 }  // namespace voxact::detail

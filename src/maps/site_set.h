@@ -35,7 +35,7 @@ class Candidates {
 class SiteSet {
  public:
   /// How the candidates came about, which decides what is remembered of them.
-  enum class Origin : std::uint8_t { kPoints, kStrided, kGenerated };
+  enum class Origin : std::uint8_t { kPoints, kStrided, kGenerated, kKept };
 
   struct Lineage {
     Origin origin;
@@ -49,11 +49,11 @@ class SiteSet {
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] int dimension() const { return static_cast<int>(lineage_.stride.size()); }
   [[nodiscard]] const std::vector<int>& stride() const { return lineage_.stride; }
-  [[nodiscard]] const SiteSet* source() const { return lineage_.source.get(); }
+  [[nodiscard]] const std::shared_ptr<const SiteSet>& source() const { return lineage_.source; }
   /// The nearest of the maps this came from that has `stride`; null if there is none.
   [[nodiscard]] std::shared_ptr<const SiteSet> ancestor(const std::vector<int>& stride) const;
   [[nodiscard]] bool is_strided_from(const SiteSet& other) const {
-    return lineage_.origin == Origin::kStrided && source() == &other;
+    return lineage_.origin == Origin::kStrided && source().get() == &other;
   }
 
   [[nodiscard]] Row capacity() const { return capacity_; }
@@ -67,9 +67,9 @@ class SiteSet {
   /// The view for work that `backend` queues next.
   [[nodiscard]] SiteSetView view(const Backend& backend) const;
   /// The row of each point, or of each row of the source that this was strided from.
-  [[nodiscard]] const Row* candidate_rows(const Backend& backend) const;
-  /// The first point of each row, if this was made from points.
-  [[nodiscard]] const Row* first_candidates(const Backend& backend) const;
+  [[nodiscard]] const Buffer<Row>& candidate_rows(const Backend& backend) const;
+  /// The first point of each row, or the row that it was kept from.
+  [[nodiscard]] const Buffer<Row>& first_candidates(const Backend& backend) const;
 
  private:
   void admit(const Backend& backend) const {

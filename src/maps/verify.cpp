@@ -33,8 +33,11 @@ Report wrong_shape(const Geometry& geometry, const char* what, std::int64_t foun
   return {faults, std::nullopt, failure_summary(geometry.name, faults)};
 }
 
-Report judge(MapBuilder& builder, Backend& backend) {
-  const VerifiedMap map = CheckedMap::verify(builder.finish(), backend);
+Report judge(MapBuilder& builder, const CoordinateMap& input, const CoordinateMap& output,
+             Backend& backend) {
+  const VerifiedMap map =
+      CheckedMap::verify(builder.finish(), backend,
+                         {Cloud::of(input).weak_from_this(), Cloud::of(output).weak_from_this()});
   const CheckedMap& checked = CheckedMap::of(map);
   const std::vector<Fault> faults = checked.fetch_faults(Verification::kFull, backend);
   if (!faults.empty()) return {faults, std::nullopt, failure_summary(map.name(), faults)};
@@ -69,7 +72,7 @@ Report verify_table(const ConstTensorView& table, const CoordinateMap& input,
   backend->run(ImportTable{builder.map().sides(*backend), as_matrix(table), builder.pairs(),
                            builder.map().verdict.data()},
                rows, geometry.volume());
-  return judge(builder, *backend);
+  return judge(builder, input, output, *backend);
 }
 
 Report verify_pairs(std::span<const PairList> pairs, const CoordinateMap& input,
@@ -105,7 +108,7 @@ Report verify_pairs(std::span<const PairList> pairs, const CoordinateMap& input,
                              .verdict = builder.map().verdict.data()},
                  pairs[offset].inputs.shape[0]);
   }
-  return judge(builder, *backend);
+  return judge(builder, input, output, *backend);
 }
 
 }  // namespace voxact

@@ -6,11 +6,12 @@
 
 #include "core/checks.h"
 #include "core/element.h"
+#include "ops/fallback.h"
 
 namespace voxact {
 
 std::string_view path_name(Path path) {
-  constexpr std::array kNames{"wgmma", "mma_sync", "fallback", "cpu"};
+  constexpr std::array kNames{"wgmma", "mma_sync", "fallback", "cpu", "direct"};
   return kNames.at(static_cast<std::size_t>(path));
 }
 
@@ -19,7 +20,7 @@ namespace {
 
 /// Why `path` cannot serve, or null if it can.
 const char* obstacle(Path path, DType dtype, const DeviceTraits& device) {
-  if (path == Path::kFallback) return nullptr;
+  if (path == Path::kFallback || path == Path::kDirect) return nullptr;
   if (path == Path::kCpu) return device.is_gpu ? "the tensors are on a GPU" : nullptr;
   if (!device.is_gpu) return "the tensors are on the CPU";
   if (dtype == DType::kFloat64) return "float64 has no fused GPU kernel";
@@ -37,6 +38,11 @@ PathChoice choose_path(const ConvRequest& request, const DeviceTraits& device) {
                                  request.dtype, " convolution: ", why));
     }
     return {*request.forced, "forced by the caller"};
+  }
+  constexpr std::int64_t kMostDirectProducts = 16;
+  if (request.groups > 1 &&
+      std::int64_t{request.in_channels} * request.out_channels <= kMostDirectProducts) {
+    return {Path::kDirect, "the groups are too narrow for a matrix product"};
   }
   if (!device.is_gpu) return {Path::kCpu, "the tensors are on the CPU"};
   const char* reason = "16-bit features on a Hopper GPU";
@@ -106,6 +112,50 @@ ConvPlan plan_conv(const ConvRequest& request, const DeviceTraits& device) {
       plan.tile = tile;
     }
   }
+  return plan;
+}
+
+OuterPlan plan_weight_gradient(const ConvRequest& request, const DeviceTraits& device) {
+  OuterPlan plan{choose_path(request, device)};
+  const int widest = std::max(request.in_channels, request.out_channels);
+  if (plan.choice.path == Path::kDirect) {
+    if (widest == 1) return plan;
+    plan.choice = choose_path({.dtype = request.dtype}, device);
+  }
+  if (plan.choice.path == Path::kWgmma) {
+    plan.choice = {Path::kMmaSync, "weight gradients have no wgmma kernel"};
+  }
+  plan.groups_at_once = std::clamp(kSquareSides[0] / widest, 1, request.groups);
+  const int in = plan.groups_at_once * request.in_channels;
+  const int out = plan.groups_at_once * request.out_channels;
+
+  // On the CPU the chunks do not follow the threads, so neither do the bits.
+  std::int64_t chunks = 64;
+  std::int64_t shortest = 2048;
+  if (plan.choice.path == Path::kFallback) {
+    chunks = 1;
+    shortest = 1;
+  } else if (plan.choice.path == Path::kMmaSync) {
+    const auto tiles = [&](int side) {
+      return std::int64_t{ceil_div(in, side)} * ceil_div(out, side);
+    };
+    // A tile's products grow with the square of its side, and its loads with the side.
+    const auto work = [&](int side) { return tiles(side) * side * (side + 128); };
+    const int bytes = size_of(request.dtype);
+    plan.side = std::ranges::min(square_sides(bytes), {}, work);
+    const SquareTile tile{plan.side, bytes};
+    const int resident =
+        std::clamp(device.shared_bytes / tile.shared_bytes(), 1, tile.most_resident());
+    // Equal chunks in one wave leave no block waiting for another.
+    chunks = std::max<std::int64_t>(1, device.multiprocessors * resident / tiles(plan.side));
+    shortest = 256;
+  }
+  std::int64_t length = round_up(std::max(shortest, ceil_div(request.rows, chunks)), 64);
+  if (plan.choice.path == Path::kFallback) {
+    length =
+        std::min(length, ceil_div(kFallbackWorkspace, (in + out) * std::int64_t{sizeof(double)}));
+  }
+  plan.chunk = static_cast<Row>(length);
   return plan;
 }
 

@@ -23,9 +23,10 @@ struct ConvRequest {
   DType dtype = DType::kFloat16;
   std::int64_t rows = 0;
   int volume = 27;
-  int in_channels = 0;
+  int in_channels = 0;  ///< Of each group, as are the output's.
   int out_channels = 0;
   std::optional<Path> forced = std::nullopt;
+  int groups = 1;
 };
 
 struct ConvPlan {
@@ -35,6 +36,17 @@ struct ConvPlan {
 
 /// Throws InvalidArgument if the forced path cannot serve the request.
 ConvPlan plan_conv(const ConvRequest& request, const DeviceTraits& device);
+
+struct OuterPlan {
+  PathChoice choice;
+  /// Narrow groups are multiplied together, and the products between groups are dropped.
+  int groups_at_once = 1;
+  Row chunk = 0;  ///< Pairs.
+  int side = 0;   ///< Of the square tile, on mma.sync.
+};
+
+/// For a weight gradient, whose `rows` are the map's pairs.
+OuterPlan plan_weight_gradient(const ConvRequest& request, const DeviceTraits& device);
 
 /// The tiles that a fused GPU path has for `dtype`.
 std::span<const Tile> tiles_of(Path path, DType dtype);

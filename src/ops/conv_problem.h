@@ -51,11 +51,31 @@ struct EpilogueTerms {
   [[nodiscard]] VOXACT_HD T activate(T value) const {
     return activated(value, activation, static_cast<T>(negative_slope));
   }
+
+  /// All of it, for one element.
+  template <class T>
+  [[nodiscard]] VOXACT_HD T finish(T sum, std::int64_t row, int column) const {
+    const Affine<T> folded = affine<T>(column);
+    const T value = sum * folded.scale + folded.bias;
+    return activate(residual.data != nullptr ? value + residual.load<T>(row, column) : value);
+  }
+
+  [[nodiscard]] EpilogueTerms from_column(std::int64_t column) const {
+    return {mean.from_row(column),
+            variance.from_row(column),
+            scale.from_row(column),
+            bias.from_row(column),
+            residual.from_column(column),
+            epsilon,
+            negative_slope,
+            activation};
+  }
 };
 
 struct Weights {
-  ConstMatrix first;  ///< [in, out] of offset 0.
+  ConstMatrix first;  ///< [in, out] of offset 0 and group 0.
   std::int64_t offset_stride;
+  std::int64_t group_stride = 0;
 
   [[nodiscard]] VOXACT_HD ConstMatrix of(int offset) const {
     ConstMatrix matrix = first;
@@ -72,9 +92,22 @@ struct ConvProblem {
   Matrix out;
   EpilogueTerms epilogue;
   std::int64_t input_rows;
-  int in_channels;
+  int in_channels;  ///< Of each group, as are the output's.
   int out_channels;
   bool allow_tf32;
+  int groups = 1;
+
+  /// One group, as a convolution of its own.
+  [[nodiscard]] ConvProblem group(std::int64_t index) const {
+    ConvProblem own = *this;
+    own.features = features.from_column(index * in_channels);
+    own.weights.first.data = static_cast<const char*>(weights.first.data) +
+                             index * weights.group_stride * size_of(weights.first.dtype);
+    own.out = out.from_column(index * out_channels);
+    own.epilogue = epilogue.from_column(index * out_channels);
+    own.groups = 1;
+    return own;
+  }
 };
 
 }  // namespace voxact::detail

@@ -1,49 +1,67 @@
 #include "ops/convolution.h"
 
-#include <cmath>
+#include <utility>
 
-#include "core/checks.h"
 #include "maps/checked_map.h"
 #include "ops/conv_plan.h"
+#include "ops/direct.h"
+#include "ops/epilogue.h"
 #include "ops/fallback.h"
 
 namespace voxact {
 namespace detail {
 namespace {
 
-constexpr std::int64_t kMaxChannels = 1 << 20;
+/// The weights as one direction of a convolution reads them.
+struct Direction {
+  Weights weights;
+  int in_channels;  ///< Of each group, as are the output's.
+  int out_channels;
 
-void check_operands(const CheckedMap& map, const Convolution& conv, const Checks& checks) {
+  explicit Direction(const Convolution& conv)
+      : in_channels(static_cast<int>(conv.weights.shape[1])),
+        out_channels(static_cast<int>(conv.weights.shape[2] / conv.groups)) {
+    const auto [offset, in, out] = conv.weights.strides;
+    weights = {{conv.weights.data, conv.weights.dtype, in, out}, offset, out_channels * out};
+  }
+
+  void transpose() {
+    std::swap(weights.first.row_stride, weights.first.column_stride);
+    std::swap(in_channels, out_channels);
+  }
+
+  void mirror(int volume) {
+    weights.first = weights.of(volume - 1);
+    weights.offset_stride = -weights.offset_stride;
+  }
+};
+
+/// Returns the forward direction.
+Direction check_operands(const CheckedMap& map, const Convolution& conv, const Checks& checks) {
+  checks.on_device("the map", map.output().device());
   checks.tensor("the features", conv.features, 2, "[rows, channels]");
-  checks.tensor("the weights", conv.weights, 3, "[offsets, in channels, out channels]");
+  check_weights(map, conv.weights, conv.groups, checks);
   checks.floating("the features", conv.features);
   if (conv.weights.dtype != conv.features.dtype) {
     checks.fail("the features are ", conv.features.dtype, " but the weights are ",
                 conv.weights.dtype, "; convert one to the other");
   }
-  const auto [volume, in, out] = conv.weights.shape;
-  if (volume != map.volume()) {
-    checks.fail("the weights ", shape_text(conv.weights), " have ", volume, " offsets but the ",
-                map.name(), " has ", map.volume());
-  }
-  if (conv.features.shape[1] != in) {
-    checks.fail("the features have ", conv.features.shape[1], " channels but the weights ",
-                shape_text(conv.weights), " take ", in);
-  }
-  if (std::min(in, out) < 1 || std::max(in, out) > kMaxChannels) {
-    checks.fail("the weights ", shape_text(conv.weights), " must have 1 to ", kMaxChannels,
-                " channels on each side");
-  }
+  return Direction(conv);
 }
 
-void check_rows(const Convolution& conv, std::int64_t inputs, std::int64_t outputs,
-                const Checks& checks) {
+void check_rows(const Convolution& conv, const Direction& direction, std::int64_t inputs,
+                std::int64_t outputs, const Checks& checks) {
+  if (const int taken = direction.in_channels * conv.groups; conv.features.shape[1] != taken) {
+    checks.fail("the features have ", conv.features.shape[1], " channels but the weights ",
+                shape_text(conv.weights), " take ", taken);
+  }
   if (conv.features.shape[0] != inputs) {
     checks.fail("the features have ", conv.features.shape[0], " rows but the map ",
                 conv.padded ? "has capacity for " : "was built for ", inputs,
                 "; build the map from these features' coordinates");
   }
-  checks.output("out", conv.out, {outputs, conv.weights.shape[2]}, "[output rows, out channels]");
+  checks.output("out", conv.out, {outputs, direction.out_channels * conv.groups},
+                "[output rows, out channels]");
   if (conv.out.dtype != conv.features.dtype) {
     checks.fail("out is ", conv.out.dtype, " but the features are ", conv.features.dtype);
   }
@@ -55,86 +73,81 @@ void check_rows(const Convolution& conv, std::int64_t inputs, std::int64_t outpu
   checks.disjoint(conv.out, "the weights", conv.weights);
 }
 
-EpilogueTerms checked_epilogue(const Convolution& conv, const Checks& checks) {
-  const Epilogue& epilogue = conv.epilogue;
-  const auto vector = [&](const char* name, const std::optional<ConstTensorView>& view) {
-    if (!view) return ConstMatrix{};
-    checks.shaped(name, *view, {conv.out.shape[1]}, "[out channels]");
-    checks.floating(name, *view);
-    checks.disjoint(conv.out, name, *view);
-    return as_matrix(*view);
+PathChoice run(const CheckedMap& map, const Convolution& conv, const Direction& direction,
+               const std::optional<Tile>& tile, const Checks& checks, Backend& backend) {
+  const bool full = backend.context().verification == Verification::kFull;
+  ConvPlan plan = plan_conv({.dtype = conv.features.dtype,
+                             .rows = map.output().bound(),
+                             .volume = map.volume(),
+                             .in_channels = direction.in_channels,
+                             .out_channels = direction.out_channels,
+                             .forced = conv.path,
+                             .groups = conv.groups},
+                            backend.traits());
+  plan.tile = tile.value_or(plan.tile);
+  const Path path = plan.choice.path;
+  // Passing leaves both counts on the host.
+  if (!conv.padded || full || path == Path::kFallback) map.require_passed(backend);
+  const auto rows_of = [&](const SiteSet& side) {
+    return conv.padded ? side.capacity() : side.bound();
   };
-  if (const auto& residual = epilogue.residual) {
-    checks.shaped("the residual", *residual, {conv.out.shape[0], conv.out.shape[1]},
-                  "[output rows, out channels]");
-    if (residual->dtype != conv.out.dtype) {
-      checks.fail("the residual is ", residual->dtype, " but the features are ", conv.out.dtype);
+  check_rows(conv, direction, rows_of(map.input()), rows_of(map.output()), checks);
+
+  const ConvProblem problem{
+      .map = map.layout(backend),
+      .features = as_matrix(conv.features),
+      .weights = direction.weights,
+      .out = as_matrix(conv.out),
+      .epilogue = checked_epilogue(conv.epilogue, conv.out, 1, conv.out, checks),
+      .input_rows = map.input().bound(),
+      .in_channels = direction.in_channels,
+      .out_channels = direction.out_channels,
+      .allow_tf32 = conv.allow_tf32,
+      .groups = conv.groups};
+  const Row rows = map.output().bound();
+  if (rows == 0) return plan.choice;
+
+  if (path == Path::kDirect) convolve_directly(problem, backend);
+  for (int group = 0; group < conv.groups && (full || path != Path::kDirect); ++group) {
+    const ConvProblem own = problem.group(group);
+    if (path == Path::kFallback) {
+      convolve_fallback(own, rows, backend);
+      continue;
     }
-    checks.disjoint(conv.out, "the residual", *residual);
+    if (path != Path::kDirect) backend.convolve(own, plan);
+    if (!full) continue;
+    compare_with_fallback(own, rows, text("the ", path_name(path), " path on the ", map.name()),
+                          backend);
   }
-  if (!(epilogue.epsilon >= 0)) checks.fail("epsilon must be 0 or more, not ", epilogue.epsilon);
-  if (!std::isfinite(epilogue.negative_slope)) {
-    checks.fail("the negative slope must be finite, not ", epilogue.negative_slope);
-  }
-  return {.mean = vector("the mean", epilogue.mean),
-          .variance = vector("the variance", epilogue.variance),
-          .scale = vector("the scale", epilogue.scale),
-          .bias = vector("the bias", epilogue.bias),
-          .residual = epilogue.residual ? as_matrix(*epilogue.residual) : ConstMatrix{},
-          .epsilon = epilogue.epsilon,
-          .negative_slope = epilogue.negative_slope,
-          .activation = epilogue.activation};
+  return plan.choice;
 }
 
 }  // namespace
+
+void check_weights(const CheckedMap& map, const ConstTensorView& weights, int groups,
+                   const Checks& checks) {
+  checks.tensor("the weights", weights, 3, "[offsets, in channels, out channels]");
+  const auto [volume, in, out] = weights.shape;
+  if (volume != map.volume()) {
+    checks.fail("the weights ", shape_text(weights), " have ", volume, " offsets but the ",
+                map.name(), " has ", map.volume());
+  }
+  if (groups < 1 || out % groups != 0) {
+    checks.fail(groups, " groups do not divide the out channels of the weights ",
+                shape_text(weights));
+  }
+  if (std::min(in, out) < 1 || std::max(in, out) > kMaxChannels || in * groups > kMaxChannels) {
+    checks.fail("the weights ", shape_text(weights), " must have 1 to ", kMaxChannels,
+                " channels on each side");
+  }
+}
 
 PathChoice convolve_with_tile(const VerifiedMap& verified, const Convolution& conv,
                               const std::optional<Tile>& tile, const Context& context) {
   const Checks checks("conv", context.device);
   const CheckedMap& map = CheckedMap::of(verified);
-  checks.on_device("the map", map.output().device());
-  check_operands(map, conv, checks);
-
-  const auto backend = make_backend(context);
-  const bool full = context.verification == Verification::kFull;
-  ConvPlan plan = plan_conv({.dtype = conv.features.dtype,
-                             .rows = map.output().bound(),
-                             .volume = map.volume(),
-                             .in_channels = static_cast<int>(conv.weights.shape[1]),
-                             .out_channels = static_cast<int>(conv.weights.shape[2]),
-                             .forced = conv.path},
-                            backend->traits());
-  plan.tile = tile.value_or(plan.tile);
-  const bool fused = plan.choice.path != Path::kFallback;
-  // Passing leaves both counts on the host.
-  if (!conv.padded || full || !fused) map.require_passed(*backend);
-  const auto rows_of = [&](const SiteSet& side) {
-    return conv.padded ? side.capacity() : side.bound();
-  };
-  check_rows(conv, rows_of(map.input()), rows_of(map.output()), checks);
-
-  const ConstTensorView& weights = conv.weights;
-  const ConvProblem problem{
-      .map = map.layout(*backend),
-      .features = as_matrix(conv.features),
-      .weights = {{weights.data, weights.dtype, weights.strides[1], weights.strides[2]},
-                  weights.strides[0]},
-      .out = as_matrix(conv.out),
-      .epilogue = checked_epilogue(conv, checks),
-      .input_rows = map.input().bound(),
-      .in_channels = static_cast<int>(weights.shape[1]),
-      .out_channels = static_cast<int>(weights.shape[2]),
-      .allow_tf32 = conv.allow_tf32};
-  const Row rows = map.output().bound();
-  if (rows == 0) return plan.choice;
-
-  fused ? backend->convolve(problem, plan) : convolve_fallback(problem, rows, *backend);
-  if (full && fused) {
-    compare_with_fallback(problem, rows,
-                          text("the ", path_name(plan.choice.path), " path on the ", map.name()),
-                          *backend);
-  }
-  return plan.choice;
+  const Direction direction = check_operands(map, conv, checks);
+  return run(map, conv, direction, tile, checks, *make_backend(context));
 }
 
 }  // namespace detail
@@ -142,6 +155,18 @@ PathChoice convolve_with_tile(const VerifiedMap& verified, const Convolution& co
 PathChoice convolve(const VerifiedMap& map, const Convolution& convolution,
                     const Context& context) {
   return detail::convolve_with_tile(map, convolution, std::nullopt, context);
+}
+
+PathChoice input_gradient(const VerifiedMap& map, const Convolution& convolution,
+                          const Context& context) {
+  using namespace detail;
+  const Checks checks("input_gradient", context.device);
+  Direction direction = check_operands(CheckedMap::of(map), convolution, checks);
+  const auto backend = make_backend(context);
+  const Reversal back = CheckedMap::reverse(map, checks, *backend);
+  direction.transpose();
+  if (back.mirrored) direction.mirror(map.volume());
+  return run(CheckedMap::of(back.map), convolution, direction, std::nullopt, checks, *backend);
 }
 
 }  // namespace voxact

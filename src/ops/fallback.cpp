@@ -20,11 +20,6 @@ struct Chunk {
 /// cuBLAS has no bfloat16 product on the cards that need this path most.
 DType operand_of(DType dtype) { return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype; }
 
-Matrix rows_from(Matrix matrix, std::int64_t row) {
-  matrix.data = matrix.address(row);
-  return matrix;
-}
-
 /// Sums a convolution by position, a chunk of pairs at a time.
 class PairSums {
  public:
@@ -124,9 +119,9 @@ class PairSums {
       const Row first = chunk.offset_starts[offset];
       const Row count = chunk.offset_starts[offset + 1] - first;
       if (count == 0) continue;
-      backend_.multiply({.left = rows_from(gathered.matrix, first).read_only(),
-                         .right = rows_from(weights, std::int64_t{offset} * in).read_only(),
-                         .out = rows_from(products.matrix, first),
+      backend_.multiply({.left = gathered.matrix.from_row(first).read_only(),
+                         .right = weights.from_row(std::int64_t{offset} * in).read_only(),
+                         .out = products.matrix.from_row(first),
                          .rows = count,
                          .depth = in,
                          .columns = out});
@@ -134,10 +129,11 @@ class PairSums {
     backend_.sum_rows({.starts = starts.data(),
                        .members = members.data(),
                        .terms = products.matrix.read_only(),
-                       .out = rows_from(sums, lists.first_position),
+                       .out = sums.from_row(lists.first_position),
                        .rows = positions,
                        .term_count = pairs,
-                       .columns = out});
+                       .columns = out,
+                       .member_count = pairs});
   }
 
   const ConvProblem& problem_;
@@ -173,6 +169,38 @@ void convolve_fallback(const ConvProblem& problem, Row rows, Backend& backend,
               std::int64_t{rows} * problem.out_channels);
 }
 
+Partials sum_outer_products_unfused(const OuterProblem& problem, const Segments& host_offsets,
+                                    Backend& backend) {
+  const DType operand = operand_of(problem.features.dtype);
+  const int in = problem.in_channels;
+  const int out = problem.out_channels;
+  const PairChunks chunks{host_offsets, problem.chunks.length};
+  const OwnedMatrix partials =
+      backend.allocate_matrix(accumulator_of(operand), chunks.slots() * in, out);
+  for (Row chunk = 0; chunk < chunks.count(); ++chunk) {
+    const Row first = chunk * chunks.length;
+    const std::int64_t pairs = std::min(chunks.length, host_offsets.places - first);
+    const auto gathered = [&](const Row* side, const ConstMatrix& rows, int channels) {
+      OwnedMatrix copy = backend.allocate_matrix(operand, pairs, channels);
+      backend.run(GatherRows{side, rows, copy.matrix, channels, false, sizeof(Pair) / sizeof(Row)},
+                  pairs * channels);
+      return copy;
+    };
+    const OwnedMatrix features = gathered(&problem.pairs[first].input, problem.features, in);
+    const OwnedMatrix gradients = gathered(&problem.pairs[first].output, problem.gradients, out);
+    chunks.for_each_part(chunk, [&](std::int64_t slot, Row begin, Row end) {
+      backend.multiply({.left = features.matrix.from_row(begin - first).read_only(),
+                        .right = gradients.matrix.from_row(begin - first).read_only(),
+                        .out = partials.matrix.from_row(slot * in),
+                        .rows = in,
+                        .depth = end - begin,
+                        .columns = out,
+                        .left_transposed = true});
+    });
+  }
+  return {partials, in};
+}
+
 void compare_with_fallback(const ConvProblem& problem, Row rows, std::string_view what,
                            Backend& backend) {
   PairSums pair_sums(problem, rows, kFallbackWorkspace, backend);
@@ -184,10 +212,10 @@ void compare_with_fallback(const ConvProblem& problem, Row rows, std::string_vie
                           tolerance_of(problem),
                           broken.data()},
               std::int64_t{rows} * problem.out_channels);
-  if (const Word64 complement = backend.fetch(broken.data()).complement; complement != 0) {
+  if (const auto item = fetch_first(broken.data(), backend)) {
     throw VerificationError(
-        text("conv: ", what, " disagrees with the fallback at row ",
-             ~complement / problem.out_channels, ", channel ", ~complement % problem.out_channels,
+        text("conv: ", what, " disagrees with the fallback at row ", *item / problem.out_channels,
+             ", channel ", *item % problem.out_channels,
              "; unless a weight is infinite or NaN, this is a fault in Voxact or the device"));
   }
 }

@@ -5,26 +5,10 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/first_broken.h"
 #include "ops/conv_problem.h"
-#include "ops/first_broken.h"
 
 namespace voxact::detail {
-
-/// For each group and offset, a bit for each position that has a pair there.
-struct FindPresent {
-  VerifiedLayout map;
-  Word64* present;
-
-  VOXACT_HD void operator()(std::int64_t group, int offset) const {
-    static_assert(kGroupRows == 64);
-    Word64 bits = 0;
-    if (map.uses(group, offset)) {
-      const Row* const inputs = map.entries_of(group, offset);
-      for (int lane = 0; lane < kGroupRows; ++lane) bits |= Word64{inputs[lane] != kNoRow} << lane;
-    }
-    present[group * map.volume + offset] = bits;
-  }
-};
 
 /// The pairs of a run of positions, numbered by offset and then by position.
 struct PairChunk {
@@ -118,15 +102,17 @@ struct GatherRows {
   Matrix out;
   int channels;
   bool magnitudes;
+  int index_stride = 1;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const std::int64_t pair = item / channels;
+    const Row input = input_of[pair * index_stride];
     const std::int64_t channel = item - pair * channels;
     if (out.dtype == DType::kFloat64) {
-      const auto value = features.load<double>(input_of[pair], channel);
+      const auto value = features.load<double>(input, channel);
       out.store(pair, channel, magnitudes ? std::fabs(value) : value);
     } else {
-      const auto value = features.load<float>(input_of[pair], channel);
+      const auto value = features.load<float>(input, channel);
       out.store(pair, channel, magnitudes ? std::fabs(value) : value);
     }
   }
@@ -149,11 +135,7 @@ struct FinishSums {
 
   template <class T>
   [[nodiscard]] VOXACT_HD T result(std::int64_t row, int column) const {
-    const EpilogueTerms& terms = problem.epilogue;
-    const Affine<T> affine = terms.affine<T>(column);
-    T value = sums.load<T>(problem.map.position_of[row], column) * affine.scale + affine.bias;
-    if (terms.residual.data != nullptr) value += terms.residual.load<T>(row, column);
-    return terms.activate(value);
+    return problem.epilogue.finish(sums.load<T>(problem.map.position_of[row], column), row, column);
   }
 };
 

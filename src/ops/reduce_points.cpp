@@ -1,7 +1,5 @@
-#include <bit>
-
-#include "core/group_by_key.h"
 #include "core/step.h"
+#include "maps/checked_links.h"
 #include "maps/cloud.h"
 #include "voxact/voxelize.h"
 
@@ -29,28 +27,21 @@ void Voxels::reduce(const ConstTensorView& features, Reduction reduction, const 
   if (rows == 0) return;
 
   const auto backend = make_backend(context);
-  const SiteSet& sites = *Cloud::sites_of(map_);
-  const PointRows links{sites.candidate_rows(*backend), static_cast<Row>(points()), rows};
-  const auto broken = backend->allocate_zeros<FirstBroken>(1);
-  if (reduction == Reduction::kFirst) {
-    const Row* const first_of = sites.first_candidates(*backend);
-    backend->run(CheckFirstPoints{links, first_of, broken.data()}, rows);
-    require_intact(broken.data(), "the list of first points", *backend);
-    backend->run(TakeFirst{first_of, as_matrix(features), as_matrix(out), channels},
+  if (reduction != Reduction::kFirst) {
+    const IndexMap map = links(context);
+    backend->run(ReducePoints{CheckedLinks::grouped(map, *backend), reduction, as_matrix(features),
+                              as_matrix(out), channels},
                  rows * channels);
     return;
   }
 
-  const Grouping grouped =
-      group_by_key(reinterpret_cast<const std::uint32_t*>(links.row_of), links.points, nullptr,
-                   static_cast<int>(std::bit_width(static_cast<unsigned>(rows - 1))), *backend);
-  const auto starts = backend->allocate_zeros<Row>(rows + 1);
-  const Segments segments{starts.data(), grouped.items.data()};
-  backend->run(FindSegments{links, grouped.keys.data(), segments}, links.points);
-  backend->run(CheckSegments{links, grouped.keys.data(), segments, broken.data()}, links.points);
-  require_intact(broken.data(), "the grouping of points by voxel", *backend);
-  backend->run(ReduceSegments{segments, reduction, as_matrix(features), as_matrix(out), channels},
-               rows * channels);
+  const SiteSet& sites = *Cloud::sites_of(map_);
+  const PointRows row_of{sites.candidate_rows(*backend).data(), sites.capacity()};
+  const Row* const first_of = sites.first_candidates(*backend).data();
+  const auto broken = backend->allocate_zeros<FirstBroken>(1);
+  backend->run(CheckFirstPoints{row_of, first_of, broken.data()}, rows);
+  require_intact(broken.data(), "the list of first points", *backend);
+  backend->run(TakeFirst{first_of, as_matrix(features), as_matrix(out), channels}, rows * channels);
 }
 
 }  // namespace voxact

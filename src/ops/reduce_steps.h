@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/element.h"
-#include "ops/first_broken.h"
+#include "maps/link_steps.h"
 #include "voxact/voxelize.h"
 
 namespace voxact::detail {
@@ -13,7 +13,6 @@ namespace voxact::detail {
 struct PointRows {
   const Row* row_of;
   Row points;
-  Row rows;
 
   [[nodiscard]] VOXACT_HD bool joins(Row point, std::int64_t row) const {
     return point >= 0 && point < points && row_of[point] == row;
@@ -51,54 +50,9 @@ struct TakeFirst {
   }
 };
 
-/// The points of voxel r are members[starts[r]] to members[starts[r + 1] - 1], in point order.
-struct Segments {
-  Row* starts;
-  const Row* members;
-};
-
-/// Marks where each run of equal rows ends. `starts` begins as zeros.
-struct FindSegments {
-  PointRows links;
-  const std::uint32_t* grouped_rows;
-  Segments segments;
-
-  VOXACT_HD void operator()(std::int64_t place, int /*plane*/) const {
-    const std::uint32_t row = grouped_rows[place];
-    const bool last = place + 1 == links.points || grouped_rows[place + 1] != row;
-    if (last && row < static_cast<std::uint32_t>(links.rows)) {
-      segments.starts[row + 1] = static_cast<Row>(place + 1);
-    }
-  }
-};
-
-/// The segments tile the points, and each holds only its own voxel's, in rising order.
-struct CheckSegments {
-  PointRows links;
-  const std::uint32_t* grouped_rows;
-  Segments segments;
-  FirstBroken* broken;
-
-  VOXACT_HD void operator()(std::int64_t place, int /*plane*/) const {
-    const std::uint32_t row = grouped_rows[place];
-    bool good = links.joins(segments.members[place], row) &&
-                row < static_cast<std::uint32_t>(links.rows) && segments.starts[row] <= place &&
-                place < segments.starts[row + 1];
-    good = good && (place == segments.starts[row] ||
-                    (place > 0 && segments.members[place - 1] < segments.members[place]));
-    // This item also answers for the segment that has its number.
-    if (place < links.rows) {
-      const Row begin = segments.starts[place];
-      const Row end = segments.starts[place + 1];
-      good = good && begin >= 0 && begin < end && end <= links.points;
-    }
-    if (!good) broken->report(place);
-  }
-};
-
 /// One item per element of `out`.
-struct ReduceSegments {
-  Segments segments;
+struct ReducePoints {
+  GroupedLinks points;
   Reduction reduction;
   ConstMatrix features;
   Matrix out;
@@ -107,11 +61,12 @@ struct ReduceSegments {
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const std::int64_t row = item / channels;
     const std::int64_t channel = item % channels;
-    const Row begin = segments.starts[row];
-    const Row end = segments.starts[row + 1];
-    auto result = features.load<double>(segments.members[begin], channel);
+    const Row begin = points.targets.begin(static_cast<Row>(row));
+    const Row end = points.targets.end(static_cast<Row>(row));
+    if (begin == end) return;
+    auto result = features.load<double>(points.source_at[begin], channel);
     for (Row place = begin + 1; place < end; ++place) {
-      const auto value = features.load<double>(segments.members[place], channel);
+      const auto value = features.load<double>(points.source_at[place], channel);
       if (reduction != Reduction::kMax) {
         result += value;
       } else if (value > result || value != value) {

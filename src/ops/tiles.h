@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "maps/layout.h"
 
@@ -45,5 +46,27 @@ inline constexpr std::array kMmaSyncTiles{Tile{1, 32, 64, 4}, Tile{1, 64, 128, 3
 /// float32 keeps two sets of sums in registers, so its tiles are narrower.
 inline constexpr std::array kFloat32Tiles{Tile{1, 32, 128, 3}, Tile{1, 64, 128, 3},
                                           Tile{1, 96, 128, 3}};
+
+/// One block's share of a weight gradient: `side` input by `side` output channels.
+struct SquareTile {
+  static constexpr int kStages = 4;
+
+  int side;
+  int element_bytes;
+
+  /// The pairs in a stage.
+  [[nodiscard]] constexpr int depth() const { return side * element_bytes <= 128 ? 64 : 32; }
+  /// Bytes between a stage's rows. The padding keeps a fragment's rows in different banks.
+  [[nodiscard]] constexpr int pitch() const { return (side + 8) * element_bytes; }
+  [[nodiscard]] constexpr int shared_bytes() const { return kStages * 2 * depth() * pitch(); }
+  /// The blocks on a multiprocessor that registers allow. More would only add partial sums.
+  [[nodiscard]] constexpr int most_resident() const { return side * element_bytes < 256 ? 3 : 2; }
+};
+
+inline constexpr std::array kSquareSides{32, 64, 96, 128};
+
+constexpr std::span<const int> square_sides(int element_bytes) {
+  return std::span(kSquareSides).first(element_bytes == 2 ? 4 : 2);
+}
 
 }  // namespace voxact::detail

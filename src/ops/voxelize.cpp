@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/step.h"
+#include "maps/checked_links.h"
 #include "maps/cloud.h"
 
 namespace voxact {
@@ -29,9 +30,7 @@ struct PointSource {
 [[noreturn]] void explain(const PointSource& source, std::int64_t row, const Checks& checks,
                           Backend& backend) {
   const auto read = [&](const ConstMatrix& matrix, int column) {
-    std::uint64_t bytes = 0;
-    backend.download(&bytes, matrix.address(row, column), size_of(matrix.dtype));
-    return ConstMatrix{&bytes, matrix.dtype}.load<double>(0);
+    return backend.fetch_element<double>(matrix, row, column);
   };
   std::vector<double> values;
   bool finite = true;
@@ -90,8 +89,18 @@ void Voxels::copy_inverse(const TensorView& out, const Context& context) const {
   checks.output("out", out, {points()}, "[points]");
   checks.integer("out", out);
   const auto backend = make_backend(context);
-  const Row* const rows = Cloud::sites_of(map_)->candidate_rows(*backend);
+  const Row* const rows = Cloud::sites_of(map_)->candidate_rows(*backend).data();
   backend->run(CopyMatrices{.from = {rows, DType::kInt32, 1}, .to = as_matrix(out)}, points());
+}
+
+IndexMap Voxels::links(const Context& context) const {
+  Checks("links", context.device).on_device("the voxels", map_.device());
+  const auto backend = make_backend(context);
+  const SiteSet& sites = *Cloud::sites_of(map_);
+  return CheckedLinks::verify({.count = sites.capacity(),
+                               .sources = {sites.capacity()},
+                               .targets = {sites.bound(), sites.candidate_rows(*backend)}},
+                              *backend);
 }
 
 Voxels insert_coordinates(const ConstTensorView& coordinates, const PerAxis<int>& stride,

@@ -9,7 +9,9 @@ print(home, (home / 'lib/libtorch_cpu.so').resolve().parent.parent, sep=';', end
 find_path(torch_include torch/csrc/stable/library.h HINTS ${torch_prefixes} PATH_SUFFIXES include REQUIRED NO_CACHE)
 find_path(torch_lib libtorch_cpu.so HINTS ${torch_prefixes} PATH_SUFFIXES lib REQUIRED NO_CACHE)
 
-add_library(voxact_torch MODULE coordinate_ops.cpp convolution_op.cpp kernel_map_ops.cpp registry.cpp tensors.cpp)
+add_library(voxact_torch MODULE
+  convolution_ops.cpp coordinate_ops.cpp index_ops.cpp kernel_map_ops.cpp norm_ops.cpp pool_ops.cpp
+  registry.cpp tensors.cpp)
 target_include_directories(voxact_torch SYSTEM PRIVATE ${torch_include})
 target_compile_definitions(voxact_torch PRIVATE USE_CUDA TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_directories(voxact_torch PRIVATE ${torch_lib})

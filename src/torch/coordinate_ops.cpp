@@ -6,13 +6,6 @@
 namespace voxact::binding {
 namespace {
 
-/// A new id, the identity, then the stride on each axis.
-Ints describe(const CoordinateMap& map) {
-  Ints description{hold(map), map.identity()};
-  description.insert(description.end(), map.stride().begin(), map.stride().end());
-  return description;
-}
-
 std::int64_t insert(const Tensor& coordinates, const Ints& stride) {
   const ConstTensorView view = read(coordinates, "the coordinates tensor");
   return hold(insert_coordinates(view, narrowed(stride), context_on(view.device)));

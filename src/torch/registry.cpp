@@ -43,6 +43,12 @@ std::int64_t hold(Object object) {
   return registry().last_id;
 }
 
+Ints describe(const CoordinateMap& map) {
+  Ints description{hold(map), map.identity()};
+  description.insert(description.end(), map.stride().begin(), map.stride().end());
+  return description;
+}
+
 Object find_object(std::int64_t id) {
   const std::scoped_lock lock(registry().mutex);
   const auto found = registry().objects.find(id);

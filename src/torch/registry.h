@@ -4,15 +4,19 @@
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "voxact/voxact.h"
 
 namespace voxact::binding {
 
-using Object = std::variant<Voxels, CoordinateMap, VerifiedMap>;
+using Object = std::variant<Voxels, CoordinateMap, VerifiedMap, IndexMap>;
 
 /// Holds `object` until the `release` operator is called with the id, which is never reused.
 std::int64_t hold(Object object);
+
+/// Holds `map`, and returns its id, its identity and its stride on each axis.
+std::vector<std::int64_t> describe(const CoordinateMap& map);
 
 Object find_object(std::int64_t id);
 

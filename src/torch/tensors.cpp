@@ -130,6 +130,10 @@ TensorView write(const Tensor& tensor, std::string_view name) {
   return view;
 }
 
+std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string_view name) {
+  return tensor ? std::optional(write(*tensor, name)) : std::nullopt;
+}
+
 Context context_on(Device device, bool full_verification) {
   static const auto allocator = std::make_shared<TorchAllocator>();
   static const auto threads = std::make_shared<TorchThreads>();

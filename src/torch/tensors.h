@@ -19,6 +19,7 @@ using Ints = std::vector<std::int64_t>;
 ConstTensorView read(const Tensor& tensor, std::string_view name);
 std::optional<ConstTensorView> read(const std::optional<Tensor>& tensor, std::string_view name);
 TensorView write(const Tensor& tensor, std::string_view name);
+std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string_view name);
 
 /// Torch's allocator and threads, and its current stream on `device`.
 Context context_on(Device device, bool full_verification = false);

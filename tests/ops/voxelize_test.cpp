@@ -88,7 +88,8 @@ TEST_P(Voxelize, NamesBadInput) {
 TEST_P(Voxelize, FollowsNoCorruptLinkFromPointToVoxel) {
   const Voxels voxels = insert(on_a_line({4, 7, 4}));
   const detail::Row wrong = 1 << 20;
-  const detail::Row* const links = detail::Cloud::sites_of(voxels.map())->candidate_rows(*backend_);
+  const detail::Row* const links =
+      detail::Cloud::sites_of(voxels.map())->candidate_rows(*backend_).data();
   backend_->upload(const_cast<detail::Row*>(links) + 1, &wrong, sizeof wrong);
   for (const Reduction reduction : {Reduction::kFirst, Reduction::kSum}) {
     EXPECT_THAT([&] { reduced(voxels, random(DType::kFloat32, {3, 1}), reduction); },

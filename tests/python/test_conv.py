@@ -163,12 +163,6 @@ def test_a_trace_shows_each_path_and_why(device):
     ]
 
 
-def test_backward_is_refused_and_never_silently_skipped(device):
-    y = voxact.nn.Conv(1, 1)(line([0], [1]))
-    with pytest.raises(NotImplementedError, match="conv has no gradient"):
-        y.features.sum().backward()
-
-
 def other_rows():
     return line([1, 0], [20, 10])
 

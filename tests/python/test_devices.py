@@ -125,6 +125,11 @@ def test_cpu_calls_do_not_start_cuda_and_live_maps_do_not_spoil_the_exit():
 import ctypes, torch, voxact
 x = voxact.SparseTensor(torch.ones(1, 4), torch.zeros(1, 4))
 y = voxact.models.MinkUNet(stem=2, encoder=[2], decoder=[2]).eval()(x)
+import voxact.minkowski as ME
+points = ME.utils.batched_coordinates([ME.utils.sparse_quantize(torch.arange(9.0).view(3, 3))])
+layers = ME.MinkowskiConvolution(1, 2, 3, dimension=3), ME.MinkowskiBatchNorm(2)
+z = torch.nn.Sequential(*layers)(ME.SparseTensor(torch.ones(3, 1), points))
+z = ME.MinkowskiGlobalMaxPooling()(z)
 if "libcuda.so" in open("/proc/self/maps").read():
     not_initialised = 3
     driver = ctypes.CDLL("libcuda.so.1")

@@ -2,10 +2,10 @@
 
 import json
 import subprocess
-import sys
 
 import numpy as np
 import pytest
+from helpers import run_python
 
 from examples.clouds import read_cloud
 from examples.street_scene import CLASSES, simulate
@@ -13,9 +13,7 @@ from scripts import check_isolation
 
 
 def run(module, *arguments):
-    return subprocess.run(
-        [sys.executable, "-m", module, *map(str, arguments)], capture_output=True, text=True
-    )
+    return run_python("-m", module, *arguments)
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +79,9 @@ def test_the_benchmarks_write_a_table_and_json(tmp_path, points):
         (row,) = json.loads(report.read_text())[suite]
         assert (row["workload"], row["best_peer_us"]) == ("scan", None)
         assert {"voxact_us", "baseline_us", "floor_us"} <= row.keys()
+    for suite in ("gradients", "training"):
+        (row,) = json.loads(report.read_text())[suite]
+        assert {"voxact_us", "baseline_us", "error"} <= row.keys()
 
 
 def test_the_isolation_check_sees_sorts_and_foreign_symbols(tmp_path):

@@ -1,0 +1,29 @@
+#include "conv/operand.h"
+
+#include "core/packs.h"
+#include "core/step.h"
+
+namespace voxact::detail::gpu {
+
+bool Operand::is_in_chunks() const {
+  return ConstPacked(matrix, columns).aligned && bytes(plane_stride) % kPackBytes == 0;
+}
+
+Operand streamable(Operand operand, Backend& backend) {
+  const bool pitch_fits = operand.pitch() == operand.bytes(operand.matrix.row_stride);
+  if (pitch_fits && operand.is_in_chunks()) return operand;
+  const int columns = round_up(operand.columns, kPackBytes / size_of(operand.matrix.dtype));
+  const std::int64_t plane = operand.rows * columns;
+  const OwnedMatrix copy =
+      backend.allocate_matrix(operand.matrix.dtype, operand.planes * operand.rows, columns);
+  backend.run(CopyMatrices{.from = operand.matrix,
+                           .to = copy.matrix,
+                           .columns = columns,
+                           .from_columns = operand.columns,
+                           .from_plane_stride = operand.plane_stride,
+                           .to_plane_stride = plane},
+              plane, operand.planes);
+  return {copy.matrix.read_only(), operand.rows, columns, operand.planes, plane, copy.memory};
+}
+
+}  // namespace voxact::detail::gpu

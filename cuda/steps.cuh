@@ -1,0 +1,29 @@
+// Runs any step with a thread per item.
+#pragma once
+
+#include <variant>
+
+#include "launchers.h"
+#include "runtime.h"
+
+namespace voxact::detail::gpu {
+
+template <int kThreads, class Body>
+__global__ void __launch_bounds__(kThreads)
+    run_step(const __grid_constant__ Body body, std::int64_t items) {
+  const std::int64_t item = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (item < items) body(item, static_cast<int>(blockIdx.y));
+}
+
+template <int kThreads, class Variant>
+void launch_any(const Variant& step, std::int64_t items, int planes, const Backend& backend) {
+  const dim3 grid(static_cast<unsigned>(ceil_div(items, kThreads)), planes);
+  std::visit(
+      [&](const auto& body) {
+        run_step<kThreads><<<grid, kThreads, 0, stream_of(backend)>>>(body, items);
+      },
+      step);
+  check_launch("launching a step");
+}
+
+}  // namespace voxact::detail::gpu

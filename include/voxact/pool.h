@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "voxact/index_map.h"
+#include "voxact/kernel_map.h"
+#include "voxact/voxelize.h"
+
+namespace voxact {
+
+/// Tensors are floating, with any strides. Sums are in float32 (float64 for float64), in a fixed
+/// order. A row that nothing reaches is 0.
+struct Pooling {
+  ConstTensorView features;  ///< [input rows, channels]
+  TensorView out;            ///< [output rows, channels], in the dtype of the features.
+  /// kSum; kMean, over the inputs that exist; or kMax, which keeps NaN and takes the first of a
+  /// tie.
+  Reduction reduction = Reduction::kSum;
+  /// For kMax and its gradient: int32 [output rows, channels]. The input row (for an index map, the
+  /// link) that gave each maximum, or -1. The gradient only compares them, and follows none.
+  std::optional<TensorView> winners = std::nullopt;
+};
+
+/// Reduces each output row's neighbours. The first use of a map waits for its verdict.
+VOXACT_API void pool(const VerifiedMap& map, const Pooling& pooling, const Context& context);
+
+/// Reduces each target's sources, which for one link per target is a gather. Sums and means take
+/// the links' weights. The first use in each direction may wait.
+VOXACT_API void pool(const IndexMap& map, const Pooling& pooling, const Context& context);
+
+/// From the gradient of the output, in `features`, to that of the input, in `out`.
+VOXACT_API void pool_gradient(const VerifiedMap& map, const Pooling& pooling,
+                              const Context& context);
+VOXACT_API void pool_gradient(const IndexMap& map, const Pooling& pooling, const Context& context);
+
+}  // namespace voxact

@@ -1,0 +1,83 @@
+"""Runs one of torch's batch-norm modules on the engine's kernels."""
+
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from voxact._activation import Activation, activate, hides_its_sign
+from voxact._distributed import Ranks
+from voxact._normalization import NOT_RUNNING, Norm, Running, measure, new_moments, normalize
+
+# `normalize(norm, *tensors)` gives a result again.
+Recipe = tuple[Norm, tuple[Any, ...]]
+AnyBatchNorm = torch.nn.BatchNorm1d | torch.nn.SyncBatchNorm
+Successor = TypeVar("Successor", bound=torch.nn.BatchNorm1d)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether anything would notice if the module's work were done without calling it."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )
+
+
+def take_over(new: Successor, old: AnyBatchNorm) -> Successor:
+    """Gives `new` the settings, the mode and the very tensors of `old`."""
+    settings = ("eps", "momentum", "affine", "track_running_stats", "training")
+    for name in (*settings, "weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+        setattr(new, name, getattr(old, name))
+    return new
+
+
+def run_batch_norm(
+    module: AnyBatchNorm,
+    features: Tensor,
+    residual: Tensor | None = None,
+    activation: Activation = None,
+    slope: float = 0.0,
+) -> tuple[Tensor, Recipe | None]:
+    """activation(norm(features) + residual), and a way to work it out again if there is one."""
+    if hides_its_sign(activation, slope):
+        return activate(run_batch_norm(module, features, residual)[0], activation, slope), None
+    if features.shape[1] != module.num_features:
+        raise ValueError(
+            f"{module} takes {module.num_features} channels, but got {features.shape[1]}"
+        )
+    mean, variance = module.running_mean, module.running_var
+    norm = Norm(module.eps, module.training or mean is None, activation, slope)
+    fill, tracking = None, False
+    if norm.measured or mean is None or variance is None:
+        norm.ranks = Ranks.of(module)
+        rows = len(features)
+        if norm.ranks is None and rows == 1:
+            raise ValueError(f"{module} needs more than 1 row to measure a variance, but got 1")
+        tracking = module.training and module.track_running_stats and bool(rows or norm.ranks)
+        running = (mean, variance, _momentum(module)) if tracking else NOT_RUNNING
+        if norm.ranks is None:
+            (mean, variance), fill = new_moments(norm, features), running
+        else:
+            total, mean, variance = norm.ranks.combine(rows, *measure(norm, features))
+            _move(running, total, mean, variance)
+    tensors = features, module.weight, module.bias, mean, variance
+    result = normalize(norm, *tensors, residual, fill)
+    if tracking and module.num_batches_tracked is not None:
+        module.num_batches_tracked.add_(1)
+    return result, (norm, tensors) if residual is None else None
+
+
+def _momentum(module: AnyBatchNorm) -> float:
+    """With none, the running moments are a plain average of the batches."""
+    if module.momentum is not None or module.num_batches_tracked is None:
+        return module.momentum or 0.0
+    return 1 / (int(module.num_batches_tracked) + 1)
+
+
+def _move(running: Running, rows: Tensor, mean: Tensor, variance: Tensor) -> None:
+    *moments, momentum = running
+    for old, new in zip(moments, (mean, variance * rows / (rows - 1)), strict=True):
+        if old is not None:
+            old.copy_(torch.where(rows > 1, (1 - momentum) * old + momentum * new, old))

@@ -1,0 +1,51 @@
+"""Between rows and dense grids [batch, channels, x, y, ...]."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from voxact._coordinates import CoordinateMap
+from voxact._index_map import IndexMap
+from voxact._native import ops
+
+
+def _cells(
+    rows: CoordinateMap, shape: Sequence[int], origin: Sequence[int], spacing: Sequence[int]
+) -> IndexMap:
+    return IndexMap(ops.place_in_grid(rows._handle.id, shape, origin, spacing), rows.device)
+
+
+def extent(rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]) -> list[int]:
+    """The samples, and the cells on each axis, of the smallest grid from `origin` that will do."""
+    if len(rows) == 0:
+        return [0] * (1 + rows.dimension)
+    highest = rows.coordinates().amax(0).tolist()
+    ends = zip(highest, (0, *origin), (1, *spacing), strict=False)
+    return [max(0, (last - first) // step + 1) for last, first, step in ends]
+
+
+def scatter_to_grid(
+    features: Tensor,
+    rows: CoordinateMap,
+    shape: Sequence[int],
+    origin: Sequence[int],
+    spacing: Sequence[int],
+) -> Tensor:
+    """`shape` leaves the channels out."""
+    flat = _cells(rows, shape, origin, spacing).copy_rows(features)
+    return flat.view(*shape, features.shape[1]).movedim(-1, 1).contiguous()
+
+
+def gather_from_grid(
+    grid: Tensor, rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]
+) -> Tensor:
+    links = _cells(rows, (len(grid), *grid.shape[2:]), origin, spacing).reversed()
+    return links.copy_rows(grid.movedim(1, -1).flatten(0, -2))
+
+
+def occupied(grid: Tensor) -> Tensor:
+    """The indices (batch, x, ...) of the cells that have a channel other than 0."""
+    if grid.dim() < 3:
+        raise ValueError(f"a grid must be [batch, channels, x, ...], not {list(grid.shape)}")
+    return torch.nonzero((grid != 0).any(1))

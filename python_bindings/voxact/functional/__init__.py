@@ -1,0 +1,26 @@
+"""Operations on sparse tensors. All have gradients."""
+
+from voxact.functional._kernels import conv, pool
+from voxact.functional._points import interpolate, slice_to_points
+from voxact.functional._rows import cat, from_dense, prune, spmm, to_dense, union
+from voxact.functional._samples import broadcast, global_pool, instance_norm
+
+__all__ = [
+    "broadcast",
+    "cat",
+    "conv",
+    "from_dense",
+    "global_pool",
+    "instance_norm",
+    "interpolate",
+    "pool",
+    "prune",
+    "slice_to_points",
+    "spmm",
+    "to_dense",
+    "union",
+]
+
+# Pickles should name their public home.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,113 @@
+"""Operations that join, drop or rearrange rows."""
+
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from voxact._arguments import PerAxis, integers, require
+from voxact._coordinates import CoordinateMap
+from voxact._dense import extent, gather_from_grid, occupied, scatter_to_grid
+from voxact._index_map import link_rows
+from voxact._native import eager, ops
+from voxact._points import related
+from voxact._tensor import SparseTensor, require_same_rows
+from voxact._voxels import insert_coordinates
+
+
+def _require_tensors(operation: str, tensors: Sequence[SparseTensor]) -> None:
+    if not tensors:
+        raise ValueError(f"{operation}: got no tensors")
+    for x in tensors:
+        require("each of tensors", x, SparseTensor)
+
+
+def _per_axis(name: str, values: PerAxis, dimension: int) -> tuple[int, ...]:
+    given = integers(name, values)
+    if len(given) not in (1, dimension):
+        raise ValueError(f"{name} has {len(given)} values, but there are {dimension} spatial axes")
+    return given * (dimension // len(given))
+
+
+@eager
+def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
+    """Joins the channels of tensors that share a coordinate map."""
+    _require_tensors("cat", tensors)
+    for x in tensors:
+        require_same_rows("cat", tensors[0].coordinate_map, x.coordinate_map)
+    return tensors[0].with_features(torch.cat([x.features for x in tensors], dim=1))
+
+
+@eager
+def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
+    """The rows where the boolean `keep` [rows] is true, in their order."""
+    require("x", x, SparseTensor)
+    require("keep", keep, Tensor)
+    if keep.dtype not in (torch.bool, torch.uint8):
+        raise ValueError(f"prune: the mask must be boolean, not {keep.dtype}")
+    rows, links = related(ops.prune(x._map._handle.id, keep.int()), x._map.device)
+    return SparseTensor(links.copy_rows(x.features), rows)
+
+
+@eager
+def union(tensors: Sequence[SparseTensor]) -> SparseTensor:
+    """Adds tensors on any rows. The result has every row, in order of first appearance."""
+    _require_tensors("union", tensors)
+    channels = [x.features.shape[1] for x in tensors]
+    if min(channels) != max(channels):
+        raise ValueError(f"union: the tensors have {channels} channels")
+    rows, links = related(ops.unite([x._map._handle.id for x in tensors]), tensors[0]._map.device)
+    return SparseTensor(links.pool(torch.cat([x.features for x in tensors])), rows)
+
+
+@eager
+def to_dense(x: SparseTensor, shape: Sequence[int] | None = None, *, origin: PerAxis = 0) -> Tensor:
+    """A grid [batch, channels, x, ...], with a cell for each step of the stride from `origin`.
+
+    `shape` is (samples, cells on each axis), by default the least that holds every row. A row
+    outside the grid is an error.
+    """
+    require("x", x, SparseTensor)
+    rows = x._map
+    first = _per_axis("origin", origin, rows.dimension)
+    sizes = extent(rows, first, rows.stride) if shape is None else integers("shape", shape)
+    return scatter_to_grid(x.features, rows, sizes, first, rows.stride)
+
+
+@eager
+def from_dense(
+    grid: Tensor,
+    *,
+    onto: CoordinateMap | None = None,
+    stride: PerAxis | None = None,
+    origin: PerAxis = 0,
+) -> SparseTensor:
+    """The cells of `grid` [batch, channels, x, ...] that are not all 0, or those at `onto`."""
+    require("grid", grid, Tensor)
+    if onto is None:
+        cells = occupied(grid)
+        steps = _per_axis("stride", 1 if stride is None else stride, grid.dim() - 2)
+        first = _per_axis("origin", origin, grid.dim() - 2)
+        sites = cells * cells.new_tensor([1, *steps]) + cells.new_tensor([0, *first])
+        onto = insert_coordinates(sites, stride=steps).coordinate_map
+    elif stride is not None:
+        raise ValueError("a CoordinateMap has its own stride; leave `stride` out")
+    require("onto", onto, CoordinateMap)
+    first = _per_axis("origin", origin, onto.dimension)
+    return SparseTensor(gather_from_grid(grid, onto, first, onto.stride), onto)
+
+
+@eager
+def spmm(
+    rows: Tensor, columns: Tensor, values: Tensor, size: Sequence[int], matrix: Tensor
+) -> Tensor:
+    """The product of a sparse matrix of `size` and a dense one. Repeated entries add."""
+    for name, tensor in zip(
+        ("rows", "columns", "values", "matrix"), (rows, columns, values, matrix), strict=True
+    ):
+        require(name, tensor, Tensor)
+    if len(size) != 2:
+        raise ValueError(f"spmm: size must be (rows, columns), not {tuple(size)}")
+    height, width = map(operator.index, size)
+    return link_rows(columns, width, rows, height).multiply(values, matrix)

@@ -1,0 +1,45 @@
+"""Operations over each sample of a batch."""
+
+from torch import Tensor
+
+from voxact._arguments import number, require
+from voxact._coordinates import CoordinateMap
+from voxact._field import PointField
+from voxact._native import eager
+from voxact._normalization import normalize_samples
+from voxact._points import Points
+from voxact._pooling import Pooling
+from voxact._tensor import SparseTensor
+
+
+@eager
+def global_pool(x: SparseTensor | PointField, reduction: Pooling = "mean") -> SparseTensor:
+    """A row (batch, 0, ...) for each sample that has rows, by rising batch index."""
+    if isinstance(x, PointField):
+        points = x._points
+    else:
+        require("x", x, SparseTensor)
+        points = Points.of(x._map)
+    rows, links = points.samples()
+    return SparseTensor(links.pool(x.features, reduction), rows)
+
+
+@eager
+def broadcast(summary: SparseTensor, onto: CoordinateMap) -> SparseTensor:
+    """Gives each row of `onto` its sample's row of `summary`, which `global_pool` made."""
+    require("summary", summary, SparseTensor)
+    require("onto", onto, CoordinateMap)
+    return SparseTensor(Points.of(onto).broadcast(summary.features, summary._map), onto)
+
+
+@eager
+def instance_norm(
+    x: SparseTensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> SparseTensor:
+    """Normalises each channel of each sample by its own mean and biased variance."""
+    require("x", x, SparseTensor)
+    for name, tensor in (("weight", weight), ("bias", bias)):
+        if tensor is not None:
+            require(name, tensor, Tensor)
+    samples = Points.of(x._map).samples()[1]
+    return x.with_features(normalize_samples(x.features, samples, weight, bias, number("eps", eps)))

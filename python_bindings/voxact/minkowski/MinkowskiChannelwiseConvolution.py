@@ -1,0 +1,40 @@
+from voxact._native import eager
+from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, StrideType
+from voxact.minkowski.MinkowskiConvolution import _convolve, _draw_uniform, _new_parameter
+from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
+from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target
+
+
+class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
+    """Each channel on its own. `kernel` is [offsets, channels], and `bias` [1, channels]."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        kernel_size: StrideType = -1,
+        stride: StrideType = 1,
+        dilation: StrideType = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int = -1,
+    ) -> None:
+        super().__init__()
+        self.kernel_generator = kernel_generator or KernelGenerator(
+            kernel_size, stride, dilation, dimension=dimension
+        )
+        self.in_channels = self.out_channels = in_channels
+        self.dimension = self.kernel_generator.dimension
+        self.kernel = _new_parameter(self.kernel_generator.kernel_volume, in_channels)
+        self.bias = _new_parameter(1, in_channels) if bias else None
+        self.reset_parameters()
+
+    @eager
+    def forward(self, input: SparseTensor, coords: Target = None) -> SparseTensor:
+        weight, groups = self.kernel[:, None], self.kernel.shape[1]
+        return _convolve(input, coords, self.kernel_generator, False, weight, self.bias, groups)
+
+    def reset_parameters(self, is_transpose: bool = False) -> None:
+        _draw_uniform(self.kernel.numel(), self.kernel, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"in={self.in_channels}, {self.kernel_generator._describe()}"

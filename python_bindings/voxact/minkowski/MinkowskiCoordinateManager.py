@@ -1,0 +1,305 @@
+"""The coordinate manager: names for the engine's maps."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import voxact
+from voxact._index_map import IndexMap
+from voxact._native import eager, ops
+from voxact._points import Points, related
+from voxact._voxels import Voxels
+from voxact.minkowski._catalogue import Catalogue
+from voxact.minkowski._enums import (
+    CoordinateMapType,
+    GPUMemoryAllocatorType,
+    MinkowskiAlgorithm,
+    RegionType,
+)
+from voxact.minkowski._key import CoordinateMapKey, Name
+from voxact.minkowski._levels import Levels
+from voxact.minkowski.MinkowskiCommon import StrideType, _as_coordinates, convert_to_int_list
+from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
+
+_Inserted = tuple[CoordinateMapKey, tuple[Tensor, Tensor]]
+
+
+def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
+    """Has no effect: memory always comes from torch."""
+    GPUMemoryAllocatorType(backend)
+
+
+set_memory_manager_backend = set_gpu_allocator
+
+
+def set_coordinate_map_type(coordinate_map_type: CoordinateMapType) -> None:
+    """Has no effect: a map is on the device of its coordinates."""
+    CoordinateMapType(coordinate_map_type)
+
+
+class CoordsManager:
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise NotImplementedError(
+            "CoordsManager is from MinkowskiEngine 0.4; use CoordinateManager"
+        )
+
+
+def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
+    """The batch indices that have rows; and a list of rows for every index up to the last."""
+    samples, links = points.samples()
+    batches = samples.coordinates()[:, 0].long()
+    present = dict(zip(batches.tolist(), links.sources_by_target(), strict=True))
+    if min(present, default=0) < 0:
+        raise ValueError(f"batch index {min(present)} is negative, so it cannot index a list")
+    none = batches[:0]
+    return batches, [present.get(batch, none) for batch in range(max(present, default=-1) + 1)]
+
+
+class CoordinateManager:
+    """Holds the coordinates that related tensors share. Only `D` has an effect."""
+
+    def __init__(
+        self,
+        D: int = 0,
+        num_threads: int = -1,
+        coordinate_map_type: CoordinateMapType | None = None,
+        allocator_type: GPUMemoryAllocatorType | None = None,
+        minkowski_algorithm: MinkowskiAlgorithm | None = None,
+    ) -> None:
+        if D < 1:
+            raise ValueError(f"give the number of spatial axes as D; got {D}")
+        self.D = D
+        self.minkowski_algorithm = minkowski_algorithm or MinkowskiAlgorithm.DEFAULT
+        self._levels = Levels()
+        self._fields = Catalogue[Points]("point field")
+
+    def _checked(self, coordinates: Any, device: torch.device | None = None) -> Tensor:
+        rows = _as_coordinates(coordinates, device)
+        if rows.dim() != 2 or rows.shape[1] != 1 + self.D:
+            raise ValueError(
+                f"the coordinates must be [rows, {1 + self.D}], batch index first, for a manager "
+                f"of D={self.D}; got {list(rows.shape)}"
+            )
+        return rows
+
+    def _enter(self, voxels: Voxels, text: str = "") -> CoordinateMapKey:
+        return self._levels.add(voxels.coordinate_map, voxels.coordinate_map.stride, text)
+
+    def _voxels(self, coordinates: Any, stride: StrideType) -> Voxels:
+        steps = convert_to_int_list(stride, self.D)
+        return voxact.insert_coordinates(self._checked(coordinates), stride=steps)
+
+    def _get_coordinate_map_key(self, key: CoordinateMapKey | StrideType) -> CoordinateMapKey:
+        """A tensor stride stands for the first map that has it."""
+        if isinstance(key, CoordinateMapKey):
+            return key
+        stride = tuple(convert_to_int_list(key, self.D))
+        for name, rows in self._levels.entries.items():
+            if name[0] == stride:
+                return CoordinateMapKey._of(name, rows)
+        raise ValueError(f"this manager has no coordinates at tensor stride {list(stride)}")
+
+    def _points(self, key: CoordinateMapKey) -> Points:
+        return Points.of(self._levels[key])
+
+    def _union(self, keys: list[CoordinateMapKey]) -> tuple[CoordinateMapKey, IndexMap]:
+        maps = [self._levels[key] for key in keys]
+        rows, links = related(ops.unite([each._handle.id for each in maps]), maps[0].device)
+        return self._levels.add_derived(rows), links
+
+    def _voxel_links(self, field_key: CoordinateMapKey, key: CoordinateMapKey) -> IndexMap:
+        return self._fields[field_key].locate(self._levels[key], "cell")
+
+    @eager
+    def insert_and_map(
+        self, coordinates: Tensor, tensor_stride: StrideType = 1, string_id: str = ""
+    ) -> _Inserted:
+        """The new key; and each row's first point, and each point's row."""
+        voxels = self._voxels(coordinates, tensor_stride)
+        return self._enter(voxels, string_id), (voxels._first_points(), voxels.inverse())
+
+    @eager
+    def insert_field(
+        self, coordinates: Tensor, tensor_stride: StrideType, string_id: str = ""
+    ) -> CoordinateMapKey:
+        stride = tuple(convert_to_int_list(tensor_stride, self.D))
+        return self._fields.add(Points.copied(self._checked(coordinates)), stride, string_id)
+
+    @eager
+    def field_to_sparse_insert_and_map(
+        self,
+        field_map_key: CoordinateMapKey,
+        sparse_tensor_stride: StrideType,
+        sparse_tensor_string_id: str = "",
+    ) -> _Inserted:
+        points = self._fields[field_map_key]
+        voxels = points.voxels(convert_to_int_list(sparse_tensor_stride, self.D))
+        key = self._enter(voxels, sparse_tensor_string_id)
+        return key, (voxels._first_points(), voxels.inverse())
+
+    def exists_field_to_sparse(
+        self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
+    ) -> bool:
+        return self._fields[field_map_key].has_met(self._levels[sparse_map_key])
+
+    def field_to_sparse_keys(self, field_map_key: CoordinateMapKey) -> list[CoordinateMapKey]:
+        keys = (CoordinateMapKey._of(*entry) for entry in self._levels.entries.items())
+        return [key for key in keys if self.exists_field_to_sparse(field_map_key, key)]
+
+    @eager
+    def field_to_sparse_map(
+        self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """The rows, and the points that lie in them."""
+        links = self._voxel_links(field_map_key, sparse_map_key)
+        return links.sources(), links.targets()
+
+    @eager
+    def get_field_to_sparse_map(
+        self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's first point, and each point's row."""
+        links = self._voxel_links(field_map_key, sparse_map_key)
+        return links.reversed().first_links().sources(), links.sources()
+
+    @eager
+    def stride(
+        self, coordinate_map_key: CoordinateMapKey, stride: StrideType, string_id: str = ""
+    ) -> CoordinateMapKey:
+        key = self._levels.held(coordinate_map_key)
+        return self._levels.strided(key, convert_to_int_list(stride, self.D), string_id)
+
+    @eager
+    def origin(self) -> CoordinateMapKey:
+        """A row for each sample of the first coordinates that were inserted."""
+        if not self._levels.kept:
+            return self.origin_field()
+        return self._levels.origin(Points.of(self._levels.kept[0]))[0]
+
+    @eager
+    def origin_field(self) -> CoordinateMapKey:
+        if not self._fields.kept:
+            raise ValueError("this manager has no coordinates to find the samples of")
+        return self._levels.origin(self._fields.kept[0])[0]
+
+    @eager
+    def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        return _rows_by_sample(self._points(key))
+
+    @eager
+    def origin_field_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        return _rows_by_sample(self._fields[key])
+
+    def number_of_unique_batch_indices(self) -> int:
+        return self.size(self.origin())
+
+    def size(self, coordinate_map_key: CoordinateMapKey) -> int:
+        return len(self._levels[coordinate_map_key])
+
+    @eager
+    def get_coordinates(
+        self, coords_key_or_tensor_strides: CoordinateMapKey | StrideType
+    ) -> Tensor:
+        key = self._get_coordinate_map_key(coords_key_or_tensor_strides)
+        return self._levels[key].coordinates()
+
+    @eager
+    def get_coordinate_field(
+        self, coords_key_or_tensor_strides: CoordinateMapKey | StrideType
+    ) -> Tensor:
+        key = coords_key_or_tensor_strides
+        if not isinstance(key, CoordinateMapKey):
+            key = CoordinateMapKey(convert_to_int_list(key, self.D), "")
+        points = self._fields[key].coordinates
+        return points.to(
+            points.dtype if points.dtype == torch.float64 else torch.float32, copy=True
+        )
+
+    def get_unique_coordinate_map_key(self, tensor_stride: StrideType) -> tuple[list[int], str]:
+        return convert_to_int_list(tensor_stride, self.D), self._levels.fresh()
+
+    @eager
+    def kernel_map(
+        self,
+        in_key: CoordinateMapKey | StrideType,
+        out_key: CoordinateMapKey | StrideType,
+        stride: StrideType = 1,
+        kernel_size: StrideType = 3,
+        dilation: StrideType = 1,
+        region_type: RegionType = RegionType.HYPER_CUBE,
+        region_offset: Tensor | None = None,
+        is_transpose: bool = False,
+        is_pool: bool = False,
+    ) -> dict[int, Tensor]:
+        """For each offset that has pairs, int32 [2, pairs]: input rows above output rows."""
+        generator = KernelGenerator(
+            kernel_size, stride, dilation, False, region_type, region_offset, dimension=self.D
+        )
+        source, target = (self._levels[self._get_coordinate_map_key(k)] for k in (in_key, out_key))
+        found = voxact.kernel_map(source, generator._shape(is_transpose, is_pool), onto=target)
+        pairs = [torch.stack(both).int() for both in found.pairs()]
+        if is_pool and generator.kernel_size == generator.kernel_stride:
+            pairs = [torch.cat(pairs, dim=1)]
+        return {offset: both for offset, both in enumerate(pairs) if both.shape[1]}
+
+    get_kernel_map = kernel_map
+
+    @eager
+    def stride_map(
+        self, in_key: CoordinateMapKey, stride_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """Fine rows, and the coarse row that holds each."""
+        links = self._points(in_key).locate(self._levels[stride_key], "cell")
+        return links.targets(), links.sources()
+
+    @eager
+    def union_map(self, in_keys: list[CoordinateMapKey], out_key: CoordinateMapKey) -> list[Tensor]:
+        """For each input, [2, rows]: its rows above the union's. Sets `out_key`, if it is unset."""
+        if not out_key.is_key_set():
+            out_key._become(self._union(in_keys)[0])
+        return [torch.stack(self.stride_map(key, out_key)) for key in in_keys]
+
+    @eager
+    def interpolation_map_weight(
+        self, key: CoordinateMapKey, samples: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For each corner that exists: its row, its point and its weight."""
+        rows = self._levels[key]
+        points = self._checked(samples, rows.device)
+        links = Points(points).locate(rows, "corners")
+        dtype = points.dtype if points.is_floating_point() else torch.float32
+        return links.sources().int(), links.targets().int(), links.weights(dtype)
+
+    # Its maps cannot change, so a copy of a tensor shares them and stays compatible with it.
+    def __deepcopy__(self, memo: object) -> "CoordinateManager":
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        levels = self._levels.entries.items()
+        return {
+            "version": 1,
+            "D": self.D,
+            "levels": [(name, rows.coordinates(), rows.stride) for name, rows in levels],
+            "fields": [(name, field.coordinates) for name, field in self._fields.entries.items()],
+            "fresh_names": (self._levels.fresh_names, self._fields.fresh_names),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != 1:
+            raise ValueError(
+                f"a CoordinateManager of format {state['version']} needs a newer Voxact"
+            )
+        CoordinateManager.__init__(self, state["D"])
+        name: Name
+        for name, coordinates, stride in state["levels"]:
+            self._levels.restore(name, self._voxels(coordinates, stride).coordinate_map)
+        for name, coordinates in state["fields"]:
+            self._fields.restore(name, Points(coordinates))
+        self._levels.fresh_names, self._fields.fresh_names = state["fresh_names"]
+
+    def __repr__(self) -> str:
+        levels = (
+            f"{list(t)}{text}: {len(rows)} rows" for (t, text), rows in self._levels.entries.items()
+        )
+        return f"CoordinateManager({', '.join(levels)})"

@@ -1,0 +1,51 @@
+from typing import Any
+
+import torch
+
+from voxact._arguments import require
+from voxact._native import eager
+from voxact._points import Points
+from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski._layers import Function, tensor_at
+from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
+from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
+from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
+
+
+class MinkowskiInterpolationFunction(Function):
+    @staticmethod
+    @eager
+    def apply(
+        input_features: torch.Tensor,
+        tfield: torch.Tensor,
+        in_coordinate_map_key: CoordinateMapKey,
+        coordinate_manager: CoordinateManager | None = None,
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The features; and for each corner that exists, its row, its point and its weight."""
+        x = tensor_at(input_features, in_coordinate_map_key, coordinate_manager)
+        links = Points(x._manager._checked(tfield, x.device)).locate(x._rows(), "corners")
+        rows, points = links.sources().int(), links.targets().int()
+        return links.pool(input_features), rows, points, links.weights(x.dtype)
+
+
+class MinkowskiInterpolation(MinkowskiModuleBase):
+    """Multilinear, at real coordinates [points, 1 + D]. An absent corner counts as 0."""
+
+    def __init__(self, return_kernel_map: bool = False, return_weights: bool = False) -> None:
+        super().__init__()
+        self.return_kernel_map = return_kernel_map
+        self.return_weights = return_weights
+        self.interp = MinkowskiInterpolationFunction()
+
+    def forward(self, input: SparseTensor, tfield: torch.Tensor) -> Any:
+        require("the input", input, SparseTensor)
+        if not (self.return_kernel_map or self.return_weights):
+            return input.features_at_coordinates(tfield)
+        features, rows, points, weights = self.interp.apply(
+            input._F, tfield, input.coordinate_map_key, input._manager
+        )
+        return (
+            features,
+            *[(rows, points)] * self.return_kernel_map,
+            *[weights] * self.return_weights,
+        )

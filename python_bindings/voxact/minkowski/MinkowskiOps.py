@@ -1,0 +1,173 @@
+"""Linear layers, operations across tensors of one key, and conversions."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from voxact._arguments import require
+from voxact._dense import occupied
+from voxact._native import eager
+from voxact.functional import from_dense
+from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
+from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
+from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
+from voxact.minkowski.MinkowskiTensorField import TensorField
+
+
+class MinkowskiLinear(torch.nn.Module):
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__()
+        self.linear = torch.nn.Linear(in_features, out_features, bias=bias)
+
+    def forward(self, input: AnyTensor) -> AnyTensor:
+        require("the input", input, Tensor)
+        return input._like(self.linear(input._F))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.linear.extra_repr()})"
+
+
+def _across(given: tuple[Any, ...], combine: Callable[[list[torch.Tensor]], torch.Tensor]) -> Any:
+    tensors = given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given
+    if not tensors:
+        raise ValueError("got no tensors")
+    for x in tensors:
+        require("each input", x, Tensor)
+        tensors[0]._is_same_key(x)
+    return tensors[0]._like(combine([x._F for x in tensors]))
+
+
+def _total(features: list[torch.Tensor]) -> torch.Tensor:
+    total: torch.Tensor = functools.reduce(operator.add, features)
+    return total
+
+
+def _average(features: list[torch.Tensor]) -> torch.Tensor:
+    return _total(features) / len(features)
+
+
+def _variance(features: list[torch.Tensor]) -> torch.Tensor:
+    centre = _average(features)
+    return _average([(each - centre) ** 2 for each in features])
+
+
+def cat(*sparse_tensors: Any) -> Any:
+    """Joins channels. Like `sum`, `mean` and `var`, it takes tensors of one key, or a list."""
+    return _across(sparse_tensors, lambda features: torch.cat(features, dim=1))
+
+
+def _sum(*sparse_tensors: Any) -> Any:
+    return _across(sparse_tensors, _total)
+
+
+def mean(*sparse_tensors: Any) -> Any:
+    return _across(sparse_tensors, _average)
+
+
+def var(*sparse_tensors: Any) -> Any:
+    """The biased variance."""
+    return _across(sparse_tensors, _variance)
+
+
+def dense_coordinates(shape: Sequence[int]) -> torch.Tensor:
+    """Every cell of a grid [batch, channels, x, ...], with the last axis varying fastest."""
+    if len(shape) < 3:
+        raise ValueError(f"a grid must be [batch, channels, x, ...], not {list(shape)}")
+    axes = (torch.arange(size, dtype=torch.int32) for size in (shape[0], *shape[2:]))
+    cells: torch.Tensor = torch.cartesian_prod(*axes)  # type: ignore[no-untyped-call]
+    return cells
+
+
+def _at(grid: torch.Tensor, coordinates: torch.Tensor) -> SparseTensor:
+    empty = grid.new_empty((len(coordinates), 0))
+    x = SparseTensor(empty, coordinates, device=grid.device)
+    return x._like(from_dense(grid, onto=x._rows()).features)
+
+
+@eager
+def to_sparse(
+    x: torch.Tensor,
+    format: str | None = None,
+    coordinates: torch.Tensor | None = None,
+    device: Any = None,
+) -> SparseTensor:
+    """The cells of a grid that are not all 0. `format` names its axes, as "BCXX" or "BXXC" do."""
+    require("x", x, torch.Tensor)
+    format = format or "BC".ljust(x.dim(), "X")
+    if (
+        len(format) != x.dim()
+        or format[0] != "B"
+        or (format.count("B"), format.count("C")) != (1, 1)
+    ):
+        raise ValueError(f"format {format!r} must name {x.dim()} axes, with B first and one C")
+    grid = x.movedim(format.index("C"), 1).to(device)
+    return _at(grid, occupied(grid))
+
+
+@eager
+def to_sparse_all(
+    dense_tensor: torch.Tensor, coordinates: torch.Tensor | None = None
+) -> SparseTensor:
+    """Every cell of a grid [batch, channels, x, ...], at `coordinates` if they are given."""
+    require("dense_tensor", dense_tensor, torch.Tensor)
+    cells = dense_coordinates(dense_tensor.shape) if coordinates is None else coordinates
+    features = dense_tensor.movedim(1, -1).flatten(0, -2)
+    return SparseTensor(features, cells, device=dense_tensor.device)
+
+
+class MinkowskiToSparseTensor(MinkowskiModuleBase):
+    """Voxelises a tensor field, or converts a grid [batch, channels, x, ...]."""
+
+    def __init__(self, remove_zeros: bool = True, coordinates: torch.Tensor | None = None) -> None:
+        super().__init__()
+        self.remove_zeros = remove_zeros
+        self.coordinates = coordinates
+
+    def forward(self, input: TensorField | torch.Tensor) -> SparseTensor:
+        if isinstance(input, TensorField):
+            return input.sparse()
+        return to_sparse(input) if self.remove_zeros else to_sparse_all(input, self.coordinates)
+
+
+class MinkowskiToDenseTensor(MinkowskiModuleBase):
+    def __init__(self, shape: Sequence[int] | None = None) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, input: SparseTensor) -> torch.Tensor:
+        require("the input", input, SparseTensor)
+        return input.dense(self.shape)[0]
+
+
+class MinkowskiToFeature(MinkowskiModuleBase):
+    def forward(self, x: Tensor) -> torch.Tensor:
+        require("the input", x, Tensor)
+        return x._F
+
+
+class _Stack(torch.nn.Sequential):
+    """Gives its input to each of its modules, and combines their results."""
+
+    _combine: Callable[..., Any]
+
+    def forward(self, x: Any) -> Any:
+        return type(self)._combine([module(x) for module in self])
+
+
+class MinkowskiStackCat(_Stack):
+    _combine = cat
+
+
+class MinkowskiStackSum(_Stack):
+    _combine = _sum
+
+
+class MinkowskiStackMean(_Stack):
+    _combine = mean
+
+
+class MinkowskiStackVar(_Stack):
+    _combine = var

@@ -1,0 +1,221 @@
+from typing import Any, get_args
+
+import torch
+
+from voxact._arguments import require
+from voxact._index_map import link_rows
+from voxact._native import eager
+from voxact._pooling import Pooling, run_pooling
+from voxact.minkowski._enums import PoolingMode
+from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski._layers import Function, deliver, route, tensor_at
+from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, StrideType
+from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
+from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
+from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target, _get_coordinate_map_key
+from voxact.minkowski.MinkowskiTensor import Tensor
+
+
+def _reduction(mode: PoolingMode) -> Pooling:
+    """The modes come in threes: sum, average, maximum."""
+    reduction: Pooling = get_args(Pooling)[PoolingMode(mode) % 3]
+    return reduction
+
+
+def _pool(
+    x: SparseTensor, target: Target, generator: KernelGenerator, transposed: bool, mode: PoolingMode
+) -> SparseTensor:
+    _, (handle, rows), key = route(x, target, generator, generator._shape(transposed, True))
+    features = run_pooling(handle, x._F, len(rows), "sum" if transposed else _reduction(mode))
+    return SparseTensor._of(features, key, x._manager)
+
+
+def _pool_globally(x: Tensor, target: Target, mode: PoolingMode) -> SparseTensor:
+    require("the input", x, Tensor)
+    levels = x._manager._levels
+    if target is None or (isinstance(target, CoordinateMapKey) and not target.is_key_set()):
+        key, links = levels.origin(x._points())
+    else:
+        key = levels.held(_get_coordinate_map_key(x, target))
+        links = x._points().locate(levels[key], "sample").reversed()
+    return SparseTensor._of(links.pool(x._F, _reduction(mode)), key, x._manager)
+
+
+class MinkowskiLocalPoolingFunction(Function):
+    _transposed = False
+
+    @classmethod
+    @eager
+    def apply(
+        cls,
+        input_features: torch.Tensor,
+        pooling_mode: PoolingMode,
+        kernel_generator: KernelGenerator,
+        in_coordinate_map_key: CoordinateMapKey,
+        out_coordinate_map_key: CoordinateMapKey | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+    ) -> torch.Tensor:
+        x = tensor_at(input_features, in_coordinate_map_key, coordinate_manager)
+        y = _pool(x, out_coordinate_map_key, kernel_generator, cls._transposed, pooling_mode)
+        return deliver(y, out_coordinate_map_key)
+
+
+class MinkowskiLocalPoolingTransposeFunction(MinkowskiLocalPoolingFunction):
+    _transposed = True
+
+
+class MinkowskiGlobalPoolingFunction(Function):
+    @staticmethod
+    @eager
+    def apply(
+        input_features: torch.Tensor,
+        pooling_mode: PoolingMode,
+        in_coordinate_map_key: CoordinateMapKey,
+        out_coordinate_map_key: CoordinateMapKey | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+    ) -> torch.Tensor:
+        x = tensor_at(input_features, in_coordinate_map_key, coordinate_manager)
+        return deliver(
+            _pool_globally(x, out_coordinate_map_key, pooling_mode), out_coordinate_map_key
+        )
+
+
+class MinkowskiDirectMaxPoolingFunction(Function):
+    @staticmethod
+    @eager
+    def apply(
+        in_map: torch.Tensor,
+        out_map: torch.Tensor,
+        in_feat: torch.Tensor,
+        out_nrows: int,
+        is_sorted: bool = False,
+    ) -> torch.Tensor:
+        return link_rows(in_map, len(in_feat), out_map, int(out_nrows)).pool(in_feat, "max")
+
+
+class MinkowskiPoolingBase(MinkowskiModuleBase):
+    """A window as large as its stride is the whole cell; any other is as in a convolution."""
+
+    def __init__(
+        self,
+        kernel_size: StrideType,
+        stride: StrideType = 1,
+        dilation: StrideType = 1,
+        kernel_generator: KernelGenerator | None = None,
+        is_transpose: bool = False,
+        pooling_mode: PoolingMode = PoolingMode.LOCAL_AVG_POOLING,
+        dimension: Any = -1,
+    ) -> None:
+        super().__init__()
+        self.kernel_generator = kernel_generator or KernelGenerator(
+            kernel_size, stride, dilation, dimension=dimension
+        )
+        self.is_transpose = is_transpose
+        self.pooling_mode = pooling_mode
+        self.dimension = self.kernel_generator.dimension
+        kind = (
+            MinkowskiLocalPoolingTransposeFunction
+            if is_transpose
+            else MinkowskiLocalPoolingFunction
+        )
+        self.pooling = kind()
+
+    @eager
+    def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
+        return _pool(
+            input, coordinates, self.kernel_generator, self.is_transpose, self.pooling_mode
+        )
+
+    def extra_repr(self) -> str:
+        return self.kernel_generator._describe()
+
+
+class MinkowskiAvgPooling(MinkowskiPoolingBase):
+    """Divides by the number of inputs that exist."""
+
+    def __init__(
+        self,
+        kernel_size: StrideType = -1,
+        stride: StrideType = 1,
+        dilation: StrideType = 1,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int | None = None,
+    ) -> None:
+        mode = PoolingMode.LOCAL_AVG_POOLING
+        super().__init__(kernel_size, stride, dilation, kernel_generator, False, mode, dimension)
+
+
+class MinkowskiSumPooling(MinkowskiPoolingBase):
+    def __init__(
+        self,
+        kernel_size: StrideType,
+        stride: StrideType = 1,
+        dilation: StrideType = 1,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int | None = None,
+    ) -> None:
+        mode = PoolingMode.LOCAL_SUM_POOLING
+        super().__init__(kernel_size, stride, dilation, kernel_generator, False, mode, dimension)
+
+
+class MinkowskiMaxPooling(MinkowskiPoolingBase):
+    """Absent inputs are left out. NaN stays NaN, and an empty window gives 0."""
+
+    def __init__(
+        self,
+        kernel_size: StrideType,
+        stride: StrideType = 1,
+        dilation: StrideType = 1,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int | None = None,
+    ) -> None:
+        mode = PoolingMode.LOCAL_MAX_POOLING
+        super().__init__(kernel_size, stride, dilation, kernel_generator, False, mode, dimension)
+
+
+class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
+    """Sums, onto the rows that a transposed convolution would write."""
+
+    def __init__(
+        self,
+        kernel_size: StrideType,
+        stride: StrideType,
+        dilation: StrideType = 1,
+        kernel_generator: KernelGenerator | None = None,
+        expand_coordinates: bool = False,
+        dimension: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, dilation, kernel_generator, True, dimension=dimension)
+        if kernel_generator is None:
+            self.kernel_generator.expand_coordinates = expand_coordinates
+
+
+class MinkowskiGlobalPooling(MinkowskiModuleBase):
+    """A row (batch, 0, ...) for each sample that has rows, by rising batch index."""
+
+    def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_PYTORCH_INDEX) -> None:
+        super().__init__()
+        self.pooling_mode = PoolingMode(mode)
+        self.pooling = MinkowskiGlobalPoolingFunction()
+
+    @eager
+    def forward(self, input: Tensor, coordinates: Target = None) -> SparseTensor:
+        return _pool_globally(input, coordinates, self.pooling_mode)
+
+    def extra_repr(self) -> str:
+        return f"mode={self.pooling_mode!s}"
+
+
+class MinkowskiGlobalSumPooling(MinkowskiGlobalPooling):
+    def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_SUM_POOLING_PYTORCH_INDEX) -> None:
+        super().__init__(mode)
+
+
+class MinkowskiGlobalAvgPooling(MinkowskiGlobalPooling):
+    def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_PYTORCH_INDEX) -> None:
+        super().__init__(mode)
+
+
+class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
+    def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_MAX_POOLING_PYTORCH_INDEX) -> None:
+        super().__init__(mode)

@@ -1,0 +1,45 @@
+import torch
+
+from voxact import functional
+from voxact._arguments import require
+from voxact._native import eager
+from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski._layers import Function, deliver, tensor_at
+from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, _as_tensor
+from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
+from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
+
+
+@eager
+def _prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
+    require("the input", x, SparseTensor)
+    keep = _as_tensor("the mask", mask, x.device)
+    # Programs squeeze a column of scores, which for one row leaves no axis at all.
+    kept = functional.prune(x._native(), keep.reshape(-1) if keep.numel() == len(x) else keep)
+    key = x._manager._levels.add(kept.coordinate_map, tuple(x.tensor_stride), None)
+    return SparseTensor._of(kept.features, key, x._manager)
+
+
+class MinkowskiPruningFunction(Function):
+    @staticmethod
+    def apply(
+        in_feat: torch.Tensor,
+        mask: torch.Tensor,
+        in_coords_key: CoordinateMapKey,
+        out_coords_key: CoordinateMapKey | None = None,
+        coords_manager: CoordinateManager | None = None,
+    ) -> torch.Tensor:
+        return deliver(
+            _prune(tensor_at(in_feat, in_coords_key, coords_manager), mask), out_coords_key
+        )
+
+
+class MinkowskiPruning(MinkowskiModuleBase):
+    """Keeps the rows where a boolean mask is true, in their order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pruning = MinkowskiPruningFunction()
+
+    def forward(self, input: SparseTensor, mask: torch.Tensor) -> SparseTensor:
+        return _prune(input, mask)

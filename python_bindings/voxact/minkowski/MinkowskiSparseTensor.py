@@ -1,0 +1,225 @@
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+import voxact
+from voxact._arguments import require
+from voxact._index_map import link_rows
+from voxact._native import eager
+from voxact._points import Points
+from voxact._tensor import check_fit
+from voxact._voxels import Voxels, reduction_index
+from voxact.minkowski import _conversions
+from voxact.minkowski._enums import (
+    GPUMemoryAllocatorType,
+    MinkowskiAlgorithm,
+    SparseTensorQuantizationMode,
+)
+from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski.MinkowskiCommon import StrideType, _as_coordinates, _as_tensor
+from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
+from voxact.minkowski.MinkowskiTensor import Tensor, _Binary, _manager_for, _reduction
+
+if TYPE_CHECKING:
+    from voxact.minkowski.MinkowskiTensorField import TensorField
+
+_Mode = SparseTensorQuantizationMode
+
+
+class SparseTensor(Tensor):
+    """Features [rows, channels] at distinct integer coordinates (batch, x, y, ...)."""
+
+    quantization_mode = _Mode.RANDOM_SUBSAMPLE
+    _voxels: Voxels | None = None
+
+    @eager
+    def __init__(
+        self,
+        features: torch.Tensor,
+        coordinates: torch.Tensor | None = None,
+        tensor_stride: StrideType = 1,
+        coordinate_map_key: CoordinateMapKey | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+        quantization_mode: SparseTensorQuantizationMode = _Mode.RANDOM_SUBSAMPLE,
+        allocator_type: GPUMemoryAllocatorType | None = None,
+        minkowski_algorithm: MinkowskiAlgorithm | None = None,
+        requires_grad: bool | None = None,
+        device: Any = None,
+    ) -> None:
+        features = _as_tensor("the features", features, device)
+        coordinates = None if coordinates is None else _as_coordinates(coordinates, device)
+        self.quantization_mode = quantization_mode
+        self._manager = _manager_for(
+            coordinates, coordinate_map_key, coordinate_manager, minkowski_algorithm
+        )
+        if coordinates is not None:
+            check_fit(features, len(coordinates), coordinates.device)
+            self._voxels = self._manager._voxels(coordinates, tensor_stride)
+            features = _quantize(features, self._voxels, quantization_mode)
+            self.coordinate_map_key = self._manager._enter(self._voxels)
+        elif coordinate_map_key is not None:
+            self.coordinate_map_key = self._manager._levels.held(coordinate_map_key)
+            rows = self._rows()
+            check_fit(features, len(rows), rows.device)
+        self._F = features if requires_grad is None else features.requires_grad_(requires_grad)
+
+    @staticmethod
+    def _of(
+        features: torch.Tensor, key: CoordinateMapKey, manager: CoordinateManager
+    ) -> "SparseTensor":
+        """For features that the engine wrote on the rows of `key`."""
+        x = SparseTensor.__new__(SparseTensor)
+        x._F, x.coordinate_map_key, x._manager = features, key, manager
+        return x
+
+    def _rows(self) -> voxact.CoordinateMap:
+        return self._manager._levels[self.coordinate_map_key]
+
+    def _native(self) -> voxact.SparseTensor:
+        return voxact.SparseTensor(self._F, self._rows())
+
+    @eager
+    def _like(self, features: torch.Tensor) -> "SparseTensor":
+        check_fit(features, len(self._F), self._F.device)
+        return SparseTensor._of(features, self.coordinate_map_key, self._manager)
+
+    def _points(self) -> Points:
+        return Points.of(self._rows())
+
+    def _get_coordinates(self) -> torch.Tensor:
+        return self._manager.get_coordinates(self.coordinate_map_key)
+
+    @eager
+    def _on_other_rows(self, other: "SparseTensor", function: _Binary) -> "SparseTensor":
+        """On the union of both tensors' rows, where an absent side is 0."""
+        key, links = self._manager._union([self.coordinate_map_key, other.coordinate_map_key])
+        pad = torch.nn.functional.pad
+        left = links.pool(pad(self._F, (0, 0, 0, len(other))))
+        right = links.pool(pad(other._F, (0, 0, len(self), 0)))
+        return SparseTensor._of(function(left, right), key, self._manager)
+
+    @property
+    def coordinate_key(self) -> CoordinateMapKey:
+        return self.coordinate_map_key
+
+    @cached_property
+    @eager
+    def unique_index(self) -> torch.Tensor:
+        """Each row's first row in the coordinates that were given."""
+        return self._in_order() if self._voxels is None else self._voxels._first_points()
+
+    @cached_property
+    @eager
+    def inverse_mapping(self) -> torch.Tensor:
+        """The row of each row in the coordinates that were given."""
+        return self._in_order() if self._voxels is None else self._voxels.inverse()
+
+    def _in_order(self) -> torch.Tensor:
+        return torch.arange(len(self), device=self.device)
+
+    @eager
+    def dense(
+        self, shape: Any = None, min_coordinate: Any = None, contract_stride: bool = True
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """A grid [batch, channels, x, ...], the least coordinates, and the tensor stride.
+
+        The grid starts at `min_coordinate`, and at 0 without it.
+        """
+        grid, least = _conversions.to_grid(self._native(), shape, min_coordinate, contract_stride)
+        return grid, least, self._stride_tensor()
+
+    @eager
+    def sparse(
+        self, min_coords: Any = None, max_coords: Any = None, contract_coords: bool = True
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Torch's sparse [batch, x, ..., channels], where it starts, and the tensor stride."""
+        coo, least = _conversions.to_coo(self._native(), min_coords, max_coords, contract_coords)
+        return coo, least, self._stride_tensor()
+
+    def _stride_tensor(self) -> torch.Tensor:
+        return torch.tensor(self.tensor_stride, dtype=torch.int32, device="cpu")
+
+    def _as_field(self) -> "TensorField":
+        """Its features at the coordinates that were given, repeats included."""
+        from voxact.minkowski.MinkowskiTensorField import TensorField
+
+        rows = self.inverse_mapping
+        features = link_rows(rows, len(self), None, len(rows)).copy_rows(self._F)
+        coordinates = self._get_coordinates()[rows]
+        mode = _Mode.RANDOM_SUBSAMPLE if self.quantization_mode == _Mode.NO_QUANTIZATION else None
+        return TensorField(
+            features,
+            coordinates,
+            coordinate_manager=self._manager,
+            quantization_mode=mode or self.quantization_mode,
+        )
+
+    def _as_field_or_self(self, X: "SparseTensor | TensorField") -> "TensorField":
+        require("X", X, Tensor)
+        return X._as_field() if isinstance(X, SparseTensor) else X
+
+    @eager
+    def slice(self, X: "SparseTensor | TensorField") -> "TensorField":
+        """Gives each point of `X` the row whose cell holds it, or zeros if there is none."""
+        field = self._as_field_or_self(X)
+        return field._like(field._points().locate(self._rows(), "cell").copy_rows(self._F))
+
+    @eager
+    def cat_slice(self, X: "SparseTensor | TensorField") -> "TensorField":
+        field = self._as_field_or_self(X)
+        return field._like(torch.cat([self.slice(field)._F, field._F], dim=1))
+
+    @eager
+    def interpolate(self, X: "TensorField") -> "TensorField":
+        field = self._as_field_or_self(X)
+        return field._like(field._points().interpolate(self._F, self._rows()))
+
+    @eager
+    def features_at_coordinates(self, query_coordinates: torch.Tensor) -> torch.Tensor:
+        queries = Points(self._manager._checked(query_coordinates, self.device))
+        return queries.interpolate(self._F, self._rows())
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in self.__dict__.items() if name != "_voxels"}
+        if self._voxels is not None:
+            state.update(unique_index=self.unique_index, inverse_mapping=self.inverse_mapping)
+        return state
+
+
+def _quantize(features: torch.Tensor, voxels: Voxels, mode: _Mode) -> torch.Tensor:
+    reduction = _reduction(mode)
+    reduction_index(reduction, features)
+    if len(voxels.coordinate_map) == len(features):
+        # A copy, as with repeats: layers that work in place must not reach the input.
+        return features if mode == _Mode.NO_QUANTIZATION else features.clone()
+    if mode == _Mode.NO_QUANTIZATION:
+        rows = voxels.inverse()
+        point = int(torch.nonzero(rows != torch.arange(len(rows), device=rows.device))[0])
+        raise ValueError(
+            f"row {point} repeats the coordinates of row {int(rows[point])}, which NO_QUANTIZATION "
+            "does not allow; choose another quantization_mode"
+        )
+    return voxels.reduce(features, reduction)
+
+
+Target = torch.Tensor | CoordinateMapKey | SparseTensor | None
+
+
+def _get_coordinate_map_key(
+    input: Tensor,
+    coordinates: Target = None,
+    tensor_stride: StrideType = 1,
+    expand_coordinates: bool = False,
+) -> CoordinateMapKey:
+    """The key of a layer's target; an unset key if it has none."""
+    manager = input._manager
+    if coordinates is None or expand_coordinates:
+        return CoordinateMapKey(1 + manager.D)
+    if isinstance(coordinates, SparseTensor):
+        input._require_same_manager(coordinates)
+        return coordinates.coordinate_map_key
+    if isinstance(coordinates, CoordinateMapKey):
+        return coordinates
+    voxels = manager._voxels(manager._checked(coordinates, input.device), tensor_stride)
+    return manager._levels.add_derived(voxels.coordinate_map)

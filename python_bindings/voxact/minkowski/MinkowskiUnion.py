@@ -1,0 +1,49 @@
+from collections.abc import Sequence
+
+import torch
+
+from voxact import functional
+from voxact._arguments import require
+from voxact._native import eager
+from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski._layers import Function, deliver, tensor_at
+from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
+from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
+from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
+
+
+@eager
+def _unite(inputs: Sequence[SparseTensor]) -> SparseTensor:
+    for x in inputs:
+        require("each input", x, SparseTensor)
+        inputs[0]._require_same_manager(x)
+    total = functional.union([x._native() for x in inputs])
+    manager = inputs[0]._manager
+    return SparseTensor._of(
+        total.features, manager._levels.add_derived(total.coordinate_map), manager
+    )
+
+
+class MinkowskiUnionFunction(Function):
+    @staticmethod
+    def apply(
+        in_coords_keys: list[CoordinateMapKey],
+        out_coords_key: CoordinateMapKey,
+        coordinate_manager: CoordinateManager,
+        *in_feats: torch.Tensor,
+    ) -> torch.Tensor:
+        pairs = zip(in_feats, in_coords_keys, strict=True)
+        return deliver(
+            _unite([tensor_at(*pair, coordinate_manager) for pair in pairs]), out_coords_key
+        )
+
+
+class MinkowskiUnion(MinkowskiModuleBase):
+    """Adds tensors of one manager, on every row that any of them has."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.union = MinkowskiUnionFunction()
+
+    def forward(self, *inputs: SparseTensor) -> SparseTensor:
+        return _unite(inputs)

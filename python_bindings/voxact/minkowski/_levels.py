@@ -1,0 +1,85 @@
+"""The rules that pick a layer's output coordinates."""
+
+import math
+from dataclasses import replace
+
+from torch import Tensor
+
+from voxact import CoordinateMap, KernelShape, insert_coordinates
+from voxact._index_map import IndexMap
+from voxact._points import Points
+from voxact.minkowski._catalogue import Catalogue
+from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
+
+
+def _after(key: CoordinateMapKey, stride: list[int], transposed: bool) -> tuple[int, ...]:
+    before = key._named()[0]
+    if len(before) != len(stride):
+        raise ValueError(
+            f"the layer was made with dimension={len(stride)}, but its input has {len(before)} "
+            "spatial axes"
+        )
+    if not transposed:
+        return tuple(t * s for t, s in zip(before, stride, strict=True))
+    if any(t % s for t, s in zip(before, stride, strict=True)):
+        raise ValueError(
+            f"a transposed stride of {stride} does not divide the tensor stride {list(before)}"
+        )
+    return tuple(t // s for t, s in zip(before, stride, strict=True))
+
+
+class Levels(Catalogue[CoordinateMap]):
+    def __init__(self) -> None:
+        super().__init__("coordinates")
+
+    def add_derived(self, rows: CoordinateMap) -> CoordinateMapKey:
+        """For pruned and united rows, which no layer lands on unless it is told to."""
+        return self.add(rows, rows.stride, None)
+
+    def strided(self, key: CoordinateMapKey, stride: list[int], text: str = "") -> CoordinateMapKey:
+        """Keeps the input's name, and takes the rows that are already there under it."""
+        name = _after(key, stride, False), text or key._named()[1]
+        if name == key._name:
+            return key
+        return self.key(name) or self.add(self[key].after(KernelShape(1, stride=stride)), *name)
+
+    def output(
+        self, key: CoordinateMapKey, generator: KernelGenerator, shape: KernelShape
+    ) -> CoordinateMapKey:
+        """The rows that a layer writes when it is given no target."""
+        if not (shape.transposed or generator.expand_coordinates):
+            return self.strided(key, generator.kernel_stride)
+        stride = _after(key, generator.kernel_stride, shape.transposed)
+        if not generator.expand_coordinates and (known := self.key((stride, ""))) is not None:
+            return known
+        if not shape.transposed:
+            # MinkowskiEngine adds the offsets to its inputs, although outputs read the other way.
+            offsets = [[-x for x in offset] for offset in shape.list_offsets(len(stride))]
+            shape = replace(shape, region="custom", offsets=offsets)
+        return self.add(self[key].after(replace(shape, generative=True)), stride, "")
+
+    def target(
+        self, coordinates: Tensor, key: CoordinateMapKey, stride: list[int], transposed: bool
+    ) -> CoordinateMapKey:
+        """Rows given to a layer get its output stride, or a finer one if they are off that grid."""
+        wanted = [max(1, t) for t in _after(key, stride, transposed)]
+        rows = insert_coordinates(coordinates).coordinate_map
+        if rows.dimension != len(wanted):
+            raise ValueError(f"the target has {rows.dimension} spatial axes, not {len(wanted)}")
+        if math.prod(wanted) > 1:
+            sites = rows.coordinates()
+            rests = (sites[:, 1:] % sites.new_tensor(wanted)).t()
+            steps = [t if not rest.any() else 1 for t, rest in zip(wanted, rests, strict=True)]
+            rows = insert_coordinates(sites, stride=steps).coordinate_map
+        return self.add_derived(rows)
+
+    def origin(self, points: Points) -> tuple[CoordinateMapKey, IndexMap]:
+        """A row for each sample, at tensor stride 0. Equal sets of samples share a key."""
+        rows, links = points.samples()
+        stride, batches = (0,) * rows.dimension, Points.of(rows).coordinates
+        for name, known in list(self.entries.items()):
+            alike = name[0] == stride and known.device == rows.device
+            if alike and (known is rows or Points.of(known).coordinates.equal(batches)):
+                return CoordinateMapKey._of(name, known), links
+        return self.add(rows, stride, ""), links

@@ -1,0 +1,61 @@
+"""Products of a sparse matrix, given by its entries, and a dense one. Repeated entries add."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from voxact import functional
+from voxact._index_map import IndexMap, link_rows
+from voxact._native import eager
+from voxact.minkowski._layers import Function
+
+
+def spmm(
+    rows: Tensor,
+    cols: Tensor,
+    vals: Tensor,
+    size: Sequence[int],
+    mat: Tensor,
+    is_sorted: bool = False,
+    cuda_spmm_alg: int = 1,
+) -> Tensor:
+    return functional.spmm(rows.to(mat.device), cols.to(mat.device), vals, size, mat)
+
+
+def _entries(rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor) -> IndexMap:
+    return link_rows(cols.to(mat.device), int(size[1]), rows.to(mat.device), int(size[0]))
+
+
+@eager
+def spmm_average(
+    rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor, cuda_spmm_alg: int = 1
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean of each row's entries; the entries [2, n]; and the value that each one had."""
+    links = _entries(rows, cols, size, mat)
+    counts = links.pool(mat.new_ones(len(mat), 1).double())[:, 0]
+    entries = torch.stack([links.targets(), links.sources()])
+    return links.pool(mat, "mean"), entries, (1 / counts[entries[0]]).to(mat.dtype)
+
+
+class MinkowskiSPMMFunction(Function):
+    @staticmethod
+    def apply(
+        rows: Tensor,
+        cols: Tensor,
+        vals: Tensor,
+        size: Sequence[int],
+        mat: Tensor,
+        cuda_spmm_alg: int = 1,
+    ) -> Tensor:
+        """As in MinkowskiEngine, no gradient reaches `vals`."""
+        return spmm(rows, cols, vals.detach(), size, mat)
+
+
+class MinkowskiSPMMAverageFunction(Function):
+    @staticmethod
+    @eager
+    def apply(
+        rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor, cuda_spmm_alg: int = 1
+    ) -> Tensor:
+        return _entries(rows, cols, size, mat).pool(mat, "mean")

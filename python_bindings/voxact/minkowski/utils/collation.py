@@ -1,0 +1,96 @@
+"""From a list of samples to one batch."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxact._arguments import require
+from voxact.minkowski.MinkowskiCommon import _as_coordinates, _as_tensor
+
+
+def _whole(points: Tensor, batch: int) -> Tensor:
+    cells = points.floor() if points.is_floating_point() else points
+    fits = ((cells.double() >= -(2**31)) & (cells.double() < 2**31)).all(1)
+    if not bool(fits.all()):
+        row = int(torch.nonzero(~fits)[0])
+        raise ValueError(
+            f"row {row} of sample {batch} is {tuple(points[row].tolist())}, which is not finite or "
+            "is outside the int32 range"
+        )
+    return cells
+
+
+def batched_coordinates(
+    coords: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
+) -> Tensor:
+    """Joins samples [points, D] into [points, 1 + D], batch index first. int32 rounds down."""
+    require("coords", coords, Sequence)
+    if dtype not in (torch.int32, torch.float32):
+        raise ValueError(f"dtype must be torch.int32 or torch.float32, not {dtype}")
+    samples = [_as_coordinates(sample) for sample in coords]
+    if len({sample.shape[1:] for sample in samples}) != 1 or samples[0].dim() != 2:
+        raise ValueError(f"samples must all be [points, D], not {[list(s.shape) for s in samples]}")
+    parts = [
+        (_whole(points, batch) if dtype == torch.int32 else points).to(device or "cpu", dtype)
+        for batch, points in enumerate(samples)
+    ]
+    pad = torch.nn.functional.pad
+    return torch.cat([pad(part, (1, 0), value=batch) for batch, part in enumerate(parts)])
+
+
+def sparse_collate(
+    coords: Sequence[Any],
+    feats: Sequence[Any],
+    labels: Sequence[Any] | None = None,
+    dtype: torch.dtype = torch.int32,
+    device: Any = None,
+) -> tuple[Any, ...]:
+    """Coordinates, features and, if they are given, labels. `device` is for the coordinates."""
+    require("feats", feats, Sequence)
+    if device is None and len(coords) and isinstance(coords[0], Tensor):
+        device = coords[0].device
+    rows = batched_coordinates(coords, dtype, device)
+    counts = [len(sample) for sample in coords], [len(sample) for sample in feats]
+    if counts[0] != counts[1]:
+        raise ValueError(f"the samples have {counts[0]} points but {counts[1]} rows of features")
+    features = torch.cat([_as_tensor("the features", sample) for sample in feats])
+    if labels is None:
+        return rows, features
+    if not isinstance(labels[0], np.ndarray | Tensor):
+        return rows, features, list(labels)
+    return rows, features, torch.cat([_as_tensor("the labels", sample) for sample in labels])
+
+
+def batch_sparse_collate(
+    data: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
+) -> tuple[Any, ...]:
+    """For a DataLoader whose samples are (coordinates, features) or have labels too."""
+    coords, feats, *labels = zip(*data, strict=True)
+    return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)
+
+
+class SparseCollation:
+    """`batch_sparse_collate`, which leaves out samples past `limit_numpoints`, and warns."""
+
+    def __init__(
+        self, limit_numpoints: int = -1, dtype: torch.dtype = torch.int32, device: Any = None
+    ) -> None:
+        self.limit_numpoints = limit_numpoints
+        self.dtype = dtype
+        self.device = device
+
+    def __call__(self, list_data: Sequence[Any]) -> tuple[Any, ...]:
+        totals = list(itertools.accumulate(len(sample[0]) for sample in list_data))
+        limit = self.limit_numpoints
+        fitting = sum(limit <= 0 or total <= limit for total in totals)
+        if totals and not fitting:
+            raise ValueError(f"the first sample has {totals[0]} points, but the limit is {limit}")
+        if fitting < len(totals):
+            message = "only %d of %d samples fit the limit of %d points"
+            logging.getLogger(__name__).warning(message, fitting, len(totals), limit)
+        return batch_sparse_collate(list_data[:fitting], self.dtype, self.device)

@@ -1,0 +1,26 @@
+"""Modules that take and return sparse tensors."""
+
+from voxact.nn._conv import Conv, ConvTranspose
+from voxact.nn._conv_norm import ConvNorm
+from voxact.nn._norm import BatchNorm, InstanceNorm, SyncBatchNorm
+from voxact.nn._pointwise import LeakyReLU, Linear, ReLU
+from voxact.nn._pool import GlobalPool, Pool, PoolTranspose
+
+__all__ = [
+    "BatchNorm",
+    "Conv",
+    "ConvNorm",
+    "ConvTranspose",
+    "GlobalPool",
+    "InstanceNorm",
+    "LeakyReLU",
+    "Linear",
+    "Pool",
+    "PoolTranspose",
+    "ReLU",
+    "SyncBatchNorm",
+]
+
+# Pickled models should name their public home.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,97 @@
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from voxact import functional
+from voxact._activation import ACTIVATIONS, Activation
+from voxact._arguments import index_in, number, require
+from voxact._batch_norm import AnyBatchNorm, run_batch_norm, take_over
+from voxact._convolution import autocast
+from voxact._native import eager
+from voxact._tensor import SparseTensor, require_same_rows
+
+AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
+
+
+def norm_add_activate(
+    norm: AnyBatchNorm,
+    x: SparseTensor,
+    residual: SparseTensor | None,
+    activation: Activation,
+    slope: float,
+    transient: bool = False,
+) -> SparseTensor:
+    """A `transient` result is not kept for the next convolution's gradient, but remade."""
+    require("the input", x, SparseTensor)
+    added = None
+    if residual is not None:
+        require("residual", residual, SparseTensor)
+        require_same_rows("a norm with a residual", x._map, residual._map)
+        added = residual.features
+        if added.dtype != x._features.dtype:
+            x, added = x.with_features(autocast(x.features)), autocast(added)
+    features, recipe = run_batch_norm(norm, x.features, added, activation, slope)
+    return SparseTensor._of(
+        features, x._map, recipe if transient and features.requires_grad else None
+    )
+
+
+class BatchNorm(torch.nn.BatchNorm1d):
+    """Batch normalisation over all rows of all samples."""
+
+    @eager
+    def forward(  # type: ignore[override]
+        self,
+        x: SparseTensor,
+        *,
+        residual: SparseTensor | None = None,
+        activation: Activation = None,
+        negative_slope: float = 0.01,
+    ) -> SparseTensor:
+        """activation(norm(x) + residual), fused in the forward and the backward pass."""
+        index_in("activation", activation, ACTIVATIONS)
+        slope = number("negative_slope", negative_slope)
+        return norm_add_activate(self, x, residual, activation, slope)
+
+
+class SyncBatchNorm(BatchNorm):
+    """In training, over the rows of all processes of a group, on any device and back end."""
+
+    def __init__(self, *args: Any, process_group: object = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.process_group = process_group
+
+    @classmethod
+    def convert_sync_batchnorm(
+        cls, module: AnyModule, process_group: object = None
+    ) -> "AnyModule | SyncBatchNorm":
+        """Replaces each `BatchNorm` in `module` by one of these, with the same tensors."""
+        if isinstance(module, BatchNorm):
+            return take_over(cls(module.num_features, process_group=process_group), module)
+        for name, child in module.named_children():
+            module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return module
+
+
+class InstanceNorm(torch.nn.Module):
+    """Normalises each sample by its own moments, in training and evaluation alike."""
+
+    weight: Tensor | None
+    bias: Tensor | None
+
+    def __init__(self, num_features: int, eps: float = 1e-5, affine: bool = True) -> None:
+        super().__init__()
+        self.num_features = num_features
+        self.eps = eps
+        self.weight = torch.nn.Parameter(torch.ones(num_features)) if affine else None
+        self.bias = torch.nn.Parameter(torch.zeros(num_features)) if affine else None
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        require("the input", x, SparseTensor)
+        if (channels := x.features.shape[1]) != self.num_features:
+            raise ValueError(f"{self} takes {self.num_features} channels, but got {channels}")
+        return functional.instance_norm(x, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, eps={self.eps}"

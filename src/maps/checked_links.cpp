@@ -1,0 +1,134 @@
+#include "maps/checked_links.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/group_by_key.h"
+#include "core/step.h"
+#include "voxact/coordinate_map.h"
+
+namespace voxact::detail {
+namespace {
+
+/// How many links one side's description gives.
+std::int64_t count_of(const LinkEnds& ends, std::string_view side, const Checks& checks) {
+  if (ends.rows < 0 || ends.rows > kMaxRows) {
+    checks.fail("there must be 0 to ", kMaxRows, " ", side, " rows, not ", ends.rows);
+  }
+  if (!ends.index) return ends.rows;
+  const std::string name = text("the ", side, " index");
+  checks.tensor(name, *ends.index, 1, "[links]");
+  checks.integer(name, *ends.index);
+  const std::int64_t count = ends.index->shape[0];
+  if (count > kMaxRows) checks.fail(name, " has ", count, " entries, but the limit is ", kMaxRows);
+  return count;
+}
+
+RawLinks::Side imported(const LinkEnds& ends, std::string_view side, const Checks& checks,
+                        Backend& backend) {
+  const auto rows = static_cast<Row>(ends.rows);
+  if (!ends.index) return {rows};
+  const ConstMatrix indices = as_matrix(*ends.index);
+  const auto kept = backend.allocate<Row>(ends.index->shape[0]);
+  const auto broken = backend.allocate_zeros<FirstBroken>(1);
+  backend.run(CheckIndices{indices, rows, kept.data(), broken.data()}, kept.size());
+  if (const auto link = fetch_first(broken.data(), backend)) {
+    checks.fail("entry ", *link, " of the ", side, " index is ",
+                backend.fetch_element<std::int64_t>(indices, *link), ", which is out of range for ",
+                rows, " rows");
+  }
+  return {rows, kept};
+}
+
+}  // namespace
+
+VerifiedLinks::VerifiedLinks(const RawLinks& raw, bool reversed)
+    : sources{{raw.sources.row_of.data()}, raw.sources.rows},
+      targets{{raw.targets.row_of.data()}, raw.targets.rows},
+      count(raw.count),
+      weights(raw.weights.data()) {
+  if (reversed) std::swap(sources, targets);
+}
+
+IndexMap CheckedLinks::verify(RawLinks raw, Backend& backend) {
+  const auto broken = backend.allocate_zeros<FirstBroken>(1);
+  for (const RawLinks::Side* side : {&raw.sources, &raw.targets}) {
+    const bool listed = side->row_of.size() > 0;
+    if (raw.count > 0 && (listed ? side->row_of.size() < raw.count : side->rows != raw.count)) {
+      throw VerificationError("an index map has the wrong length; this is a fault in Voxact");
+    }
+    if (!listed) continue;
+    backend.run(
+        CheckIndices{{side->row_of.data(), DType::kInt32, 1}, side->rows, nullptr, broken.data()},
+        raw.count);
+  }
+  require_intact(broken.data(), "an index map", backend);
+  return {std::shared_ptr<const CheckedLinks>(new CheckedLinks(std::move(raw), backend)), false};
+}
+
+IndexMap CheckedLinks::import(const Links& links, const Checks& checks, Backend& backend) {
+  const std::int64_t count = count_of(links.sources, "source", checks);
+  if (const std::int64_t other = count_of(links.targets, "target", checks); other != count) {
+    checks.fail("got ", count, " sources but ", other, " targets; each link needs one of each");
+  }
+  RawLinks raw{static_cast<Row>(count), imported(links.sources, "source", checks, backend),
+               imported(links.targets, "target", checks, backend)};
+  return {std::shared_ptr<const CheckedLinks>(new CheckedLinks(std::move(raw), backend)), false};
+}
+
+VerifiedLinks CheckedLinks::listed(const IndexMap& map, const Backend& backend) {
+  map.links_->fence_->admit(backend.context().stream, true);
+  return {map.links_->raw_, map.reversed_};
+}
+
+GroupedLinks CheckedLinks::grouped(const IndexMap& map, Backend& backend) {
+  const VerifiedLinks links = listed(map, backend);
+  if (links.targets.row_of.rows == nullptr) {
+    return {Segments::uniform(links.targets.rows, links.count > 0 ? 1 : 0),
+            {},
+            links.sources.row_of,
+            links.weights};
+  }
+  const std::scoped_lock lock(map.links_->mutex_);
+  auto& groups = map.links_->groups_[map.reversed_ ? 1 : 0];
+  if (groups == nullptr) groups = group(links, backend);
+  groups->fence->admit(backend.context().stream, true);
+  return groups->view(links);
+}
+
+GroupedLinks CheckedLinks::Groups::view(const VerifiedLinks& links) const {
+  return {{starts.data(), links.targets.rows, links.count, longest},
+          {link_at.data()},
+          {source_at.data()},
+          links.weights};
+}
+
+std::unique_ptr<const CheckedLinks::Groups> CheckedLinks::group(const VerifiedLinks& links,
+                                                                Backend& backend) {
+  const Row targets = links.targets.rows;
+  const Grouping by_target =
+      group_by_key(reinterpret_cast<const std::uint32_t*>(links.targets.row_of.rows), links.count,
+                   nullptr, key_bits(targets), backend);
+  auto groups = std::make_unique<Groups>(Groups{.starts = backend.allocate<Row>(targets + 1),
+                                                .link_at = by_target.items,
+                                                .source_at = backend.allocate<Row>(links.count)});
+  backend.run(ListGroups{.grouped_targets = by_target.keys.data(),
+                         .link_at = by_target.items.data(),
+                         .source_of = links.sources.row_of,
+                         .links = links.count,
+                         .targets = targets,
+                         .starts = groups->starts.data(),
+                         .source_at = groups->source_at.data()},
+              std::max(links.count, targets + 1));
+  const auto verdict = backend.allocate_zeros<GroupingVerdict>(1);
+  backend.run(
+      CheckGroups{groups->view(links), links.sources.row_of, links.targets.row_of, verdict.data()},
+      std::max(links.count, targets));
+  const GroupingVerdict found = backend.fetch(verdict.data());
+  found.broken.require_none("the grouping of an index map");
+  groups->longest = static_cast<Row>(found.longest);
+  groups->fence = backend.fence();
+  return groups;
+}
+
+}  // namespace voxact::detail

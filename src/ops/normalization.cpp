@@ -1,0 +1,187 @@
+#include "voxact/normalization.h"
+
+#include "maps/checked_links.h"
+#include "ops/epilogue.h"
+#include "ops/tree.h"
+#include "voxact/coordinate_map.h"
+
+namespace voxact {
+
+using namespace detail;
+
+namespace {
+
+/// A Normalization whose features and samples have been checked.
+class NormCall {
+ public:
+  NormCall(std::string_view operation, const Normalization& norm, const Context& context)
+      : checks(operation, context.device), backend(make_backend(context)), norm_(norm) {
+    checks.tensor("the features", norm.features, 2, "[rows, channels]");
+    const std::int64_t count = norm.features.shape[0];
+    checks.features("the features", norm.features, norm.samples ? norm.samples->links() : count);
+    if (count > kMaxRows) checks.fail("got ", count, " rows, but the limit is ", kMaxRows);
+    features = norm.features;
+    runs = {static_cast<Row>(count), {}, !norm.samples};
+    samples = Segments::uniform(1, runs.rows);
+    if (!norm.samples) return;
+    checks.on_device("the samples", norm.samples->device());
+    const VerifiedLinks links = CheckedLinks::listed(*norm.samples, *backend);
+    if (links.sources.row_of.rows != nullptr) {
+      checks.fail("the samples must link each row in turn; leave their source index out");
+    }
+    const GroupedLinks grouped = CheckedLinks::grouped(*norm.samples, *backend);
+    runs.sample_of = links.targets.row_of;
+    samples = grouped.targets;
+    row_at = grouped.source_at;
+  }
+
+  [[nodiscard]] std::int64_t cells() const {
+    return std::int64_t{samples.count} * features.columns;
+  }
+  [[nodiscard]] std::int64_t run_items() const { return runs.count() * features.packs(); }
+
+  [[nodiscard]] Matrix written_vector(std::string_view name, const TensorView& view) const {
+    checks.output(name, view, {cells()}, "[samples * channels]");
+    checks.floating(name, view);
+    return as_matrix(view);
+  }
+
+  /// `out` is what the call writes.
+  [[nodiscard]] EpilogueTerms terms(const TensorView& out) const {
+    if (!norm_.terms.mean || !norm_.terms.variance)
+      checks.fail("the mean and the variance are needed");
+    return checked_epilogue(norm_.terms, norm_.features, samples.count, out, checks);
+  }
+
+  [[nodiscard]] Packed written_rows(std::string_view name, const TensorView& view) const {
+    checks.result(name, view, runs.rows, "the features", norm_.features);
+    return view;
+  }
+
+  void check_result(const NormResult& result, const TensorView& out) const {
+    checks.like("the gradient", result.gradient, norm_.features);
+    checks.disjoint(out, "the gradient", result.gradient);
+    if (!result.out) return;
+    checks.like("the result", *result.out, norm_.features);
+    checks.disjoint(out, "the result", *result.out);
+    if (norm_.terms.activation == Activation::kLeakyRelu && norm_.terms.negative_slope < 0) {
+      checks.fail("a result does not show the sign before a slope of ", norm_.terms.negative_slope);
+    }
+  }
+
+  template <class E>
+  [[nodiscard]] FoldNorm<E> folding(const EpilogueTerms& checked) const {
+    return {checked, samples, features.columns, features.packs(), nullptr};
+  }
+
+  /// Runs `step`. What it folds lasts as long as this call.
+  template <class E>
+  NormRows<E> fold(FoldNorm<E> step) {
+    const std::int64_t count = std::int64_t{samples.count} * features.packs();
+    factors_ = backend->allocate<std::byte>(count * std::int64_t{sizeof(NormFactors<E>)});
+    step.factors = reinterpret_cast<NormFactors<E>*>(factors_.data());
+    backend->run(step, count * Values<E>::kWidth);
+    return {features, step.factors, step.packs, step.terms.activation,
+            static_cast<typename Values<E>::Number>(step.terms.negative_slope)};
+  }
+
+  template <class E>
+  NormGradientRows<E> fold(const FoldNorm<E>& step, const NormResult& result) {
+    return {fold(step), result.gradient, result.out ? ConstPacked(*result.out) : ConstPacked()};
+  }
+
+  Checks checks;
+  std::unique_ptr<Backend> backend;
+  ConstPacked features;
+  RowRuns runs = {};
+  Segments samples = {};
+  RowList row_at;
+
+ private:
+  const Normalization& norm_;
+  Buffer<std::byte> factors_;
+};
+
+/// A row of a matrix, as a vector.
+Matrix row_of(const TensorView& matrix, int row) {
+  return {as_matrix(matrix).address(row), matrix.dtype, matrix.strides[1]};
+}
+
+}  // namespace
+
+void measure_moments(const Normalization& norm, const Moments& out, const Context& context) {
+  const NormCall call("measure_moments", norm, context);
+  const Matrix mean = call.written_vector("the mean", out.mean);
+  const Matrix variance = call.written_vector("the variance", out.variance);
+  call.checks.disjoint(out.mean, "the variance", out.variance);
+  for (const TensorView& moment : {out.mean, out.variance}) {
+    call.checks.disjoint(moment, "the features", norm.features);
+  }
+  with_element(norm.features.dtype, [&]<class E> {
+    reduce_segments(SumMoments<E>{call.features, call.samples, call.row_at, mean, variance},
+                    call.samples, call.features.packs(), *call.backend);
+  });
+}
+
+void normalize(const Normalization& norm, const TensorView& out,
+               const std::optional<RunningMoments>& running, const Context& context) {
+  NormCall call("normalize", norm, context);
+  const Packed rows = call.written_rows("out", out);
+  const EpilogueTerms terms = call.terms(out);
+  if (running && norm.samples) call.checks.fail("running moments cannot be kept for each sample");
+  with_element(norm.features.dtype, [&]<class E> {
+    FoldNorm<E> step = call.folding<E>(terms);
+    if (running) {
+      step.running_mean = call.written_vector("the running mean", running->moments.mean);
+      step.running_variance =
+          call.written_vector("the running variance", running->moments.variance);
+      step.momentum = running->momentum;
+    }
+    const ConstPacked residual = norm.terms.residual ? *norm.terms.residual : ConstPacked();
+    call.backend->run(NormalizeRows<E>{call.fold(step), call.runs, residual, rows},
+                      call.run_items());
+  });
+}
+
+void sum_norm_gradients(const Normalization& norm, const NormResult& result, const TensorView& sums,
+                        const Context& context) {
+  NormCall call("sum_norm_gradients", norm, context);
+  call.checks.output("the sums", sums, {2, call.cells()}, "[2, samples * channels]");
+  call.checks.floating("the sums", sums);
+  call.checks.disjoint(sums, "the features", norm.features);
+  call.check_result(result, sums);
+  const EpilogueTerms terms = call.terms(sums);
+  if (call.cells() == 0) return;
+  with_element(norm.features.dtype, [&]<class E> {
+    reduce_segments(SumNormGradients<E>{call.fold(call.folding<E>(terms), result), call.row_at,
+                                        row_of(sums, 0), row_of(sums, 1)},
+                    call.samples, call.features.packs(), *call.backend);
+  });
+}
+
+void norm_gradients(const Normalization& norm, const NormResult& result, const NormGradients& out,
+                    const Context& context) {
+  NormCall call("norm_gradients", norm, context);
+  const Packed of_features = call.written_rows("the features' gradient", out.features);
+  call.check_result(result, out.features);
+  const EpilogueTerms terms = call.terms(out.features);
+  Packed of_residual;
+  if (out.residual) {
+    of_residual = call.written_rows("the residual's gradient", *out.residual);
+    call.check_result(result, *out.residual);
+    call.checks.disjoint(*out.residual, "the features' gradient", out.features);
+  }
+  if (out.sums) {
+    call.checks.shaped("the sums", *out.sums, {2, call.cells()}, "[2, samples * channels]");
+    call.checks.floating("the sums", *out.sums);
+  }
+  with_element(norm.features.dtype, [&]<class E> {
+    FoldNorm<E> step = call.folding<E>(terms);
+    if (out.sums) step.sums = as_matrix(*out.sums);
+    call.backend->run(
+        WriteNormGradients<E>{call.fold(step, result), call.runs, of_features, of_residual},
+        call.run_items());
+  });
+}
+
+}  // namespace voxact

@@ -1,0 +1,96 @@
+// A weight gradient as the paths see it: for each offset, the sum over its pairs of the outer
+// product of a row of features and a row of gradients.
+//
+// The list of all pairs is cut into chunks of equal length, whatever the offsets. The part of an
+// offset that lies in a chunk is summed into slot `chunk + offset`, which no other part has, and an
+// offset's slots are then added in order.
+#pragma once
+
+#include <cstdint>
+
+#include "core/element.h"
+#include "maps/pair_list_steps.h"
+
+namespace voxact::detail {
+
+struct PairChunks {
+  Segments offsets;
+  Row length;
+
+  [[nodiscard]] VOXACT_HD Row count() const { return ceil_div(offsets.places, length); }
+  [[nodiscard]] std::int64_t slots() const { return count() + offsets.count; }
+
+  /// Calls `visit(slot, first pair, end)` for each part of `chunk`.
+  template <class Visit>
+  VOXACT_HD void for_each_part(Row chunk, const Visit& visit) const {
+    Row begin = chunk * length;
+    const Row last = offsets.places - begin < length ? offsets.places : begin + length;
+    for (Row offset = offsets.containing(begin); begin < last; ++offset) {
+      const Row end = offsets.end(offset) < last ? offsets.end(offset) : last;
+      if (begin < end) visit(chunk + offset, begin, end);
+      begin = end;
+    }
+  }
+};
+
+struct OuterProblem {
+  const Pair* pairs;
+  PairChunks chunks;
+  ConstMatrix features;
+  ConstMatrix gradients;
+  std::int64_t input_rows;
+  std::int64_t output_rows;
+  int in_channels;
+  int out_channels;
+  bool allow_tf32;
+};
+
+/// [slot][in channel][out channel], in the accumulator's dtype. A path pads both to suit itself.
+struct Partials {
+  OwnedMatrix sums;
+  std::int64_t slot_rows;
+};
+
+/// Adds each offset's slots. Of several groups it keeps only each one's own block. One item per
+/// element of an offset of `out`; one plane per offset.
+struct SumPartials {
+  PairChunks chunks;
+  ConstMatrix partials;
+  std::int64_t slot_rows;
+  int group_in;
+  int group_out;
+  int out_channels;
+  Matrix out;  ///< Of offset 0.
+  std::int64_t out_offset_stride;
+
+  VOXACT_HD void operator()(std::int64_t item, int offset) const {
+    partials.dtype == DType::kFloat64 ? sum<double>(item, offset) : sum<float>(item, offset);
+  }
+
+ private:
+  template <class T>
+  VOXACT_HD void sum(std::int64_t item, int offset) const {
+    constexpr int kBatch = 16;
+    const std::int64_t in = item / out_channels;
+    const auto column = static_cast<int>(item - in * out_channels);
+    const std::int64_t row = column / group_out * group_in + in;
+    const Row begin = chunks.offsets.begin(offset);
+    const Row end = chunks.offsets.end(offset);
+    const Row last = begin < end ? (end - 1) / chunks.length + offset : -1;
+    T total = 0;
+    for (Row slot = begin / chunks.length + offset; slot <= last; slot += kBatch) {
+      std::array<T, kBatch> parts;
+      VOXACT_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        parts[i] = slot + i <= last ? partials.at<T>((slot + i) * slot_rows + row, column) : 0;
+      }
+      VOXACT_UNROLL
+      for (int i = 0; i < kBatch; ++i) total += parts[i];
+    }
+    Matrix own = out;
+    own.data = static_cast<char*>(out.data) + offset * out_offset_stride * size_of(out.dtype);
+    own.store(in, column, total);
+  }
+};
+
+}  // namespace voxact::detail

@@ -1,0 +1,131 @@
+#include "voxact/pool.h"
+
+#include "maps/checked_links.h"
+#include "maps/checked_map.h"
+#include "ops/tree.h"
+
+namespace voxact {
+
+using namespace detail;
+
+namespace {
+
+struct Sides {
+  std::int64_t read;
+  std::int64_t written;
+};
+
+/// Returns the winners, or null. A gradient reads the side that they belong to.
+Matrix check_pooling(const Pooling& pooling, Sides rows, bool gradient, const Checks& checks) {
+  if (pooling.reduction == Reduction::kFirst) checks.fail("the reduction must be sum, mean or max");
+  const char* const name = gradient ? "the gradients" : "the features";
+  checks.features(name, pooling.features, rows.read);
+  const std::int64_t channels = pooling.features.shape[1];
+  checks.result("out", pooling.out, rows.written, name, pooling.features);
+  if (pooling.reduction != Reduction::kMax) return {};
+  if (!pooling.winners) {
+    if (gradient) checks.fail("the gradient of a maximum needs its winners");
+    return {};
+  }
+  const TensorView& winners = *pooling.winners;
+  checks.output("the winners", winners, {gradient ? rows.read : rows.written, channels},
+                "[output rows, channels]");
+  if (winners.dtype != DType::kInt32) checks.fail("the winners must be int32, not ", winners.dtype);
+  checks.disjoint(pooling.out, "the winners", winners);
+  if (!gradient) checks.disjoint(winners, name, pooling.features);
+  return as_matrix(winners);
+}
+
+const CheckedMap& passed(const VerifiedMap& verified, const Checks& checks, Backend& backend) {
+  const CheckedMap& map = CheckedMap::of(verified);
+  checks.on_device("the map", map.output().device());
+  map.require_passed(backend);
+  return map;
+}
+
+void sum_windows(const VerifiedLayout& map, const Summands& summands, const Row* divisors,
+                 bool mean, const Packed& out, Backend& backend) {
+  with_element(out.matrix.dtype, [&]<class E> {
+    backend.run(SumWindows<E>{map, summands, divisors, mean, out, out.packs()},
+                std::int64_t{map.positions} * out.packs());
+  });
+}
+
+void sum_links(const GroupedLinks& links, const Summands& summands, const Segments& divisors,
+               bool mean, const Packed& out, Backend& backend) {
+  with_element(out.matrix.dtype, [&]<class E> {
+    reduce_segments(SumLinks<E>{{links, summands, out}, divisors, mean}, links.targets, out.packs(),
+                    backend);
+  });
+}
+
+}  // namespace
+
+void pool(const VerifiedMap& verified, const Pooling& pooling, const Context& context) {
+  const Checks checks("pool", context.device);
+  const auto backend = make_backend(context);
+  const CheckedMap& map = passed(verified, checks, *backend);
+  const Matrix winners =
+      check_pooling(pooling, {map.input().bound(), map.output().bound()}, false, checks);
+  const VerifiedLayout layout = map.layout(*backend);
+  const Packed out = pooling.out;
+  if (pooling.reduction != Reduction::kMax) {
+    return sum_windows(layout, {pooling.features}, nullptr, pooling.reduction == Reduction::kMean,
+                       out, *backend);
+  }
+  with_element(out.matrix.dtype, [&]<class E> {
+    backend->run(MaxWindows<E>{layout, pooling.features, out, winners, out.packs()},
+                 std::int64_t{layout.positions} * out.packs());
+  });
+}
+
+void pool_gradient(const VerifiedMap& verified, const Pooling& pooling, const Context& context) {
+  const Checks checks("pool_gradient", context.device);
+  const auto backend = make_backend(context);
+  const CheckedMap& map = passed(verified, checks, *backend);
+  const Matrix winners =
+      check_pooling(pooling, {map.output().bound(), map.input().bound()}, true, checks);
+  Buffer<Row> counts;
+  if (pooling.reduction == Reduction::kMean) {
+    const VerifiedLayout layout = map.layout(*backend);
+    counts = backend->allocate<Row>(map.output().bound());
+    backend->run(CountInputs{layout, counts.data()}, layout.positions);
+  }
+  const VerifiedMap back = CheckedMap::reverse(verified, checks, *backend).map;
+  sum_windows(passed(back, checks, *backend).layout(*backend),
+              {pooling.features, winners.read_only()}, counts.data(), false, pooling.out, *backend);
+}
+
+void pool(const IndexMap& map, const Pooling& pooling, const Context& context) {
+  const Checks checks("pool", context.device);
+  checks.on_device("the index map", map.device());
+  const Matrix winners =
+      check_pooling(pooling, {map.source_rows(), map.target_rows()}, false, checks);
+  const auto backend = make_backend(context);
+  const GroupedLinks links = CheckedLinks::grouped(map, *backend);
+  const Packed out = pooling.out;
+  if (pooling.reduction != Reduction::kMax) {
+    return sum_links(links, {pooling.features}, {}, pooling.reduction == Reduction::kMean, out,
+                     *backend);
+  }
+  with_element(out.matrix.dtype, [&]<class E> {
+    reduce_segments(MaxLinks<E>{{links, {pooling.features}, out}, winners}, links.targets,
+                    out.packs(), *backend);
+  });
+}
+
+void pool_gradient(const IndexMap& map, const Pooling& pooling, const Context& context) {
+  const Checks checks("pool_gradient", context.device);
+  checks.on_device("the index map", map.device());
+  const Matrix winners =
+      check_pooling(pooling, {map.target_rows(), map.source_rows()}, true, checks);
+  const auto backend = make_backend(context);
+  GroupedLinks back = CheckedLinks::grouped(map.reversed(), *backend);
+  if (pooling.reduction == Reduction::kMax) back.weights = nullptr;
+  const bool mean = pooling.reduction == Reduction::kMean;
+  sum_links(back, {pooling.features, winners.read_only()},
+            mean ? CheckedLinks::grouped(map, *backend).targets : Segments{}, false, pooling.out,
+            *backend);
+}
+
+}  // namespace voxact

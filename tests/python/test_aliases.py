@@ -1,0 +1,81 @@
+"""Programs that import MinkowskiEngine, run with no edit."""
+
+import sys
+import types
+
+import pytest
+from helpers import run_python
+
+import voxact
+
+PROGRAM = """
+import sys
+
+import numpy as np
+import torch
+import MinkowskiEngine as ME
+import MinkowskiEngine.MinkowskiConvolution
+import MinkowskiEngine.MinkowskiFunctional as MF
+import MinkowskiFunctional
+from MinkowskiEngine.MinkowskiOps import to_sparse
+from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling
+from MinkowskiEngine.modules.resnet_block import BasicBlock
+from MinkowskiEngine.utils.quantization import sparse_quantize
+from MinkowskiEngineBackend._C import RegionType
+
+import neighbour
+
+
+class Scans:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        points = np.arange(12.0).reshape(4, 3)
+        coordinates = sparse_quantize(points, quantization_size=6 + 6 * index)
+        rows = ME.utils.batched_coordinates([coordinates])
+        return ME.SparseTensor(torch.ones(len(rows), 1), rows)
+
+
+if __name__ == "__main__":
+    assert isinstance(ME.MinkowskiConvolution, type) and RegionType is ME.RegionType
+    assert MF is MinkowskiFunctional is sys.modules["voxact.minkowski.MinkowskiFunctional"]
+    assert len(Scans()[0]) == 2
+    for method in ("fork", "spawn"):
+        workers = {"num_workers": 2, "multiprocessing_context": method}
+        loader = torch.utils.data.DataLoader(Scans(), None, **workers)
+        print(method, [len(MinkowskiAvgPooling(3, dimension=3)(x)) for x in loader])
+    print(ME.__version__, sys.argv[1:])
+    sys.exit(7)
+"""
+
+
+def test_a_script_runs_with_its_arguments_its_workers_and_its_exit_status(tmp_path):
+    (tmp_path / "train.py").write_text(PROGRAM)
+    (tmp_path / "neighbour.py").touch()
+    # A build of the real one that is in the way, as a broken installation would be.
+    (tmp_path / "MinkowskiEngine.py").write_text("raise ImportError('undefined symbol')")
+    result = run_python("-m", "voxact.run", tmp_path / "train.py", "--help", "a b")
+    expected = "fork [2, 1]\nspawn [2, 1]\n0.5.4 ['--help', 'a b']\n"
+    assert (result.stdout, result.returncode) == (expected, 7), result.stderr
+
+
+def test_a_module_runs_and_its_child_processes_inherit_the_aliases(tmp_path):
+    (tmp_path / "launcher.py").write_text(
+        "import subprocess, sys\n"
+        "child = 'from MinkowskiEngineBackend._C import RegionType as R; print(R(1))'\n"
+        "subprocess.run([sys.executable, '-c', child], check=True)"
+    )
+    result = run_python("-m", "voxact.run", "-m", "launcher", cwd=tmp_path)
+    assert result.stdout == "RegionType.HYPER_CROSS\n", result.stderr
+
+
+def test_a_missing_script_is_named():
+    result = run_python("-m", "voxact.run", "absent.py")
+    assert (result.returncode, result.stderr) == (1, "voxact.run: there is no script absent.py\n")
+
+
+def test_it_is_too_late_once_the_real_library_is_imported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "MinkowskiEngine", types.ModuleType("MinkowskiEngine"))
+    with pytest.raises(RuntimeError, match="imported already"):
+        voxact.install_aliases()
