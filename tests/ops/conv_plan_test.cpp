@@ -63,5 +63,31 @@ TEST(ConvPlan, HasOnlyTilesThatFitEveryCardOfTheirPath) {
   }
 }
 
+TEST(ConvPlan, CutsAWeightGradientIntoOneWaveOfTilesThatFit) {
+  for (const DeviceTraits& device : {kH100, kRtx4090}) {
+    for (const auto& [channels, side] : {std::pair{4, 32}, {64, 64}, {96, 96}, {256, 128}}) {
+      const OuterPlan plan = plan_weight_gradient(
+          {.rows = 1'000'000, .in_channels = channels, .out_channels = channels}, device);
+      const SquareTile tile{plan.side, 2};
+      const int blocks =
+          ceil_div(1'000'000, plan.chunk) * ceil_div(channels, side) * ceil_div(channels, side);
+      EXPECT_EQ(plan.choice.path, Path::kMmaSync);
+      EXPECT_EQ(plan.side, side);
+      EXPECT_LE(ceil_div(blocks, device.multiprocessors) * tile.shared_bytes(),
+                device.shared_bytes);
+    }
+  }
+}
+
+TEST(ConvPlan, TakesNarrowGroupsDirectlyAndBundlesTheirWeightGradients) {
+  const auto layer = [](int width) {
+    return ConvRequest{.rows = 1000, .in_channels = width, .out_channels = width, .groups = 64};
+  };
+  EXPECT_EQ(plan_conv(layer(4), kH100).choice.path, Path::kDirect);
+  EXPECT_EQ(plan_conv(layer(8), kH100).choice.path, Path::kWgmma);
+  EXPECT_EQ(plan_weight_gradient(layer(1), kH100).choice.path, Path::kDirect);
+  EXPECT_EQ(plan_weight_gradient(layer(4), kH100).groups_at_once, 8);
+}
+
 }  // namespace
 }  // namespace voxact::test
