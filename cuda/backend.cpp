@@ -122,6 +122,9 @@ class CudaBackend final : public Backend {
   void counting_pass(const CountingPass& pass) override { launch_counting_pass(pass, *this); }
   void multiply(const MatrixProduct& product) override { multiply_with_cublas(product, *this); }
   void sum_rows(const RowSums& sums) override { sum_rows_with_cusparse(sums, *this); }
+  void sum_columns(const ColumnTerm& term, Row rows, int packs) override {
+    launch_column_sums(term, rows, packs, *this);
+  }
 
   void convolve(const ConvProblem& problem, const ConvPlan& plan) override {
     convolve_fused(problem, plan, *this);

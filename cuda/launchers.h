@@ -26,6 +26,7 @@ void launch_upload(void* to, const void* from, std::size_t bytes, const Backend&
 cudaError_t query_loaded_code(cudaFuncAttributes& attributes);
 
 void launch_inclusive_scan(Row* values, Row count, Backend& backend);
+void launch_column_sums(const ColumnTerm& term, Row rows, int packs, Backend& backend);
 void launch_counting_pass(const CountingPass& pass, Backend& backend);
 
 }  // namespace voxact::detail::gpu

@@ -33,6 +33,8 @@ VOXACT_API void measure_moments(const Normalization& norm, const Moments& out,
 struct RunningMoments {
   Moments moments;
   double momentum;
+  /// A number with no axes, which goes up by 1 if there is a row.
+  std::optional<TensorView> batches = std::nullopt;
 };
 
 /// Applies `terms` to the features. `running` cannot be given with `samples`.

@@ -49,35 +49,36 @@ def run_batch_norm(
         )
     mean, variance = module.running_mean, module.running_var
     norm = Norm(module.eps, module.training or mean is None, activation, slope)
-    fill, tracking = None, False
+    fill = None
     if norm.measured or mean is None or variance is None:
         norm.ranks = Ranks.of(module)
-        rows = len(features)
-        if norm.ranks is None and rows == 1:
-            raise ValueError(f"{module} needs more than 1 row to measure a variance, but got 1")
-        tracking = module.training and module.track_running_stats and bool(rows or norm.ranks)
-        running = (mean, variance, _momentum(module)) if tracking else NOT_RUNNING
         if norm.ranks is None:
-            (mean, variance), fill = new_moments(norm, features), running
+            fill = running_moments(module, features.shape[0])
+            mean, variance = new_moments(norm, features)
         else:
-            total, mean, variance = norm.ranks.combine(rows, *measure(norm, features))
-            _move(running, total, mean, variance)
+            total, mean, variance = norm.ranks.combine(len(features), *measure(norm, features))
+            _move(running_moments(module, None), total, mean, variance)
     tensors = features, module.weight, module.bias, mean, variance
-    result = normalize(norm, *tensors, residual, fill)
-    if tracking and module.num_batches_tracked is not None:
-        module.num_batches_tracked.add_(1)
-    return result, (norm, tensors) if residual is None else None
+    return normalize(norm, *tensors, residual, fill), (norm, tensors) if residual is None else None
 
 
-def _momentum(module: AnyBatchNorm) -> float:
-    """With none, the running moments are a plain average of the batches."""
-    if module.momentum is not None or module.num_batches_tracked is None:
-        return module.momentum or 0.0
-    return 1 / (int(module.num_batches_tracked) + 1)
+def running_moments(module: AnyBatchNorm, rows: int | None) -> Running:
+    """What a batch moves. `rows` is None where other processes add theirs."""
+    if rows == 1:
+        raise ValueError(f"{module} needs more than 1 row to measure a variance, but got 1")
+    if not (module.training and module.track_running_stats):
+        return NOT_RUNNING
+    momentum, batches = module.momentum, module.num_batches_tracked
+    if momentum is None:
+        # The running moments are then a plain average of the batches.
+        momentum = 0.0 if batches is None else 1 / (int(batches) + 1)
+    return module.running_mean, module.running_var, batches, momentum
 
 
 def _move(running: Running, rows: Tensor, mean: Tensor, variance: Tensor) -> None:
-    *moments, momentum = running
+    *moments, batches, momentum = running
     for old, new in zip(moments, (mean, variance * rows / (rows - 1)), strict=True):
         if old is not None:
             old.copy_(torch.where(rows > 1, (1 - momentum) * old + momentum * new, old))
+    if batches is not None:
+        batches.add_(rows > 0)

@@ -1,5 +1,6 @@
 """The calls into the engine's convolution, and its gradient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +19,8 @@ from voxact._autograd import FEATURES, OUT, WEIGHTS, bilinear, wants_gradient
 from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
 from voxact._native import Handle, decode, eager, ops
-from voxact._normalization import normalize, wide
-from voxact._options import ConvRecord, Settings, settings
+from voxact._normalization import Norm, normalize, wide
+from voxact._options import ConvRecord, settings
 from voxact._tensor import SparseTensor, require_same_rows
 
 
@@ -56,13 +57,13 @@ def autocast(tensor: Tensor) -> Tensor:
     return _as(tensor, compute_dtype(tensor))
 
 
-def _allows_tf32(features: Tensor) -> bool:
+def _allows_tf32(dtype: torch.dtype) -> bool:
     # Unlike `allow_tf32`, this can be read whichever of torch's two switches was set.
-    return features.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 @dataclass(slots=True)
-class _Layer:
+class Layer:
     """A convolution but for its tensors: a `Form`. It keeps the options of the forward pass, since
     the backward one may run on another thread; and both sides, whose clouds cache the reverse."""
 
@@ -75,6 +76,14 @@ class _Layer:
     dtype: torch.dtype
     groups: int
     options: tuple[int, bool, bool]
+
+    @staticmethod
+    def of(
+        input: CoordinateMap, route: tuple[Handle, CoordinateMap], weight: Tensor, groups: int
+    ) -> "Layer":
+        now, dtype = settings.get(), compute_dtype(weight)
+        options = now.path, _allows_tf32(dtype), now.full
+        return Layer(route[0], input, route[1], weight.shape, weight.dtype, dtype, groups, options)
 
     def convolve(
         self, features: Tensor, weight: Tensor, terms: tuple[object, ...], out: Tensor | None = None
@@ -97,12 +106,57 @@ class _Layer:
         operator(self.handle.id, first, second, out, self.groups, *self.options)
         return out
 
+    def gradients(
+        self,
+        remake: Norm | None,
+        source: Sequence[Any],
+        weight: Tensor,
+        gradient: Tensor,
+        for_features: bool,
+        for_weight: bool,
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Those of the features and the weight, from that of the sums."""
+        gradient = _as(gradient, self.dtype)
+        of_weight = bilinear(self, WEIGHTS, _kept(remake, source), gradient) if for_weight else None
+        return bilinear(self, FEATURES, weight, gradient) if for_features else None, of_weight
+
+    def record(self) -> None:
+        """Adds the convolution that has just run to each trace."""
+        traces = settings.get().traces
+        if not traces:
+            return
+        path, reason = decode(ops.last_choice()).split(" ", 1)
+        record = ConvRecord(
+            map=decode(ops.map_name(self.handle.id)),
+            verification="full" if self.options[2] else "standard",
+            path=path,
+            reason=reason,
+            rows=len(self.output),
+            in_channels=self.weight_shape[1] * self.groups,
+            out_channels=self.weight_shape[2],
+            dtype=self.dtype,
+        )
+        for records in traces:
+            records.append(record)
+
+
+def kept_for_gradient(
+    features: Tensor, recipe: Recipe | None, needed: bool
+) -> tuple[Norm | None, tuple[Any, ...]]:
+    """What to save: the features, or what remakes them if that is kept anyway, or nothing."""
+    return (recipe or (None, (features,))) if needed else (None, ())
+
+
+def _kept(remake: Norm | None, source: Sequence[Any]) -> Tensor:
+    features: Tensor = source[0] if remake is None else normalize(remake, *source)
+    return features
+
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        layer: _Layer,
+        layer: Layer,
         recipe: Recipe | None,
         features: Tensor,
         weight: Tensor,
@@ -112,10 +166,8 @@ class _Convolve(torch.autograd.Function):
         out = layer.convolve(features, narrow, terms)
         mean, variance, ctx.epsilon, scale, _, _, activation, ctx.slope = terms
         ctx.layer, ctx.activation = layer, ACTIVATIONS[activation]
-        # Features that are cheap to work out again are not kept.
-        ctx.norm, source = recipe or (None, (features,))
-        if not (weight.requires_grad or (scale is not None and scale.requires_grad)):
-            ctx.norm, source = None, (None,)
+        needed = weight.requires_grad or (scale is not None and scale.requires_grad)
+        ctx.remake, source = kept_for_gradient(features, recipe, needed)
         result = out if activation else None
         ctx.save_for_backward(weight, narrow, result, mean, variance, scale, *source)
         return out
@@ -127,8 +179,7 @@ class _Convolve(torch.autograd.Function):
         _, _, for_features, for_weight, _, _, _, for_scale, for_bias, for_residual, _, _ = (
             ctx.needs_input_grad
         )
-        layer: _Layer = ctx.layer
-        features = source[0] if ctx.norm is None else normalize(ctx.norm, *source)
+        layer: Layer = ctx.layer
         if not torch.is_grad_enabled():
             weight = narrow
         if out is not None:
@@ -140,14 +191,11 @@ class _Convolve(torch.autograd.Function):
             gradient = gradient * (variance.to(sums) + ctx.epsilon).rsqrt()
         of_scale = None
         if for_scale:
-            raw = bilinear(layer, OUT, features, weight).to(sums)
+            raw = bilinear(layer, OUT, _kept(ctx.remake, source), weight).to(sums)
             of_scale = (gradient * (raw if mean is None else raw - mean)).sum(0)
-        gradient = _as(gradient if scale is None else gradient * scale, layer.dtype)
-        of_weight = bilinear(layer, WEIGHTS, features, gradient) if for_weight else None
-        del features
-        of_features = bilinear(layer, FEATURES, weight, gradient) if for_features else None
-        terms = None, None, None, of_scale, of_bias, of_residual, None, None
-        return None, None, of_features, of_weight, *terms
+        gradient = gradient if scale is None else gradient * scale
+        found = layer.gradients(ctx.remake, source, weight, gradient, for_features, for_weight)
+        return None, None, *found, None, None, None, of_scale, of_bias, of_residual, None, None
 
 
 def run_convolution(
@@ -159,7 +207,7 @@ def run_convolution(
     groups: int = 1,
 ) -> SparseTensor:
     """`route` is a kernel map from the rows of `x`, and the rows that it lands on."""
-    handle, output = route
+    output = route[1]
     require("weight", weight, Tensor)
     activation = index_in("activation", epilogue.activation, ACTIVATIONS)
     slope = number("negative_slope", epilogue.negative_slope)
@@ -173,14 +221,11 @@ def run_convolution(
     for name, tensor in (("scale", scale), ("bias", bias), ("out", out)):
         if tensor is not None:
             require(name, tensor, Tensor)
-    now = settings.get()
-    options = now.path, _allows_tf32(features), now.full
-    dtype = compute_dtype(weight)
-    layer = _Layer(handle, x._map, output, weight.shape, weight.dtype, dtype, groups, options)
+    layer = Layer.of(x._map, route, weight, groups)
     terms = mean, variance, epilogue.epsilon, scale, bias, residual, activation, slope
 
     if not wants_gradient(features, weight, scale, bias, residual, out):
-        result = layer.convolve(features, _as(weight, dtype), terms, out)
+        result = layer.convolve(features, _as(weight, layer.dtype), terms, out)
         if out is not None:
             torch.autograd.graph.increment_version(out)
     elif out is not None:
@@ -191,22 +236,5 @@ def run_convolution(
     else:
         recipe = x._recipe if features is x._features else None
         result = _Convolve.apply(layer, recipe, features, weight, *terms)  # type: ignore[no-untyped-call]
-    if now.traces:
-        _record(now, layer)
+    layer.record()
     return SparseTensor._of(result, output)
-
-
-def _record(now: Settings, layer: _Layer) -> None:
-    path, reason = decode(ops.last_choice()).split(" ", 1)
-    record = ConvRecord(
-        map=decode(ops.map_name(layer.handle.id)),
-        verification="full" if now.full else "standard",
-        path=path,
-        reason=reason,
-        rows=len(layer.output),
-        in_channels=layer.weight_shape[1] * layer.groups,
-        out_channels=layer.weight_shape[2],
-        dtype=layer.dtype,
-    )
-    for records in now.traces:
-        records.append(record)

@@ -91,7 +91,7 @@ class CoordinateMap:
         known = self._maps_onto_itself.get(shape._encoded)
         if known is not None and (onto is None or onto is self):
             return known, self
-        output = self.after(shape) if onto is None else onto
+        output = onto if onto is not None else self if shape._keeps_rows else self.after(shape)
         require("onto", output, CoordinateMap)
         # Counted first, so that the map is sized for the rows and not for their bound.
         len(output)
@@ -100,6 +100,10 @@ class CoordinateMap:
         if output is self and shape._keeps_rows:
             self._maps_onto_itself[shape._encoded] = handle
         return handle, output
+
+    def _wait(self) -> None:
+        """Reads the verdicts of all kernel maps in the cloud, so that no layer has to wait."""
+        ops.wait(self._handle.id)
 
     def __deepcopy__(self, memo: object) -> "CoordinateMap":
         return self

@@ -46,7 +46,7 @@ class KernelShape:
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @property
+    @cached_property
     def _keeps_rows(self) -> bool:
         return not self.generative and all(step == 1 for step in each(self.stride))
 

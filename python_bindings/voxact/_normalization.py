@@ -12,8 +12,9 @@ from voxact._distributed import Ranks
 from voxact._index_map import IndexMap
 from voxact._native import eager, ops
 
-Running = tuple[Tensor | None, Tensor | None, float]  # The mean, the variance and the momentum.
-NOT_RUNNING: Running = (None, None, 0.0)
+# The running mean and variance, the count of batches, and the momentum.
+Running = tuple[Tensor | None, Tensor | None, Tensor | None, float]
+NOT_RUNNING: Running = (None, None, None, 0.0)
 
 
 @dataclass(slots=True)
@@ -100,21 +101,20 @@ class _Normalize(torch.autograd.Function):
     @staticmethod
     @eager
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        norm: Norm = ctx.norm
         *tensors, out = ctx.saved_tensors
         needed = ctx.needs_input_grad
-        if torch.is_grad_enabled():
-            found = _differentiable_gradients(norm, gradient, out, *tensors)
-        else:
-            found = _gradients(norm, gradient, out, tensors, needed[-1])
+        found = norm_gradients(ctx.norm, gradient, out, tensors, needed[-1])
         of_features, of_scale, of_bias, of_residual = found
         every = None, None, of_features, of_scale, of_bias, None, None, of_residual
         return tuple(x if wanted else None for x, wanted in zip(every, needed, strict=True))
 
 
-def _gradients(
+def norm_gradients(
     norm: Norm, gradient: Tensor, out: Tensor | None, tensors: list[Any], for_residual: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Those of the features, the scale, the bias and the residual."""
+    if torch.is_grad_enabled():
+        return _differentiable_gradients(norm, gradient, out, *tensors)
     features, mean = tensors[0], tensors[3]
     start = (*norm.arguments(*tensors), gradient, out)
     sums = features.new_empty((2, len(mean)), dtype=wide(features.dtype))

@@ -1,5 +1,6 @@
 """Ready-made networks."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -17,6 +18,9 @@ from voxact.nn import Conv, ConvNorm, ConvTranspose
 __all__ = ["MinkUNet"]
 
 _HALVE = KernelShape(2, stride=2)
+_DOUBLE = KernelShape(2, stride=2, transposed=True)
+_NEAR = KernelShape(3)
+_POINTWISE = KernelShape(1)
 
 
 def _transient(conv: Conv) -> ConvNorm:
@@ -117,10 +121,7 @@ class MinkUNet(torch.nn.Module):
     @eager
     def forward(self, x: SparseTensor) -> SparseTensor:
         require("the input", x, SparseTensor)
-        # The whole pyramid is queued before any count is read, so that they take one wait.
-        levels = [x.coordinate_map]
-        for _ in self.encoder:
-            levels.append(levels[-1].after(_HALVE))
+        levels = self._build_maps(x.coordinate_map)
         joined = [self._joined(x, rows, level) for level, rows in enumerate(levels)]
 
         x = self.stem[1](self.stem[0](x), out=self._skip_columns(joined, 0))
@@ -133,6 +134,21 @@ class MinkUNet(torch.nn.Module):
             x = up(x, skips.pop(), joined.pop())
         y: SparseTensor = self.head(x)
         return y
+
+    def _build_maps(self, finest: CoordinateMap) -> list[CoordinateMap]:
+        """Each level's rows. The counts take one wait and the verdicts another, so that Python can
+        then run ahead of the GPU through all the layers."""
+        levels = [finest]
+        for _ in self.encoder:
+            levels.append(levels[-1].after(_HALVE))
+        for fine, coarse in itertools.pairwise(levels):
+            fine._route(_HALVE, coarse)
+            coarse._route(_DOUBLE, fine)
+        for rows in levels:
+            rows._route(_NEAR, None)
+            rows._route(_POINTWISE, None)
+        finest._wait()
+        return levels
 
     def _joined(self, x: SparseTensor, rows: CoordinateMap, level: int) -> Tensor | None:
         """Outside autograd, both halves of a concatenation are written straight into this."""

@@ -17,6 +17,7 @@ namespace voxact::detail {
 
 struct Step;
 struct FeatureStep;
+struct ColumnTerm;
 struct ConvProblem;
 struct ConvPlan;
 struct OuterProblem;
@@ -128,6 +129,7 @@ class Backend {
   virtual void counting_pass(const CountingPass& pass) = 0;
   virtual void multiply(const MatrixProduct& product) = 0;
   virtual void sum_rows(const RowSums& sums) = 0;
+  virtual void sum_columns(const ColumnTerm& term, Row rows, int packs) = 0;
   /// Runs the fused path that `plan` names.
   virtual void convolve(const ConvProblem& problem, const ConvPlan& plan) = 0;
   virtual Partials sum_outer_products(const OuterProblem& problem, const OuterPlan& plan) = 0;

@@ -27,4 +27,14 @@ struct FeatureStep : AnyFeatureStep {
   using AnyFeatureStep::AnyFeatureStep;
 };
 
+template <class... E>
+using ColumnTermsFor = std::variant<SumMoments<E>..., SumNormGradients<E>...>;
+
+using AnyColumnTerm = ColumnTermsFor<Float16, BFloat16, float, double>;
+
+/// A Term of a ReduceTree whose places are the rows of a matrix, all in one segment.
+struct ColumnTerm : AnyColumnTerm {
+  using AnyColumnTerm::AnyColumnTerm;
+};
+
 }  // namespace voxact::detail

@@ -69,6 +69,9 @@ class CpuBackend final : public Backend {
     multiply_plainly(product, *context().threads);
   }
   void sum_rows(const RowSums& sums) override { sum_rows_plainly(sums, *context().threads); }
+  void sum_columns(const ColumnTerm& term, Row rows, int packs) override {
+    sum_columns_on_cpu(term, rows, packs, *this);
+  }
 
   void convolve(const ConvProblem& problem, const ConvPlan& /*plan*/) override {
     convolve_on_cpu(problem, *this);

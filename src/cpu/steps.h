@@ -12,6 +12,7 @@ namespace voxact::detail {
 
 void run_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
 void run_on_cpu(const FeatureStep& step, std::int64_t items, ThreadPool& threads);
+void sum_columns_on_cpu(const ColumnTerm& term, Row rows, int packs, Backend& backend);
 
 /// All planes of `run` items go to one worker, which keeps their atomics in its cache.
 template <class Variant>

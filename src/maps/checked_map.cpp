@@ -24,13 +24,33 @@ Reversal CheckedMap::reverse(const VerifiedMap& map, const Checks& checks, Backe
   return {cloud->kernel_map(raw.output, raw.input, of(map).clouds_.input, back, backend), false};
 }
 
+const PairLists* CheckedMap::listed_pairs() const {
+  const std::scoped_lock lock(mutex_);
+  return pair_lists_ ? &*pair_lists_ : nullptr;
+}
+
 const PairLists& CheckedMap::pair_lists(Backend& backend) const {
   require_passed(backend);
-  const std::scoped_lock lock(mutex_);
-  if (pair_lists_ == nullptr) {
-    pair_lists_ = std::make_unique<const PairLists>(layout(backend), output().bound(), backend);
+  if (const PairLists* const known = listed_pairs()) return *known;
+  const std::shared_ptr<Cloud> cloud = clouds_.input.lock();
+  const std::vector<VerifiedMap> others = cloud ? cloud->kernel_maps() : std::vector<VerifiedMap>();
+  std::vector<const CheckedMap*> maps{this};
+  for (const VerifiedMap& other : others) {
+    const CheckedMap& map = of(other);
+    if (&map != this && map.convolved_ && map.passed_ && map.listed_pairs() == nullptr) {
+      maps.push_back(&map);
+    }
   }
-  return *pair_lists_;
+  std::vector<PairLists::Source> sources;
+  sources.reserve(maps.size());
+  for (const CheckedMap* map : maps)
+    sources.push_back({map->layout(backend), map->output().bound()});
+  std::vector<PairLists> built = PairLists::build(sources, backend);
+  for (std::size_t at = 0; at < maps.size(); ++at) {
+    const std::scoped_lock lock(maps[at]->mutex_);
+    if (!maps[at]->pair_lists_) maps[at]->pair_lists_ = std::move(built[at]);
+  }
+  return *listed_pairs();
 }
 
 CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)

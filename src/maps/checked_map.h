@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,7 +44,10 @@ class CheckedMap {
   /// The layout for work that `backend` queues next.
   [[nodiscard]] VerifiedLayout layout(const Backend& backend) const;
 
-  /// Waits the first time, to build and verify them.
+  /// Says that a convolution has used the map, so that a weight gradient may follow.
+  void note_convolution() const { convolved_ = true; }
+  /// The first call waits. It also lists the pairs of every other map in the cloud that a
+  /// convolution has used, so that the rest of a backward pass need not wait again.
   [[nodiscard]] const PairLists& pair_lists(Backend& backend) const;
 
   /// Waits, and returns what the checks of `level` found.
@@ -54,11 +58,13 @@ class CheckedMap {
 
  private:
   CheckedMap(RawMap raw, Clouds clouds, Backend& backend);
+  [[nodiscard]] const PairLists* listed_pairs() const;
 
   RawMap raw_;
   Clouds clouds_;
   mutable std::mutex mutex_;
-  mutable std::unique_ptr<const PairLists> pair_lists_;
+  mutable std::optional<PairLists> pair_lists_;
+  mutable std::atomic<bool> convolved_ = false;
   mutable std::atomic<bool> passed_ = false;
   mutable std::atomic<bool> passed_fully_ = false;
   std::unique_ptr<Fence> fence_;

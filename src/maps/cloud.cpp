@@ -33,6 +33,14 @@ VerifiedMap Cloud::kernel_map(const Sites& input, const Sites& output,
   return map;
 }
 
+std::vector<VerifiedMap> Cloud::kernel_maps() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<VerifiedMap> maps;
+  maps.reserve(kernels_.size());
+  for (const auto& [key, entry] : kernels_) maps.push_back(entry.map);
+  return maps;
+}
+
 void Cloud::fetch_counts(Backend& backend) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [key, sites] : coordinates_) sites->fetch_rows(backend);

@@ -38,6 +38,7 @@ class Cloud : public std::enable_shared_from_this<Cloud> {
                          const std::weak_ptr<Cloud>& output_cloud, const Geometry& geometry,
                          Backend& backend);
 
+  std::vector<VerifiedMap> kernel_maps();
   void fetch_counts(Backend& backend);
   void require_passed(Backend& backend);
 

@@ -6,34 +6,73 @@
 #include "voxact/coordinate_map.h"
 
 namespace voxact::detail {
+namespace {
 
-PairLists::PairLists(const VerifiedLayout& map, Row output_rows, Backend& backend) {
-  const Row positions = round_up(output_rows, kTileRows);
-  const std::int64_t groups = positions / kGroupRows;
-  const auto present = backend.allocate<Word64>(groups * map.volume);
-  const auto ends = backend.allocate<Row>(present.size());
-  const auto totals = backend.allocate_zeros<Word64>(map.volume);
-  const PairNumbers numbers{present.data(), ends.data(), groups, map.volume};
-  backend.run(FindPresent{map, present.data()}, groups, map.volume);
-  backend.run(CountGroupPairs{numbers, totals.data()}, groups, map.volume);
-  for (const Word64 total : backend.fetch_all(totals)) {
-    if (starts_.back() + total > kMaxRows || ends.size() > kMaxRows) {
-      throw InvalidArgument(text("weight_gradient: the map has more than the limit of ", kMaxRows,
-                                 " pairs; use a smaller batch"));
-    }
+[[noreturn]] void refuse_size() {
+  throw InvalidArgument(text("weight_gradient: a map has more than the limit of ", kMaxRows,
+                             " pairs; use a smaller batch"));
+}
+
+/// Numbers a map's pairs, and adds up those of each offset in `totals`.
+struct Numbering {
+  Numbering(const PairLists::Source& source, Word64* totals, Backend& backend)
+      : groups(round_up(source.output_rows, kTileRows) / kGroupRows),
+        present(backend.allocate<Word64>(groups * source.map.volume)),
+        ends(backend.allocate<Row>(present.size())),
+        numbers{present.data(), ends.data(), groups, source.map.volume} {
+    if (ends.size() > kMaxRows) refuse_size();
+    backend.run(FindPresent{source.map, present.data()}, groups, source.map.volume);
+    backend.run(CountGroupPairs{numbers, totals}, groups, source.map.volume);
+  }
+
+  std::int64_t groups;
+  Buffer<Word64> present;
+  Buffer<Row> ends;
+  PairNumbers numbers;
+};
+
+}  // namespace
+
+PairLists::PairLists(std::span<const Word64> pairs_by_offset) {
+  for (const Word64 total : pairs_by_offset) {
+    if (starts_.back() + total > kMaxRows) refuse_size();
     longest_ = std::max(longest_, static_cast<Row>(total));
     starts_.push_back(starts_.back() + static_cast<Row>(total));
   }
+}
 
-  device_starts_ = backend.to_device(starts_);
-  pairs_ = backend.allocate<Pair>(starts_.back());
-  backend.inclusive_scan(ends.data(), static_cast<Row>(ends.size()));
-  backend.run(WritePairs{map, numbers, pairs_.data(), starts_.back()}, positions);
+std::vector<PairLists> PairLists::build(std::span<const Source> sources, Backend& backend) {
+  std::vector<std::int64_t> first_total{0};
+  for (const Source& source : sources)
+    first_total.push_back(first_total.back() + source.map.volume);
+  const auto totals = backend.allocate_zeros<Word64>(first_total.back());
+  std::vector<Numbering> numberings;
+  numberings.reserve(sources.size());
+  for (std::size_t at = 0; at < sources.size(); ++at) {
+    numberings.emplace_back(sources[at], totals.data() + first_total[at], backend);
+  }
+
+  const std::vector<Word64> counted = backend.fetch_all(totals);
   const auto broken = backend.allocate_zeros<FirstBroken>(1);
-  backend.run(CheckListedPairs{map, over(device_starts_.data()), output_rows, broken.data()},
-              starts_.back());
+  std::vector<PairLists> built;
+  for (std::size_t at = 0; at < sources.size(); ++at) {
+    const auto& [map, output_rows] = sources[at];
+    const Numbering& numbering = numberings[at];
+    PairLists lists(std::span<const Word64>(counted).subspan(first_total[at], map.volume));
+    const Row pairs = lists.starts_.back();
+    lists.device_starts_ = backend.to_device(lists.starts_);
+    lists.pairs_ = backend.allocate<Pair>(pairs);
+    backend.inclusive_scan(numbering.ends.data(), static_cast<Row>(numbering.ends.size()));
+    backend.run(WritePairs{map, numbering.numbers, lists.pairs_.data(), pairs},
+                numbering.groups * kGroupRows);
+    backend.run(
+        CheckListedPairs{map, lists.over(lists.device_starts_.data()), output_rows, broken.data()},
+        pairs);
+    lists.fence_ = backend.fence();
+    built.push_back(std::move(lists));
+  }
   require_intact(broken.data(), "a map's pair list", backend);
-  fence_ = backend.fence();
+  return built;
 }
 
 }  // namespace voxact::detail

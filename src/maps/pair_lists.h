@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "core/backend.h"
@@ -11,8 +12,14 @@ namespace voxact::detail {
 /// A map's pairs with no gaps, which weight gradients sum over. Verified as it is made.
 class PairLists {
  public:
-  /// `map` has passed, and has `output_rows`. Waits.
-  PairLists(const VerifiedLayout& map, Row output_rows, Backend& backend);
+  /// A map that has passed.
+  struct Source {
+    VerifiedLayout map;
+    Row output_rows;
+  };
+
+  /// The lists of each source. The device goes idle twice, however many there are.
+  static std::vector<PairLists> build(std::span<const Source> sources, Backend& backend);
 
   /// The lists for work that `backend` queues next.
   [[nodiscard]] PairsByOffset view(const Backend& backend) const {
@@ -23,6 +30,8 @@ class PairLists {
   [[nodiscard]] Segments host_offsets() const { return over(starts_.data()).offsets; }
 
  private:
+  explicit PairLists(std::span<const Word64> pairs_by_offset);
+
   [[nodiscard]] PairsByOffset over(const Row* starts) const {
     return {pairs_.data(),
             {starts, static_cast<Row>(starts_.size()) - 1, starts_.back(), longest_}};

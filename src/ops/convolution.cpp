@@ -147,6 +147,7 @@ PathChoice convolve_with_tile(const VerifiedMap& verified, const Convolution& co
   const Checks checks("conv", context.device);
   const CheckedMap& map = CheckedMap::of(verified);
   const Direction direction = check_operands(map, conv, checks);
+  map.note_convolution();
   return run(map, conv, direction, tile, checks, *make_backend(context));
 }
 

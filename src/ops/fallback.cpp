@@ -171,12 +171,12 @@ void convolve_fallback(const ConvProblem& problem, Row rows, Backend& backend,
 
 Partials sum_outer_products_unfused(const OuterProblem& problem, const Segments& host_offsets,
                                     Backend& backend) {
-  const DType operand = operand_of(problem.features.dtype);
+  // Not on tensor cores, whose truncation would add up over so many pairs.
+  const DType operand = accumulator_of(problem.features.dtype);
   const int in = problem.in_channels;
   const int out = problem.out_channels;
   const PairChunks chunks{host_offsets, problem.chunks.length};
-  const OwnedMatrix partials =
-      backend.allocate_matrix(accumulator_of(operand), chunks.slots() * in, out);
+  const OwnedMatrix partials = backend.allocate_matrix(operand, chunks.slots() * in, out);
   for (Row chunk = 0; chunk < chunks.count(); ++chunk) {
     const Row first = chunk * chunks.length;
     const std::int64_t pairs = std::min(chunks.length, host_offsets.places - first);

@@ -34,6 +34,7 @@ struct FoldNorm {
   Matrix running_mean = {};
   Matrix running_variance = {};
   double momentum = 0;
+  Matrix batches = {};
 
   /// One item per sample and lane of a pack.
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
@@ -57,6 +58,9 @@ struct FoldNorm {
     out.bias[lane] = terms.bias.data != nullptr ? terms.bias.load<Number>(channel) : 0;
     out.shift[lane] = sums.data != nullptr ? sums.load<Number>(0, cell) / rows : 0;
     out.tilt[lane] = sums.data != nullptr ? sums.load<Number>(1, cell) * inverse / rows : 0;
+    if (item == 0 && rows > 0 && batches.data != nullptr) {
+      batches.store(0, 0, batches.load<std::int64_t>(0) + 1);
+    }
     if (running_mean.data == nullptr || own >= channels || rows < 2) return;
     move(running_mean, channel, mean);
     move(running_variance, channel, variance * (rows / (rows - 1)));

@@ -90,6 +90,13 @@ class NormCall {
     return {fold(step), result.gradient, result.out ? ConstPacked(*result.out) : ConstPacked()};
   }
 
+  template <class Term>
+  void sum(const Term& term) const {
+    if (cells() == 0) return;
+    norm_.samples ? reduce_segments(term, samples, features.packs(), *backend)
+                  : backend->sum_columns(term, runs.rows, features.packs());
+  }
+
   Checks checks;
   std::unique_ptr<Backend> backend;
   ConstPacked features;
@@ -118,8 +125,7 @@ void measure_moments(const Normalization& norm, const Moments& out, const Contex
     call.checks.disjoint(moment, "the features", norm.features);
   }
   with_element(norm.features.dtype, [&]<class E> {
-    reduce_segments(SumMoments<E>{call.features, call.samples, call.row_at, mean, variance},
-                    call.samples, call.features.packs(), *call.backend);
+    call.sum(SumMoments<E>{call.features, call.samples, call.row_at, mean, variance});
   });
 }
 
@@ -137,6 +143,10 @@ void normalize(const Normalization& norm, const TensorView& out,
           call.written_vector("the running variance", running->moments.variance);
       step.momentum = running->momentum;
     }
+    if (running && running->batches) {
+      call.checks.tensor("the count of batches", *running->batches, 0, "one number");
+      step.batches = as_matrix(*running->batches);
+    }
     const ConstPacked residual = norm.terms.residual ? *norm.terms.residual : ConstPacked();
     call.backend->run(NormalizeRows<E>{call.fold(step), call.runs, residual, rows},
                       call.run_items());
@@ -153,9 +163,8 @@ void sum_norm_gradients(const Normalization& norm, const NormResult& result, con
   const EpilogueTerms terms = call.terms(sums);
   if (call.cells() == 0) return;
   with_element(norm.features.dtype, [&]<class E> {
-    reduce_segments(SumNormGradients<E>{call.fold(call.folding<E>(terms), result), call.row_at,
-                                        row_of(sums, 0), row_of(sums, 1)},
-                    call.samples, call.features.packs(), *call.backend);
+    call.sum(SumNormGradients<E>{call.fold(call.folding<E>(terms), result), call.row_at,
+                                 row_of(sums, 0), row_of(sums, 1)});
   });
 }
 

@@ -1,19 +1,11 @@
 #include "operator.h"
+#include "options.h"
 #include "registry.h"
-#include "tensors.h"
 
 namespace voxact::binding {
 namespace {
 
 using Optional = std::optional<Tensor>;
-
-// Kept aside, so that only a caller who asks pays for the text.
-thread_local PathChoice last_choice{Path::kCpu, "no convolution has run on this thread"};
-
-/// -1 lets the engine choose.
-std::optional<Path> forced(std::int64_t path) {
-  return path == -1 ? std::nullopt : std::optional(enumerator(path, Path::kDirect));
-}
 
 void run(std::int64_t map, const Tensor& features, const Tensor& weights, const Tensor& out,
          const Optional& mean, const Optional& variance, double epsilon, const Optional& scale,
@@ -32,10 +24,10 @@ void run(std::int64_t map, const Tensor& features, const Tensor& weights, const 
                    .residual = read(residual, "the residual"),
                    .activation = enumerator(activation, Activation::kLeakyRelu),
                    .negative_slope = negative_slope},
-      .path = forced(path),
+      .path = forced_path(path),
       .allow_tf32 = allow_tf32,
       .groups = narrowed({groups})[0]};
-  last_choice =
+  last_choice() =
       convolve(find<VerifiedMap>(map), convolution, context_on(convolution.features.device, full));
 }
 
@@ -45,7 +37,7 @@ void run_input_gradient(std::int64_t map, const Tensor& weights, const Tensor& g
   const Convolution convolution{.features = read(gradient, "the gradient"),
                                 .weights = read(weights, "the weight"),
                                 .out = write(out, "out"),
-                                .path = forced(path),
+                                .path = forced_path(path),
                                 .allow_tf32 = allow_tf32,
                                 .groups = narrowed({groups})[0]};
   input_gradient(find<VerifiedMap>(map), convolution,
@@ -58,7 +50,7 @@ void run_weight_gradient(std::int64_t map, const Tensor& features, const Tensor&
   const WeightGradient call{.features = read(features, "the features tensor"),
                             .out_gradient = read(gradient, "the gradient"),
                             .out = write(out, "out"),
-                            .path = forced(path),
+                            .path = forced_path(path),
                             .allow_tf32 = allow_tf32,
                             .groups = narrowed({groups})[0]};
   weight_gradient(find<VerifiedMap>(map), call, context_on(call.features.device, full));
@@ -66,8 +58,8 @@ void run_weight_gradient(std::int64_t map, const Tensor& features, const Tensor&
 
 /// The path's name, a space, and the reason.
 Tensor describe_last_choice() {
-  return text_tensor(std::string(path_name(last_choice.path)) + ' ' +
-                     std::string(last_choice.reason));
+  return text_tensor(std::string(path_name(last_choice().path)) + ' ' +
+                     std::string(last_choice().reason));
 }
 
 }  // namespace

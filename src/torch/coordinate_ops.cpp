@@ -1,7 +1,7 @@
 // Operators for voxels and coordinate maps.
 #include "operator.h"
+#include "options.h"
 #include "registry.h"
-#include "tensors.h"
 
 namespace voxact::binding {
 namespace {
@@ -36,6 +36,11 @@ std::int64_t fetch_rows(std::int64_t id) {
   return map.fetch_rows(context_on(map.device()));
 }
 
+void wait_for_maps(std::int64_t id) {
+  const auto map = find<CoordinateMap>(id);
+  map.wait(context_on(map.device()));
+}
+
 void copy_coordinates(std::int64_t id, const Tensor& out) {
   const auto map = find<CoordinateMap>(id);
   map.copy_coordinates(write(out, "out"), context_on(map.device()));
@@ -55,6 +60,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def("copy_inverse(int voxels, Tensor(a!) out) -> ()");
   library.def("reduce_points(int voxels, Tensor features, int reduction, Tensor(a!) out) -> ()");
   library.def("fetch_rows(int map) -> int");
+  library.def("wait(int map) -> ()");
   library.def("copy_coordinates(int map, Tensor(a!) out) -> ()");
   library.def("output_coordinates(int map, int[] shape) -> int[]");
 }
@@ -66,6 +72,7 @@ STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
   library.impl("copy_inverse", kOperator<copy_inverse>);
   library.impl("reduce_points", kOperator<reduce_points>);
   library.impl("fetch_rows", kOperator<fetch_rows>);
+  library.impl("wait", kOperator<wait_for_maps>);
   library.impl("copy_coordinates", kOperator<copy_coordinates>);
   library.impl("output_coordinates", kOperator<outputs_of>);
 }

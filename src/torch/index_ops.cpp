@@ -1,7 +1,7 @@
 // Operators that make index maps, and read them back.
 #include "operator.h"
+#include "options.h"
 #include "registry.h"
-#include "tensors.h"
 
 namespace voxact::binding {
 namespace {

@@ -2,8 +2,8 @@
 #include <tuple>
 
 #include "operator.h"
+#include "options.h"
 #include "registry.h"
-#include "tensors.h"
 
 namespace voxact::binding {
 namespace {

@@ -1,8 +1,8 @@
 // Operators for normalisation. Each can run two of the engine's calls, since a call from Python
 // costs more than their launches; a synchronised norm takes them one at a time.
 #include "operator.h"
+#include "options.h"
 #include "registry.h"
-#include "tensors.h"
 
 namespace voxact::binding {
 namespace {
@@ -29,7 +29,7 @@ void forward(const Tensor& features, std::int64_t samples, const Tensor& mean,
              const Tensor& variance, const Optional& scale, const Optional& bias, double epsilon,
              std::int64_t activation, double negative_slope, bool measure, const Optional& residual,
              const Optional& out, const Optional& running_mean, const Optional& running_variance,
-             double momentum) {
+             const Optional& batches, double momentum) {
   Normalization norm =
       norm_of(features, samples, mean, variance, scale, bias, epsilon, activation, negative_slope);
   norm.terms.residual = read(residual, "the residual");
@@ -37,13 +37,9 @@ void forward(const Tensor& features, std::int64_t samples, const Tensor& mean,
   if (measure) {
     measure_moments(norm, {write(mean, "the mean"), write(variance, "the variance")}, context);
   }
-  std::optional<RunningMoments> running;
-  if (running_mean && running_variance) {
-    running = {{write(*running_mean, "the running mean"),
-                write(*running_variance, "the running variance")},
-               momentum};
-  }
-  if (out) normalize(norm, write(*out, "out"), running, context);
+  if (!out) return;
+  normalize(norm, write(*out, "out"),
+            running_moments(running_mean, running_variance, batches, momentum), context);
 }
 
 /// Writes `sums_out` if it is given; and the gradients, from `sums`, if `of_features` is.
@@ -71,7 +67,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
       "normalize(Tensor features, int samples, Tensor(a!) mean, Tensor(b!) variance, "
       "Tensor? scale, Tensor? bias, float epsilon, int activation, float negative_slope, "
       "bool measure, Tensor? residual, Tensor(c!)? out, Tensor(d!)? running_mean, "
-      "Tensor(e!)? running_variance, float momentum) -> ()");
+      "Tensor(e!)? running_variance, Tensor(f!)? batches, float momentum) -> ()");
   library.def(
       "norm_gradients(Tensor features, int samples, Tensor mean, Tensor variance, Tensor? scale, "
       "Tensor? bias, float epsilon, int activation, float negative_slope, Tensor gradient, "

@@ -1,7 +1,7 @@
 // Operators that move features along a map with no weights, or with one for each link.
 #include "operator.h"
+#include "options.h"
 #include "registry.h"
-#include "tensors.h"
 
 namespace voxact::binding {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/stable/ops.h>
 
+#include <algorithm>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -16,17 +17,20 @@ namespace {
   throw InvalidArgument(std::string(name) + " " + problem);
 }
 
+/// Torch's codes, in the order of DType.
+const std::array<std::int32_t, 6>& dtype_codes() {
+  static const std::array kCodes{aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(),
+                                 aoti_torch_dtype_float32(), aoti_torch_dtype_float64(),
+                                 aoti_torch_dtype_int32(),   aoti_torch_dtype_int64()};
+  return kCodes;
+}
+
 DType dtype_of(const Tensor& tensor, std::string_view name) {
   std::int32_t code = 0;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
-  static const std::array kKnown{std::pair{aoti_torch_dtype_float16(), DType::kFloat16},
-                                 std::pair{aoti_torch_dtype_bfloat16(), DType::kBFloat16},
-                                 std::pair{aoti_torch_dtype_float32(), DType::kFloat32},
-                                 std::pair{aoti_torch_dtype_float64(), DType::kFloat64},
-                                 std::pair{aoti_torch_dtype_int32(), DType::kInt32},
-                                 std::pair{aoti_torch_dtype_int64(), DType::kInt64}};
-  for (const auto& [known, dtype] : kKnown) {
-    if (known == code) return dtype;
+  const auto& codes = dtype_codes();
+  if (const auto* const found = std::ranges::find(codes, code); found != codes.end()) {
+    return static_cast<DType>(found - codes.begin());
   }
   refuse(name, std::string("has dtype ") + torch::headeronly::toString(tensor.scalar_type()) +
                    "; the engine takes float16, bfloat16, float32, float64, int32 and int64");
@@ -67,19 +71,27 @@ TensorView layout_of(const Tensor& tensor, std::string_view name) {
   return view;
 }
 
-/// On the current stream of `device`.
-Tensor allocate_bytes(std::size_t bytes, Device device) {
-  const auto size = static_cast<std::int64_t>(bytes);
-  const std::int64_t stride = 1;
+/// Dense, on the current stream of `device`.
+Tensor allocate(std::span<const std::int64_t> shape, std::int32_t dtype, Device device) {
+  std::array<std::int64_t, kMaxRank> strides = {};
+  std::int64_t elements = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0; elements *= shape[axis]) {
+    strides.at(axis) = std::max<std::int64_t>(elements, 1);
+  }
   const bool cpu = device.type == DeviceType::kCpu;
   AtenTensorHandle handle = nullptr;
-  if (aoti_torch_empty_strided(1, &size, &stride, aoti_torch_dtype_uint8(),
+  if (aoti_torch_empty_strided(std::ssize(shape), shape.data(), strides.data(), dtype,
                                cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(),
                                device.index, &handle) != AOTI_TORCH_SUCCESS) {
+    const auto bytes = elements * aoti_torch_dtype_element_size(dtype);
     throw OutOfMemory("out of memory: Voxact wanted " + std::to_string(bytes) + " bytes on " +
                       (cpu ? "cpu" : "cuda:" + std::to_string(device.index)));
   }
   return Tensor(handle);
+}
+
+Tensor allocate_bytes(std::size_t bytes, Device device) {
+  return allocate(std::array{static_cast<std::int64_t>(bytes)}, aoti_torch_dtype_uint8(), device);
 }
 
 class TorchAllocator final : public Allocator {
@@ -134,6 +146,13 @@ std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string
   return tensor ? std::optional(write(*tensor, name)) : std::nullopt;
 }
 
+Tensor new_tensor(std::span<const std::int64_t> shape, DType dtype, Device device) {
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
+    throw InvalidArgument("a tensor cannot have a negative size");
+  }
+  return allocate(shape, dtype_codes().at(static_cast<std::size_t>(dtype)), device);
+}
+
 Context context_on(Device device, bool full_verification) {
   static const auto allocator = std::make_shared<TorchAllocator>();
   static const auto threads = std::make_shared<TorchThreads>();
@@ -148,38 +167,6 @@ Tensor text_tensor(std::string_view text) {
   Tensor bytes = allocate_bytes(text.size(), Device::cpu());
   std::memcpy(bytes.mutable_data_ptr(), text.data(), text.size());
   return bytes;
-}
-
-std::vector<int> narrowed(const Ints& values) {
-  for (const std::int64_t value : values) {
-    if (!std::in_range<int>(value))
-      refuse(std::to_string(value),
-             "is outside int32, as no size, stride, dilation or offset may be");
-  }
-  return {values.begin(), values.end()};
-}
-
-KernelShape decode_shape(const Ints& encoded) {
-  const std::vector<int> values = narrowed(encoded);
-  std::size_t at = 0;
-  const auto next = [&] {
-    if (at == values.size()) throw InvalidArgument("the encoded kernel shape is cut short");
-    return values[at++];
-  };
-  const auto next_list = [&] {
-    std::vector<int> list;
-    for (int left = next(); left > 0; --left) list.push_back(next());
-    return list;
-  };
-  KernelShape shape;
-  shape.region = enumerator(next(), Region::kCustom);
-  shape.transposed = next() != 0;
-  shape.generative = next() != 0;
-  shape.size = next_list();
-  shape.stride = next_list();
-  shape.dilation = next_list();
-  while (at < values.size()) shape.offsets.push_back(next_list());
-  return shape;
 }
 
 }  // namespace voxact::binding

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -21,25 +22,13 @@ std::optional<ConstTensorView> read(const std::optional<Tensor>& tensor, std::st
 TensorView write(const Tensor& tensor, std::string_view name);
 std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string_view name);
 
+/// Uninitialised and dense.
+Tensor new_tensor(std::span<const std::int64_t> shape, DType dtype, Device device);
+
 /// Torch's allocator and threads, and its current stream on `device`.
 Context context_on(Device device, bool full_verification = false);
 
 /// As a CPU tensor of bytes, since strings leak through some versions of the stable ABI.
 Tensor text_tensor(std::string_view text);
-
-/// Throws unless each value fits.
-std::vector<int> narrowed(const Ints& values);
-
-/// Reads what `KernelShape._encoded` wrote in Python.
-KernelShape decode_shape(const Ints& encoded);
-
-/// `index` as an enumerator from 0 to `last`.
-template <class Enum>
-Enum enumerator(std::int64_t index, Enum last) {
-  if (index < 0 || index > static_cast<std::int64_t>(last)) {
-    throw InvalidArgument("option " + std::to_string(index) + " does not exist");
-  }
-  return static_cast<Enum>(index);
-}
 
 }  // namespace voxact::binding

@@ -32,6 +32,7 @@ def rows(count):
         (131, 19, True, "relu"),
         (333, 8, True, "leaky_relu"),
         (70_001, 8, True, None),
+        (90, 1100, False, "relu"),
     ],
 )
 def test_fused_batch_norm_matches_torch(

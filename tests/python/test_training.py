@@ -30,7 +30,7 @@ def street(device, dtype=torch.float32):
 
 def gradient_of(network, *inputs, call=None):
     network.zero_grad()
-    scores = (call or network)(*inputs)
+    scores = (network if call is None else call)(*inputs)
     labels = torch.arange(len(scores)) * 7 % scores.shape[1]
     torch.nn.functional.cross_entropy(scores, labels, reduction="none").mean().backward()
     return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
@@ -76,7 +76,7 @@ class Everything(torch.nn.Module):
         self.norm = voxact.nn.InstanceNorm(5)
 
     def forward(self, features, coordinates):
-        field = voxact.PointField(features, coordinates * torch.tensor([1, 0.7, 0.7, 0.7]))
+        field = voxact.PointField(features, coordinates * features.new_tensor([1, 0.7, 0.7, 0.7]))
         x = self.norm(self.depthwise(self.unet(field.voxelize())))
         coarse = voxact.nn.Pool("max", 3, stride=2)(x)
         x = (
@@ -86,7 +86,7 @@ class Everything(torch.nn.Module):
         )
         x = F.union([F.prune(x, x.features[:, 0] > 0), F.interpolate(coarse, field).splat()])
         scores = F.slice_to_points(x, field).features
-        rows = torch.arange(len(scores))
+        rows = torch.arange(len(scores), device=scores.device)
         return F.spmm(rows // 3, rows, scores[:, 0], (len(rows), len(rows)), scores)
 
 

@@ -1,5 +1,6 @@
 """From a sparse tensor to torch's dense and sparse ones, by MinkowskiEngine's conventions."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -60,5 +61,9 @@ def to_coo(x: SparseTensor, minimum: Any, maximum: Any, contract: bool) -> tuple
             f"{tuple(sizes)} samples and cells from {tuple(origin)} in steps of {spacing}"
         )
     size = (*sizes, x.features.shape[1])
-    coo = torch.sparse_coo_tensor(cells.t(), x.features, size, check_invariants=False)
+    # The indices were checked above; torch's own check would stop the GPU if it failed. Some of its
+    # versions warn of that although they are told.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse invariant checks")
+        coo = torch.sparse_coo_tensor(cells.t(), x.features, size, check_invariants=False)
     return coo, least // least.new_tensor(spacing)

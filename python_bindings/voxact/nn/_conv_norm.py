@@ -1,13 +1,16 @@
 import torch
 from torch import Tensor
 
-from voxact._activation import ACTIVATIONS, Activation, activate
-from voxact._arguments import index_in
-from voxact._batch_norm import has_hooks
-from voxact._convolution import Epilogue, run_convolution
+from voxact._activation import ACTIVATIONS, Activation, activate, hides_its_sign
+from voxact._arguments import index_in, require
+from voxact._batch_norm import has_hooks, running_moments
+from voxact._conv_norm import run_conv_norm
+from voxact._convolution import Epilogue, Layer, autocast, run_convolution
 from voxact._coordinates import CoordinateMap
+from voxact._distributed import Ranks
 from voxact._native import eager
-from voxact._tensor import SparseTensor
+from voxact._normalization import Norm
+from voxact._tensor import SparseTensor, require_same_rows
 from voxact.nn._conv import Conv, ConvTranspose
 from voxact.nn._norm import BatchNorm, SyncBatchNorm, norm_add_activate
 
@@ -52,9 +55,10 @@ class ConvNorm(torch.nn.Module):
             y: SparseTensor = norm(conv(x, onto=onto))
             y = y if residual is None else y + residual
             y = y.with_features(activate(y.features, activation, slope))
-        elif norm.training or norm.running_mean is None or not _is_plain(conv):
-            y = conv(x, onto=onto)
-            y = norm_add_activate(norm, y, residual, activation, slope, self._transient)
+        elif not _is_plain(conv) or not (norm.training or norm.running_mean is not None):
+            y = norm_add_activate(norm, conv(x, onto=onto), residual, activation, slope)
+        elif norm.training:
+            y = self._train(conv, norm, x, onto, residual)
         else:
             conv._check(x)
             moments = norm.running_mean, norm.running_var, norm.eps
@@ -62,6 +66,31 @@ class ConvNorm(torch.nn.Module):
             route = x._map._route(conv.shape, onto)
             return run_convolution(x, conv.weight, route, epilogue, out, conv.groups)
         return y if out is None else y.with_features(_copy_into(out, y.features))
+
+    def _train(
+        self,
+        conv: Conv,
+        norm: BatchNorm,
+        x: SparseTensor,
+        onto: CoordinateMap | None,
+        residual: SparseTensor | None,
+    ) -> SparseTensor:
+        activation, slope, weight = self.activation, self.negative_slope, conv.weight
+        conv._check(x)
+        layer = Layer.of(x._map, x._map._route(conv.shape, onto), weight, conv.groups)
+        features = autocast(x._features)
+        if Ranks.of(norm) or hides_its_sign(activation, slope) or features.dtype != layer.dtype:
+            y = conv(x, onto=onto)
+            return norm_add_activate(norm, y, residual, activation, slope, self._transient)
+        added = None
+        if residual is not None:
+            require("residual", residual, SparseTensor)
+            require_same_rows("conv with a residual", layer.output, residual._map)
+            added = autocast(residual.features)
+        running = running_moments(norm, len(layer.output))
+        tensors = features, weight, norm.weight, norm.bias, added
+        measured = Norm(norm.eps, True, activation, slope)
+        return run_conv_norm(x, layer, measured, running, tensors, self._transient)
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
