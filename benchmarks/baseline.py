@@ -57,7 +57,7 @@ def convolve(features: Tensor, weight: Tensor, pairs: Pairs, rows: int) -> Tenso
     # Under autocast, the products choose the dtype.
     out = (features[:0] @ weight[0]).new_zeros(rows, weight.shape[2])
     for matrix, (inputs, outputs) in zip(weight, pairs, strict=True):
-        out.index_add_(0, outputs, features[inputs] @ matrix)
+        out.index_add_(0, outputs, features.index_select(0, inputs) @ matrix)
     return out
 
 

@@ -105,14 +105,14 @@ def network(case: Case) -> Iterator[Row]:
     with voxact.trace() as records:
         error = require_close("Voxact's network", ours(), expected)
     require_close("the baseline's network", plain(), expected)
-    timing = measure(ours, device, 0.15)
+    timing = measure(ours, device, 0.15, 5)
     yield {
         "gflop": sum(work.flops for work in reference.work) / 1e9,
         "path": "+".join(dict.fromkeys(record.path for record in records)),
         "error": error,
         "gpu_us": timing.busy if timing.kernels else None,
         "voxact_us": timing.wall,
-        "baseline_us": measure(plain, device, 0).wall,
+        "baseline_us": measure(plain, device, 0, 0).wall,
         "floor_us": case.ceilings.floor(reference.work),
         "best_peer_us": case.peers.get("network"),
         "kernels": timing.kernels,

@@ -25,8 +25,13 @@ class Timing:
         return sum(self.kernels.values()) if self.kernels else self.wall
 
 
-def measure(work: Callable[[], object], device: torch.device, seconds: float = 0.05) -> Timing:
-    """Warms up, then repeats `work` for about `seconds`, and at least three times."""
+def measure(
+    work: Callable[[], object], device: torch.device, seconds: float = 0.05, profiled: int = 20
+) -> Timing:
+    """Warms up, then repeats `work` for about `seconds`, and at least three times.
+
+    At most `profiled` more calls give the kernels' times. Reading a long profile takes seconds.
+    """
 
     def once() -> float:
         start = time.perf_counter()
@@ -38,9 +43,9 @@ def measure(work: Callable[[], object], device: torch.device, seconds: float = 0
     once()
     repeats = min(50, max(3, round(seconds / once())))
     wall = 1e6 * statistics.median(once() for _ in range(repeats))
-    if device.type != "cuda":
+    if device.type != "cuda" or not profiled:
         return Timing(wall, {})
-    repeats = min(repeats, 20)
+    repeats = min(repeats, profiled)
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for _ in range(repeats):
             once()

@@ -44,7 +44,7 @@ def gradients(case: Case) -> Iterator[Row]:
             "channels": channels,
             "error": max(errors),
             "voxact_us": timing.busy,
-            "baseline_us": measure(partial(plain, *tensors, upstream), device, 0).busy,
+            "baseline_us": measure(partial(plain, *tensors, upstream), device, 0, 1).busy,
             "best_peer_us": case.peers.get("gradients", {}).get(str(channels)),
             "kernels": timing.kernels,
         }
@@ -112,7 +112,7 @@ def training(case: Case) -> Iterator[Row]:
 
     ours = trainer(OnTensors, case.dtype)
     peak = ours.peak_mebibytes()
-    timing = measure(ours.step, device, 0.6)
+    timing = measure(ours.step, device, 0.8, 3)
     yield {
         "error": error,
         "baseline_error": baseline_error,
@@ -120,7 +120,7 @@ def training(case: Case) -> Iterator[Row]:
         "best_peer_mib": case.peers.get("training_mib"),
         "gpu_us": timing.busy if timing.kernels else None,
         "voxact_us": timing.wall,
-        "baseline_us": measure(trainer(baseline.Trainable, case.dtype).step, device, 0).wall,
+        "baseline_us": measure(trainer(baseline.Trainable, case.dtype).step, device, 0, 0).wall,
         "best_peer_us": case.peers.get("training"),
         "kernels": timing.kernels,
     }

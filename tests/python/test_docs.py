@@ -6,9 +6,10 @@ import pytest
 import voxact
 
 ROOT = Path(__file__).resolve().parents[2]
+PAGES = ("python", "verification", "training", "minkowski")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/verification.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_the_examples_run_as_printed(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
