@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ import torch
 from torch import Tensor
 
 import voxact
-from benchmarks.suites import Case, Row, layers, maps, network
+from benchmarks.report import print_table
+from benchmarks.suites import Case, layers, maps, network
 from benchmarks.timing import Ceilings
 from benchmarks.training import gradients, training
 from examples.clouds import FORMATS, read_cloud
@@ -62,25 +62,6 @@ def load_workloads(arguments: argparse.Namespace) -> dict[str, Tensor]:
             voxels = voxact.voxelize(values[:, :3], arguments.voxel_size)
         workloads[name] = voxels.coordinate_map.coordinates()
     return workloads
-
-
-def cell(value: object) -> str:
-    if isinstance(value, float):
-        return (
-            f"{value:.1e}" if value < 0.05 else f"{value:,.2f}" if value < 10 else f"{value:,.1f}"
-        )
-    return f"{value:,}" if isinstance(value, int) else "-" if value is None else str(value)
-
-
-def print_table(rows: list[Row]) -> None:
-    names = [n for n in rows[0] if n != "kernels" and any(row[n] is not None for row in rows)]
-    lines = [names, *([cell(row[name]) for name in names] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print(*(text.rjust(width) for text, width in zip(line, widths, strict=True)), sep="  ")
-    if ratios := [row["times_peer"] for row in rows if row["times_peer"]]:
-        mean = statistics.geometric_mean(ratios)
-        print(f"Geometric mean of {len(ratios)}: {mean:.2f} times as fast as the best peer")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -11,9 +11,9 @@ from torch import Tensor
 import voxact
 from benchmarks import baseline
 from benchmarks.accuracy import lively, require_close
+from benchmarks.report import Row
 from benchmarks.timing import Ceilings, measure
 
-Row = dict[str, Any]
 SIZE_3 = voxact.KernelShape(3)
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 import voxact
 from benchmarks import baseline
 from benchmarks.accuracy import TOLERANCE, relative_error, require_close
-from benchmarks.suites import SIZE_3, Case, Row
+from benchmarks.report import Row
+from benchmarks.suites import SIZE_3, Case
 from benchmarks.timing import measure
 from examples.train import OnTensors
 

@@ -50,6 +50,9 @@ struct LinkEnds {
   std::int64_t rows = 0;
   /// int32 or int64 [links]. Absent: link i is at row i, and there are `rows` links.
   std::optional<ConstTensorView> index = std::nullopt;
+  /// In place of `index`, on one side: int32 or int64 [rows], how many consecutive links each row
+  /// has. They must add up to the links of the other side.
+  std::optional<ConstTensorView> lengths = std::nullopt;
 };
 
 struct Links {

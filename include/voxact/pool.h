@@ -8,6 +8,12 @@
 
 namespace voxact {
 
+/// Keys, shaped and typed like the features and like `out`.
+struct MatchingKeys {
+  ConstTensorView of_features;
+  ConstTensorView of_out;
+};
+
 /// Tensors are floating, with any strides. Sums are in float32 (float64 for float64), in a fixed
 /// order. A row that nothing reaches is 0.
 struct Pooling {
@@ -19,6 +25,9 @@ struct Pooling {
   /// For kMax and its gradient: int32 [output rows, channels]. The input row (for an index map, the
   /// link) that gave each maximum, or -1. The gradient only compares them, and follows none.
   std::optional<TensorView> winners = std::nullopt;
+  /// For kSum: an element counts only where its key equals that of the element it adds to. With a
+  /// maximum's result and input as keys, this gives the whole gradient to each input of a tie.
+  std::optional<MatchingKeys> matching = std::nullopt;
 };
 
 /// Reduces each output row's neighbours. The first use of a map waits for its verdict.

@@ -4,6 +4,7 @@ from voxact import functional, models, nn
 from voxact._aliases import install_aliases
 from voxact._coordinates import CoordinateMap
 from voxact._field import PointField
+from voxact._index_map import IndexMap
 from voxact._kernel_map import KernelMap, kernel_map
 from voxact._kernel_shape import KernelShape
 from voxact._native import VerificationError, build_info
@@ -18,6 +19,7 @@ __all__ = [
     "ConvRecord",
     "CoordinateMap",
     "Fault",
+    "IndexMap",
     "KernelMap",
     "KernelShape",
     "PointField",

@@ -12,13 +12,20 @@ import types
 from pathlib import Path
 
 _SHIMS = str(Path(__file__).resolve().parent / "_shims")
+_SPARSECONVNET_MODULES = """activations averagePooling batchNormalization convolution deconvolution
+    denseToSparse dropout fullConvolution identity inputBatch ioLayers maxPooling metadata
+    networkArchitectures networkInNetwork permutohedralSubmanifoldConvolution sequential
+    shapeContext sparseConvNetTensor sparseToDense sparsify spectral_norm submanifoldConvolution
+    tables unPooling"""
 
 
 def install_aliases() -> None:
-    """Makes `import MinkowskiEngine` give `voxact.minkowski`, here and in child processes."""
-    loaded = sys.modules.get("MinkowskiEngine")
-    if loaded is not None and loaded.__name__ != "voxact.minkowski":
-        raise RuntimeError(f"{loaded} is imported already; call install_aliases() before that")
+    """Makes `import MinkowskiEngine` and `import sparseconvnet` give their dialects, here and in
+    child processes."""
+    for name in ("MinkowskiEngine", "sparseconvnet"):
+        loaded = sys.modules.get(name)
+        if loaded is not None and not loaded.__name__.startswith("voxact."):
+            raise RuntimeError(f"{loaded} is imported already; call install_aliases() before that")
     sys.path[:] = [_SHIMS, *(folder for folder in sys.path if folder != _SHIMS)]
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     others = (folder for folder in inherited if folder not in (_SHIMS, ""))
@@ -39,3 +46,12 @@ def register_minkowski() -> None:
     backend = types.ModuleType("MinkowskiEngineBackend")
     backend.__dict__.update(__path__=[], _C=importlib.import_module("voxact.minkowski._backend"))
     sys.modules.update({backend.__name__: backend, f"{backend.__name__}._C": backend._C})
+
+
+def register_sparseconvnet() -> None:
+    """The package has all that SparseConvNet's submodules export, so it stands in for each."""
+    dialect = importlib.import_module("voxact.sparseconvnet")
+    sys.modules.update(
+        {f"sparseconvnet.{name}": dialect for name in _SPARSECONVNET_MODULES.split()}
+    )
+    sys.modules.update({"sparseconvnet": dialect, "sparseconvnet.utils": dialect.utils})

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from voxact._native import eager
 
@@ -17,26 +18,30 @@ FEATURES, WEIGHTS, OUT = range(3)
 
 
 def wants_gradient(*inputs: Tensor | None) -> bool:
+    # In forward mode, torch must see the operation to refuse it. Else the tangent would be lost.
+    if forward_ad._current_level >= 0:
+        return True
     return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, apply: Map, adjoint: Map) -> Tensor:
-        ctx.back = adjoint, apply
-        return apply(x)
+    def forward(ctx: Any, x: Tensor, maps: tuple[Map, Map, Map]) -> Tensor:
+        first, ctx.apply_again, ctx.adjoint = maps
+        return first(x)
 
     @staticmethod
     @eager
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return linear(gradient, *ctx.back), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return linear(gradient, ctx.adjoint, ctx.apply_again), None
 
 
-def linear(x: Tensor, apply: Map, adjoint: Map) -> Tensor:
-    """`apply(x)`, whose gradient is `adjoint`."""
+def linear(x: Tensor, apply: Map, adjoint: Map, first: Map | None = None) -> Tensor:
+    """`apply(x)`, whose gradient is `adjoint`. For an operation that is linear only near `x`,
+    `first` gives its value, and `apply` serves the higher derivatives."""
     if not wants_gradient(x):
-        return apply(x)
-    result: Tensor = _Linear.apply(x, apply, adjoint)  # type: ignore[no-untyped-call]
+        return (first or apply)(x)
+    result: Tensor = _Linear.apply(x, (first or apply, apply, adjoint))  # type: ignore[no-untyped-call]
     return result
 
 

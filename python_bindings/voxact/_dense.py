@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from voxact._coordinates import CoordinateMap
-from voxact._index_map import IndexMap
+from voxact._links import Links
 from voxact._native import ops
 
 
 def _cells(
     rows: CoordinateMap, shape: Sequence[int], origin: Sequence[int], spacing: Sequence[int]
-) -> IndexMap:
-    return IndexMap(ops.place_in_grid(rows._handle.id, shape, origin, spacing), rows.device)
+) -> Links:
+    return Links(ops.place_in_grid(rows._handle.id, shape, origin, spacing), rows.device)
 
 
 def extent(rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]) -> list[int]:

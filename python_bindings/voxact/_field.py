@@ -1,12 +1,17 @@
+from dataclasses import dataclass
+from typing import Any
+
 from torch import Tensor
 
 from voxact._arguments import PerAxis, require
 from voxact._native import eager
 from voxact._points import Points
-from voxact._tensor import SparseTensor, check_fit
+from voxact._pytree import show_features
+from voxact._tensor import SparseTensor, check_fit, copy_features
 from voxact._voxels import Reduction
 
 
+@dataclass(init=False, repr=False, eq=False, match_args=False)
 class PointField:
     """A row of features at each of a set of points, which may lie anywhere and may coincide.
 
@@ -17,6 +22,7 @@ class PointField:
     """
 
     __slots__ = ("_features", "_points")
+    _features: Tensor
 
     @eager
     def __init__(self, features: Tensor, coordinates: Tensor) -> None:
@@ -57,6 +63,12 @@ class PointField:
     def __len__(self) -> int:
         return len(self._points)
 
+    def __copy__(self) -> "PointField":
+        return self.with_features(self._features)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PointField":
+        return PointField(copy_features(self._features, memo), self._points.coordinates.detach())
+
     def __reduce__(self) -> tuple[type["PointField"], tuple[Tensor, Tensor]]:
         return PointField, (self._features, self._points.coordinates)
 
@@ -68,5 +80,6 @@ class PointField:
         )
 
 
+show_features(PointField, "_features")
 # Pickles should name its public home.
 PointField.__module__ = "voxact"

@@ -1,86 +1,90 @@
-"""Verified lists of links from source rows to target rows."""
-
-from collections.abc import Sequence
+import operator
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxact._autograd import FEATURES, OUT, bilinear
-from voxact._native import Handle, ops
-from voxact._pooling import Pooling, run_pooling
+from voxact._arguments import require
+from voxact._links import Links
+from voxact._native import eager, ops
 
 
 class IndexMap:
-    """Immutable. `description` is what the engine's operators return."""
+    """The caller's own index lists, copied and verified once. Immutable.
 
-    def __init__(self, description: Sequence[int], device: torch.device) -> None:
-        self.handle = Handle(description[0])
-        self.links, self.source_rows, self.target_rows = description[1:4]
-        self.device = device
+    Entry i takes row `index[i]` of the features to segment `segment_ids[i]` of the result. Where a
+    list is left out, that is i itself. Each use checks only sizes, dtype and device.
 
-    def reversed(self) -> "IndexMap":
-        return IndexMap(ops.reverse_links(self.handle.id), self.device)
+    Args:
+        index: int32 or int64 [entries].
+        rows: The rows of the features. Without `index`, it is the number of entries.
+        segment_ids: int32 or int64 [entries], in any order.
+        num_segments: The rows of the result, with `segment_ids`.
+        lengths: In place of those two: how many consecutive entries each segment has.
+    """
 
-    def sources(self) -> Tensor:
-        """Each link's source row: int64 [links]."""
-        out = torch.empty(self.links, dtype=torch.int64, device=self.device)
-        ops.copy_sources(self.handle.id, out)
-        return out
+    __slots__ = ("_gathers", "_links")
 
-    def targets(self) -> Tensor:
-        return self.reversed().sources()
+    @eager
+    def __init__(
+        self,
+        index: Tensor | None = None,
+        rows: int | None = None,
+        *,
+        segment_ids: Tensor | None = None,
+        num_segments: int | None = None,
+        lengths: Tensor | None = None,
+    ) -> None:
+        lists = {"index": index, "segment_ids": segment_ids, "lengths": lengths}
+        given = {name: tensor for name, tensor in lists.items() if tensor is not None}
+        for name, tensor in given.items():
+            require(name, tensor, Tensor)
+        if not given or (segment_ids is not None and lengths is not None):
+            raise ValueError("give an index, or else or as well one of segment_ids and lengths")
+        if segment_ids is not None and num_segments is None:
+            raise ValueError("segment_ids need num_segments, the rows of the result")
+        if rows is None and (index is not None or segment_ids is None):
+            raise ValueError("give `rows`, the rows of the features, to verify the entries against")
+        first, last = next(iter(given.values())), next(reversed(given.values()))
+        rows = first.numel() if rows is None else operator.index(rows)
+        segments = last.numel() if num_segments is None else operator.index(num_segments)
+        description = ops.index_map(index, rows, segment_ids, segments, lengths)
+        self._links = Links(description, first.device)
+        self._gathers = segment_ids is None and lengths is None
 
-    def weights(self, dtype: torch.dtype) -> Tensor:
-        out = torch.empty(self.links, dtype=dtype, device=self.device)
-        ops.copy_weights(self.handle.id, out)
-        return out
+    @property
+    def rows(self) -> int:
+        return self._links.source_rows
 
-    def sources_by_target(self) -> tuple[Tensor, ...]:
-        """Each target's source rows, in the order of the links."""
-        starts = torch.empty(self.target_rows + 1, dtype=torch.int64, device=self.device)
-        sources = starts.new_empty(self.links)
-        ops.copy_by_target(self.handle.id, starts, sources)
-        return torch.split(sources, starts.diff().tolist()) if self.target_rows else ()
+    @property
+    def num_segments(self) -> int:
+        return self._links.target_rows
 
-    def first_links(self) -> "IndexMap":
-        """Only the link from each target's lowest source."""
-        countdown = torch.arange(self.source_rows, 0, -1, dtype=torch.float64, device=self.device)
-        highest = self.pool(countdown[:, None], "max")[:, 0].long()
-        targets = torch.nonzero(highest)[:, 0]
-        sources = self.source_rows - highest[targets]
-        return link_rows(sources, self.source_rows, targets, self.target_rows)
+    @property
+    def device(self) -> torch.device:
+        return self._links.device
 
-    def pool(self, features: Tensor, reduction: Pooling = "sum") -> Tensor:
-        """Reduces each target's sources. With one link to each target, that is a gather."""
-        return run_pooling(
-            self.handle, features, self.target_rows, reduction, lambda link: self.sources()[link]
+    def __len__(self) -> int:
+        """The number of entries."""
+        return self._links.links
+
+    def __deepcopy__(self, memo: object) -> "IndexMap":
+        return self
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        targets = None if self._gathers else self._links.targets()
+        return self._links.sources(), self.rows, targets, self.num_segments
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        index, rows, segment_ids, num_segments = state
+        IndexMap.__init__(self, index, rows, segment_ids=segment_ids, num_segments=num_segments)
+
+    def __repr__(self) -> str:
+        return (
+            f"IndexMap(entries={len(self)}, rows={self.rows}, num_segments={self.num_segments}, "
+            f"device={self.device})"
         )
 
-    def copy_rows(self, features: Tensor) -> Tensor:
-        """As `pool`, where no target has two links; and for integer features too."""
-        if features.is_floating_point() or len(features) != self.source_rows:
-            return self.pool(features)
-        out = features.new_zeros((self.target_rows, *features.shape[1:]))
-        return out.index_copy_(0, self.targets(), features[self.sources()])
 
-    def multiply(self, values: Tensor, features: Tensor) -> Tensor:
-        """The product of the sparse matrix that has a value for each link."""
-        return bilinear(self._product, OUT, features, values)
-
-    def _product(self, wanted: int, first: Tensor, second: Tensor) -> Tensor:
-        if wanted == FEATURES:
-            return self.reversed()._product(OUT, second, first)
-        if wanted == OUT:
-            out = first.new_empty((self.target_rows, *first.shape[1:]))
-            ops.multiply_sparse(self.handle.id, second, first, out)
-        else:
-            out = first.new_empty(self.links)
-            ops.value_gradient(self.handle.id, first, second, out)
-        return out
-
-
-def link_rows(
-    sources: Tensor, source_rows: int, targets: Tensor | None, target_rows: int
-) -> IndexMap:
-    """Verifies the caller's indices. Without `targets`, link i goes to row i."""
-    return IndexMap(ops.index_map(sources, source_rows, targets, target_rows), sources.device)
+# Pickles should name its public home.
+IndexMap.__module__ = "voxact"

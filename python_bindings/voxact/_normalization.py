@@ -9,7 +9,7 @@ from torch import Tensor
 from voxact._activation import ACTIVATIONS, Activation, through_activation
 from voxact._autograd import wants_gradient
 from voxact._distributed import Ranks
-from voxact._index_map import IndexMap
+from voxact._links import Links
 from voxact._native import eager, ops
 
 # The running mean and variance, the count of batches, and the momentum.
@@ -25,7 +25,7 @@ class Norm:
     measured: bool  # Whether the moments are the features' own, and not constants.
     activation: Activation = None
     slope: float = 0.0
-    samples: IndexMap | None = None
+    samples: Links | None = None
     ranks: Ranks | None = None
 
     def arguments(
@@ -74,7 +74,7 @@ def normalize(
 
 
 def normalize_samples(
-    features: Tensor, samples: IndexMap, scale: Tensor | None, bias: Tensor | None, epsilon: float
+    features: Tensor, samples: Links, scale: Tensor | None, bias: Tensor | None, epsilon: float
 ) -> Tensor:
     """Instance normalisation. `samples` links each row to its own."""
     norm = Norm(epsilon, measured=True, samples=samples)

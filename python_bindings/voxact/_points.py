@@ -7,17 +7,18 @@ import torch
 from torch import Tensor
 
 from voxact._arguments import PerAxis, integers, require
+from voxact._autograd import wants_gradient
 from voxact._coordinates import CoordinateMap
-from voxact._index_map import IndexMap, link_rows
+from voxact._links import Links, link_rows
 from voxact._native import ops
 from voxact._voxels import Voxels, insert_coordinates
 
 Match = Literal["cell", "sample", "corners"]
 
 
-def related(description: list[int], device: torch.device) -> tuple[CoordinateMap, IndexMap]:
+def related(description: list[int], device: torch.device) -> tuple[CoordinateMap, Links]:
     """What the operators that make both a coordinate map and links to it return."""
-    return CoordinateMap._adopt(description[4:], device), IndexMap(description, device)
+    return CoordinateMap._adopt(description[4:], device), Links(description, device)
 
 
 class Points:
@@ -30,8 +31,8 @@ class Points:
                 f"not {list(coordinates.shape)}"
             )
         self.coordinates = coordinates
-        self._samples: tuple[CoordinateMap, IndexMap] | None = None
-        self._links: WeakKeyDictionary[CoordinateMap, dict[Match, IndexMap]] = WeakKeyDictionary()
+        self._samples: tuple[CoordinateMap, Links] | None = None
+        self._links: WeakKeyDictionary[CoordinateMap, dict[Match, Links]] = WeakKeyDictionary()
 
     @classmethod
     def copied(cls, coordinates: Tensor) -> "Points":
@@ -51,20 +52,20 @@ class Points:
     def __reduce__(self) -> tuple[Any, ...]:
         return Points, (self.coordinates,)
 
-    def samples(self) -> tuple[CoordinateMap, IndexMap]:
+    def samples(self) -> tuple[CoordinateMap, Links]:
         """A row (batch, 0, ...) for each sample, in rising order, and each point's link to it."""
         if self._samples is None:
             description = ops.group_by_sample(self.coordinates.detach())
             self._samples = related(description, self.coordinates.device)
         return self._samples
 
-    def locate(self, rows: CoordinateMap, match: Match) -> IndexMap:
+    def locate(self, rows: CoordinateMap, match: Match) -> Links:
         """Links from `rows` to these points. Cached for as long as `rows` lives."""
         known = self._links.setdefault(rows, {})
         if match not in known:
             index = get_args(Match).index(match)
             description = ops.locate(rows._handle.id, self.coordinates.detach(), index)
-            known[match] = IndexMap(description, rows.device)
+            known[match] = Links(description, rows.device)
         return known[match]
 
     def has_met(self, rows: CoordinateMap) -> bool:
@@ -114,8 +115,8 @@ class Points:
         cells[:, 0] = points[:, 0]
         return cells, sizes
 
-    def _weigh(self, features: Tensor, rows: CoordinateMap, along: IndexMap) -> Tensor:
-        if not (self.coordinates.requires_grad and torch.is_grad_enabled()):
+    def _weigh(self, features: Tensor, rows: CoordinateMap, along: Links) -> Tensor:
+        if not wants_gradient(self.coordinates):
             return along.pool(features)
         # The weights that the links hold are constants, so these are worked out again.
         links = self.locate(rows, "corners")

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,9 +9,11 @@ from voxact._arguments import PerAxis, require
 from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
 from voxact._native import eager
+from voxact._pytree import show_features
 from voxact._voxels import Reduction, insert_coordinates, reduction_index
 
 
+@dataclass(init=False, repr=False, eq=False, match_args=False)
 class SparseTensor:
     """A row of features at each row of a coordinate map.
 
@@ -23,6 +26,7 @@ class SparseTensor:
     """
 
     __slots__ = ("_features", "_map", "_recipe")
+    _features: Tensor
 
     @eager
     def __init__(
@@ -112,6 +116,9 @@ class SparseTensor:
             f"SparseTensor(rows={rows}, channels={channels}, stride={self._map.stride}, "
             f"dtype={self._features.dtype}, device={self._map.device})"
         )
+
+
+show_features(SparseTensor, "_features")
 
 
 def copy_features(features: Tensor, memo: dict[int, Any]) -> Tensor:

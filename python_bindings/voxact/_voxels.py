@@ -10,9 +10,9 @@ from torch import Tensor
 from voxact._arguments import PerAxis, each, index_in, integers, number, require
 from voxact._autograd import linear, wants_gradient
 from voxact._coordinates import CoordinateMap
-from voxact._index_map import IndexMap, link_rows
+from voxact._links import Links, link_rows
 from voxact._native import Handle, eager, ops
-from voxact._pooling import pooling_index
+from voxact._pooling import pooling_index, sum_along
 
 Reduction = Literal["first", "sum", "mean", "max"]
 
@@ -72,10 +72,8 @@ class Voxels:
 
         def adjoint(gradient: Tensor) -> Tensor:
             links = self._first_links if reduction == "first" else self._links
-            out = gradient.new_empty((self._points, gradient.shape[1]))
             pooling = pooling_index("mean" if reduction == "mean" else "sum")
-            ops.pool(links.handle.id, gradient, out, pooling, None, True, False)
-            return out
+            return sum_along(links.handle, pooling, self._points, True)(gradient)
 
         return linear(features, apply, adjoint)
 
@@ -85,11 +83,11 @@ class Voxels:
         return self.reduce(points[:, None], "first")[:, 0]
 
     @cached_property
-    def _links(self) -> IndexMap:
-        return IndexMap(ops.voxel_links(self._handle.id), self._map.device)
+    def _links(self) -> Links:
+        return Links(ops.voxel_links(self._handle.id), self._map.device)
 
     @cached_property
-    def _first_links(self) -> IndexMap:
+    def _first_links(self) -> Links:
         return link_rows(self._first_points(), self._points, None, len(self._map))
 
     def __repr__(self) -> str:

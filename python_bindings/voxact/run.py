@@ -1,4 +1,4 @@
-"""Runs a program with `import MinkowskiEngine` resolving to Voxact.
+"""Runs a program with `import MinkowskiEngine` and `import sparseconvnet` resolving to Voxact.
 
 python -m voxact.run SCRIPT [ARGUMENTS]
 python -m voxact.run -m MODULE [ARGUMENTS]

@@ -29,8 +29,8 @@ using AnyStep = std::variant<
     // Pair lists and weight gradients
     FindPresent, CountGroupPairs, WritePairs, CheckListedPairs, SumPartials,
     // Index maps
-    CheckIndices, ListGroups, CheckGroups, ExportRows, ExportStarts, StageKept, KeySamples,
-    StageSamples, LocatePoints, ListMatches, FindCells,
+    CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, ExportRows, ExportStarts,
+    StageKept, KeySamples, StageSamples, LocatePoints, ListMatches, FindCells,
     // Sparse products
     MarkEntries, WriteCsr, CheckCsr, DotLinks,
     // Verification

@@ -10,10 +10,17 @@
 namespace voxact::detail {
 namespace {
 
-/// How many links one side's description gives.
-std::int64_t count_of(const LinkEnds& ends, std::string_view side, const Checks& checks) {
+/// How many links one side's description gives, unless it has lengths.
+std::optional<std::int64_t> count_of(const LinkEnds& ends, std::string_view side,
+                                     const Checks& checks) {
   if (ends.rows < 0 || ends.rows > kMaxRows) {
     checks.fail("there must be 0 to ", kMaxRows, " ", side, " rows, not ", ends.rows);
+  }
+  if (ends.lengths) {
+    if (ends.index) checks.fail("give the ", side, "s as an index or as lengths, not both");
+    checks.shaped("the lengths", *ends.lengths, {ends.rows}, "[segments]");
+    checks.integer("the lengths", *ends.lengths);
+    return std::nullopt;
   }
   if (!ends.index) return ends.rows;
   const std::string name = text("the ", side, " index");
@@ -24,9 +31,32 @@ std::int64_t count_of(const LinkEnds& ends, std::string_view side, const Checks&
   return count;
 }
 
-RawLinks::Side imported(const LinkEnds& ends, std::string_view side, const Checks& checks,
-                        Backend& backend) {
+Buffer<Row> expanded(const ConstTensorView& lengths, Row count, const Checks& checks,
+                     Backend& backend) {
+  const auto rows = static_cast<Row>(lengths.shape[0]);
+  const auto ends = backend.allocate<Row>(rows);
+  const auto verdict = backend.allocate_zeros<LengthsVerdict>(1);
+  backend.run(CheckLengths{as_matrix(lengths), rows, ends.data(), verdict.data()},
+              ceil_div(rows, CheckLengths::kRun));
+  if (const auto row = fetch_first(&verdict.data()->broken, backend)) {
+    checks.fail("length ", *row, " is ",
+                backend.fetch_element<std::int64_t>(as_matrix(lengths), *row), ", but there are ",
+                count, " rows");
+  }
+  if (const Word64 total = backend.fetch(&verdict.data()->total);
+      total != static_cast<Word64>(count)) {
+    checks.fail("the lengths add up to ", total, ", but there are ", count, " rows");
+  }
+  Buffer<Row> row_of = backend.allocate<Row>(count);
+  backend.inclusive_scan(ends.data(), rows);
+  backend.run(ExpandLengths{ends.data(), rows, row_of.data()}, count);
+  return row_of;
+}
+
+RawLinks::Side imported(const LinkEnds& ends, Row count, std::string_view side,
+                        const Checks& checks, Backend& backend) {
   const auto rows = static_cast<Row>(ends.rows);
+  if (ends.lengths) return {rows, expanded(*ends.lengths, count, checks, backend)};
   if (!ends.index) return {rows};
   const ConstMatrix indices = as_matrix(*ends.index);
   const auto kept = backend.allocate<Row>(ends.index->shape[0]);
@@ -67,12 +97,18 @@ IndexMap CheckedLinks::verify(RawLinks raw, Backend& backend) {
 }
 
 IndexMap CheckedLinks::import(const Links& links, const Checks& checks, Backend& backend) {
-  const std::int64_t count = count_of(links.sources, "source", checks);
-  if (const std::int64_t other = count_of(links.targets, "target", checks); other != count) {
-    checks.fail("got ", count, " sources but ", other, " targets; each link needs one of each");
+  const auto sources = count_of(links.sources, "source", checks);
+  const auto targets = count_of(links.targets, "target", checks);
+  if (!sources && !targets) checks.fail("only one side can have lengths");
+  if (sources && targets && sources != targets) {
+    checks.fail("got ", *sources, " sources but ", *targets,
+                " targets; each link needs one of each");
   }
-  RawLinks raw{static_cast<Row>(count), imported(links.sources, "source", checks, backend),
-               imported(links.targets, "target", checks, backend)};
+  const auto count = static_cast<Row>(sources.value_or(targets.value_or(0)));
+  RawLinks raw{count, imported(links.sources, count, "source", checks, backend),
+               imported(links.targets, count, "target", checks, backend)};
+  // Rows that came from lengths are the engine's own, and have not been read back yet.
+  if (!sources || !targets) return verify(std::move(raw), backend);
   return {std::shared_ptr<const CheckedLinks>(new CheckedLinks(std::move(raw), backend)), false};
 }
 

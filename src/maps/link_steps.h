@@ -37,6 +37,44 @@ struct CheckIndices {
   }
 };
 
+/// Starts as zeros.
+struct LengthsVerdict {
+  FirstBroken broken;
+  Word64 total;
+};
+
+/// Copies lengths for a scan, and adds them up where no sum can wrap round.
+struct CheckLengths {
+  static constexpr int kRun = 64;  ///< Lengths for each item, which share an atomic.
+
+  ConstMatrix lengths;
+  Row rows;
+  Row* kept;
+  LengthsVerdict* verdict;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    Word64 total = 0;
+    for (std::int64_t row = item * kRun; row < rows && row < (item + 1) * kRun; ++row) {
+      const auto length = lengths.load<std::int64_t>(row);
+      const bool good = length >= 0 && length <= INT32_MAX;
+      if (!good) verdict->broken.report(row);
+      kept[row] = good ? static_cast<Row>(length) : 0;
+      total += kept[row];
+    }
+    atomic_add(&verdict->total, total);
+  }
+};
+
+struct ExpandLengths {
+  const Row* ends;
+  Row rows;
+  Row* row_of;
+
+  VOXACT_HD void operator()(std::int64_t link, int /*plane*/) const {
+    row_of[link] = first_not_below(ends, rows, static_cast<Row>(link + 1));
+  }
+};
+
 /// What the host reads back from a grouping. Starts as zeros.
 struct GroupingVerdict {
   FirstBroken broken;

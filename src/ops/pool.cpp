@@ -22,6 +22,14 @@ Matrix check_pooling(const Pooling& pooling, Sides rows, bool gradient, const Ch
   checks.features(name, pooling.features, rows.read);
   const std::int64_t channels = pooling.features.shape[1];
   checks.result("out", pooling.out, rows.written, name, pooling.features);
+  if (pooling.matching) {
+    if (pooling.reduction != Reduction::kSum) checks.fail("only a sum takes matching keys");
+    const auto& [of_features, of_out] = *pooling.matching;
+    checks.like("the features' keys", of_features, pooling.features);
+    checks.like("out's keys", of_out, pooling.out);
+    for (const ConstTensorView& keys : {of_features, of_out})
+      checks.disjoint(pooling.out, "the keys", keys);
+  }
   if (pooling.reduction != Reduction::kMax) return {};
   if (!pooling.winners) {
     if (gradient) checks.fail("the gradient of a maximum needs its winners");
@@ -34,6 +42,11 @@ Matrix check_pooling(const Pooling& pooling, Sides rows, bool gradient, const Ch
   checks.disjoint(pooling.out, "the winners", winners);
   if (!gradient) checks.disjoint(winners, name, pooling.features);
   return as_matrix(winners);
+}
+
+Summands summands_of(const Pooling& pooling, const Matrix& winners = {}) {
+  if (!pooling.matching) return {pooling.features, winners.read_only()};
+  return {pooling.features, {}, pooling.matching->of_features, pooling.matching->of_out};
 }
 
 const CheckedMap& passed(const VerifiedMap& verified, const Checks& checks, Backend& backend) {
@@ -70,7 +83,7 @@ void pool(const VerifiedMap& verified, const Pooling& pooling, const Context& co
   const VerifiedLayout layout = map.layout(*backend);
   const Packed out = pooling.out;
   if (pooling.reduction != Reduction::kMax) {
-    return sum_windows(layout, {pooling.features}, nullptr, pooling.reduction == Reduction::kMean,
+    return sum_windows(layout, summands_of(pooling), nullptr, pooling.reduction == Reduction::kMean,
                        out, *backend);
   }
   with_element(out.matrix.dtype, [&]<class E> {
@@ -92,8 +105,8 @@ void pool_gradient(const VerifiedMap& verified, const Pooling& pooling, const Co
     backend->run(CountInputs{layout, counts.data()}, layout.positions);
   }
   const VerifiedMap back = CheckedMap::reverse(verified, checks, *backend).map;
-  sum_windows(passed(back, checks, *backend).layout(*backend),
-              {pooling.features, winners.read_only()}, counts.data(), false, pooling.out, *backend);
+  sum_windows(passed(back, checks, *backend).layout(*backend), summands_of(pooling, winners),
+              counts.data(), false, pooling.out, *backend);
 }
 
 void pool(const IndexMap& map, const Pooling& pooling, const Context& context) {
@@ -105,7 +118,7 @@ void pool(const IndexMap& map, const Pooling& pooling, const Context& context) {
   const GroupedLinks links = CheckedLinks::grouped(map, *backend);
   const Packed out = pooling.out;
   if (pooling.reduction != Reduction::kMax) {
-    return sum_links(links, {pooling.features}, {}, pooling.reduction == Reduction::kMean, out,
+    return sum_links(links, summands_of(pooling), {}, pooling.reduction == Reduction::kMean, out,
                      *backend);
   }
   with_element(out.matrix.dtype, [&]<class E> {
@@ -123,7 +136,7 @@ void pool_gradient(const IndexMap& map, const Pooling& pooling, const Context& c
   GroupedLinks back = CheckedLinks::grouped(map.reversed(), *backend);
   if (pooling.reduction == Reduction::kMax) back.weights = nullptr;
   const bool mean = pooling.reduction == Reduction::kMean;
-  sum_links(back, {pooling.features, winners.read_only()},
+  sum_links(back, summands_of(pooling, winners),
             mean ? CheckedLinks::grouped(map, *backend).targets : Segments{}, false, pooling.out,
             *backend);
 }

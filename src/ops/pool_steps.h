@@ -57,11 +57,20 @@ struct Summands {
   ConstPacked features;
   /// For the gradient of a maximum: a lane counts only for the one who won it.
   ConstMatrix winners = {};
+  /// Or only where the keys of the row that is read and of the row that is written are equal.
+  ConstPacked read_keys = {};
+  ConstPacked written_keys = {};
 
   template <class E>
-  [[nodiscard]] VOXACT_HD Values<E> counted(const Pack& loaded, Row row, int pack,
+  [[nodiscard]] VOXACT_HD Values<E> counted(const Pack& loaded, Row row, Row written, int pack,
                                             Row candidate) const {
     const auto values = Values<E>::of(loaded);
+    if (read_keys.present()) {
+      const auto key = Values<E>::of(read_keys.load<E>(row, pack));
+      const auto wanted = Values<E>::of(written_keys.load<E>(written, pack));
+      return Values<E>::each(
+          [&](int lane) { return key[lane] == wanted[lane] ? values[lane] : 0; });
+    }
     if (winners.data == nullptr) return values;
     return Values<E>::each([&](int lane) {
       const int column = pack * Values<E>::kWidth + lane;
@@ -111,8 +120,9 @@ struct SumWindows {
     Values<E> sum = {};
     Row count = 0;
     map.for_each_input(at.row, [&](int /*offset*/, Row input) {
-      sum.add(summands.counted<E>(summands.features.load<E>(input, at.pack), input, at.pack, row),
-              divisors != nullptr ? 1 / static_cast<Number>(divisors[input]) : 1);
+      sum.add(
+          summands.counted<E>(summands.features.load<E>(input, at.pack), input, row, at.pack, row),
+          divisors != nullptr ? 1 / static_cast<Number>(divisors[input]) : 1);
       ++count;
     });
     out.store(row, at.pack, divided(sum, mean ? count : 1));
@@ -184,8 +194,9 @@ struct SumLinks : LinkTerm<E> {
     const double* const weights = this->links.weights;
     Number weight = weights != nullptr ? static_cast<Number>(weights[link]) : 1;
     if (divisors.longest > 1) weight /= static_cast<Number>(divisors.length(source));
-    sum.values.add(this->summands.template counted<E>(loaded.pack, source, scope.pack, link),
-                   weight);
+    sum.values.add(
+        this->summands.template counted<E>(loaded.pack, source, scope.target, scope.pack, link),
+        weight);
   }
 
   VOXACT_HD void finish(const Scope& scope, const Sum& sum, Row length) const {

@@ -20,12 +20,14 @@ Ints describe(const Related& related) {
 }
 
 Ints import_links(const std::optional<Tensor>& sources, std::int64_t source_rows,
-                  const std::optional<Tensor>& targets, std::int64_t target_rows) {
+                  const std::optional<Tensor>& targets, std::int64_t target_rows,
+                  const std::optional<Tensor>& lengths) {
   const Links links{{source_rows, read(sources, "the source index")},
-                    {target_rows, read(targets, "the target index")}};
-  const auto& either = links.sources.index ? links.sources.index : links.targets.index;
-  if (!either) throw InvalidArgument("index_map: give a source index, a target index or both");
-  return describe(index_map(links, context_on(either->device)));
+                    {target_rows, read(targets, "the target index"), read(lengths, "the lengths")}};
+  for (const auto& given : {links.sources.index, links.targets.index, links.targets.lengths}) {
+    if (given) return describe(index_map(links, context_on(given->device)));
+  }
+  throw InvalidArgument("index_map: give a source index, a target index or lengths");
 }
 
 Ints reverse_links(std::int64_t id) { return describe(find<IndexMap>(id).reversed()); }
@@ -82,7 +84,8 @@ Ints place_rows(std::int64_t id, const Ints& shape, const Ints& origin, const In
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def(
-      "index_map(Tensor? sources, int source_rows, Tensor? targets, int target_rows) -> int[]");
+      "index_map(Tensor? sources, int source_rows, Tensor? targets, int target_rows, Tensor? "
+      "lengths) -> int[]");
   library.def("reverse_links(int links) -> int[]");
   library.def("copy_sources(int links, Tensor(a!) out) -> ()");
   library.def("copy_weights(int links, Tensor(a!) out) -> ()");

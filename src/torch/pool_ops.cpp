@@ -6,17 +6,27 @@
 namespace voxact::binding {
 namespace {
 
-/// `map` is a kernel map or an index map.
-void run_pool(std::int64_t map, const Tensor& features, const Tensor& out, std::int64_t reduction,
-              const std::optional<Tensor>& winners, bool gradient, bool full) {
-  const Pooling pooling{read(features, "the features tensor"), write(out, "out"),
-                        enumerator(reduction, Reduction::kMax), write(winners, "the winners")};
-  const Context context = context_on(pooling.features.device, full);
+using Optional = std::optional<Tensor>;
+
+/// `map` is a kernel map or an index map, and `rows` are those of the result.
+Tensor run_pool(std::int64_t map, const Tensor& features, std::int64_t rows, std::int64_t reduction,
+                bool gradient, bool full, const Optional& winners, const Optional& feature_keys,
+                const Optional& out_keys) {
+  const ConstTensorView input = read(features, "the features tensor");
+  Tensor out = new_tensor(std::array{rows, input.shape[1]}, input.dtype, input.device);
+  Pooling pooling{input, write(out, "out"), enumerator(reduction, Reduction::kMax),
+                  write(winners, "the winners")};
+  if (feature_keys && out_keys) {
+    pooling.matching = {read(*feature_keys, "the keys"), read(*out_keys, "the keys")};
+  }
+  const Context context = context_on(input.device, full);
   const auto run = [&](const auto& found) {
     gradient ? pool_gradient(found, pooling, context) : pool(found, pooling, context);
   };
-  std::holds_alternative<IndexMap>(find_object(map)) ? run(find<IndexMap>(map))
-                                                     : run(find<VerifiedMap>(map));
+  const Object object = find_object(map);
+  const auto* const links = std::get_if<IndexMap>(&object);
+  links != nullptr ? run(*links) : run(find<VerifiedMap>(map));
+  return out;
 }
 
 void run_product(std::int64_t id, const Tensor& values, const Tensor& features, const Tensor& out) {
@@ -39,8 +49,8 @@ void run_value_gradient(std::int64_t id, const Tensor& features, const Tensor& g
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def(
-      "pool(int map, Tensor features, Tensor(a!) out, int reduction, Tensor(b!)? winners, "
-      "bool gradient, bool full) -> ()");
+      "pool(int map, Tensor features, int rows, int reduction, bool gradient, bool full, "
+      "Tensor(a!)? winners=None, Tensor? feature_keys=None, Tensor? out_keys=None) -> Tensor");
   library.def("multiply_sparse(int links, Tensor values, Tensor features, Tensor(a!) out) -> ()");
   library.def("value_gradient(int links, Tensor features, Tensor gradient, Tensor(a!) out) -> ()");
 }

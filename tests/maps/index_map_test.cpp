@@ -73,6 +73,26 @@ TEST_P(IndexMaps, NameTheFirstIndexThatIsOutOfRange) {
   EXPECT_THAT(refused({}, -1), fails_with("target rows, not -1"));
 }
 
+TEST_P(IndexMaps, TakeLengthsInPlaceOfAnIndex) {
+  const IndexMap map = index_map({{5}, {.rows = 5, .lengths = list({0, 2, 0, 3, 0})}}, context_);
+  const Tensor targets = tensor(DType::kInt32, {5});
+  map.reversed().copy_sources(targets, context_);
+  EXPECT_THAT(values_of(targets), ElementsAre(1, 1, 3, 3, 3));
+}
+
+TEST_P(IndexMaps, RefuseLengthsThatDoNotAddUp) {
+  const auto refused = [&](const std::vector<double>& lengths) {
+    return [=, this] {
+      index_map({{5}, {.rows = std::ssize(lengths), .lengths = list(lengths)}}, context_);
+    };
+  };
+  EXPECT_THAT(refused({2, 2}), fails_with("add up to 4", "5 rows"));
+  EXPECT_THAT(refused({}), fails_with("add up to 0"));
+  EXPECT_THAT(refused({3, -1, 3}), fails_with("length 1 is -1"));
+  EXPECT_THAT(refused({0x1p32, 5}), fails_with("length 0 is 4294967296"));
+  EXPECT_THAT(refused({0x1p30, 0x1p30, 0x1p30, 0x1p30, 5}), fails_with("5 rows"));
+}
+
 TEST_P(IndexMaps, CatchEveryCorruptionOfAGrouping) {
   EXPECT_FALSE(caught([](auto&, auto&, auto&) {}));
   for (const Row wrong : {-1, 1, 3, 6, 1 << 30}) {

@@ -46,6 +46,22 @@ TEST_P(Pool, GivesTheGradientOfAMaximumToOneOfARepeatedLink) {
   EXPECT_THAT(values_of(out), ElementsAre(0, 7));
 }
 
+TEST_P(Pool, CountsOnlyWhatHasAMatchingKey) {
+  const CoordinateMap rows = sites(on_a_line({0, 1, 2}));
+  const Tensor out = tensor(DType::kFloat32, {3, 1});
+  const Tensor features = column({1, 10, 100});
+  const Tensor keys = column({7, 8, 7});
+  const Tensor wanted = column({8, 7, 9});
+  const VerifiedMap map = kernel_map(rows, rows, {}, context_);
+  pool(map, {.features = features, .out = out, .matching = {{keys, wanted}}}, context_);
+  EXPECT_THAT(values_of(out), ElementsAre(10, 101, 0));
+  EXPECT_THAT(
+      [&] {
+        pool(map, {.features = features, .out = out, .matching = {{keys, column({8})}}}, context_);
+      },
+      fails_with("out's keys"));
+}
+
 TEST_P(Pool, FollowsNoWinner) {
   const CoordinateMap rows = sites(on_a_line({0, 1, 3}));
   const Tensor out = tensor(DType::kFloat32, {3, 1});

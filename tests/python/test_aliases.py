@@ -1,4 +1,4 @@
-"""Programs that import MinkowskiEngine, run with no edit."""
+"""Programs that import MinkowskiEngine or sparseconvnet, run with no edit."""
 
 import sys
 import types
@@ -68,6 +68,22 @@ def test_a_module_runs_and_its_child_processes_inherit_the_aliases(tmp_path):
     )
     result = run_python("-m", "voxact.run", "-m", "launcher", cwd=tmp_path)
     assert result.stdout == "RegionType.HYPER_CROSS\n", result.stderr
+
+
+def test_sparseconvnet_and_its_submodules_resolve_in_a_spawned_worker(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import multiprocessing, torch\n"
+        "from sparseconvnet.sparseConvNetTensor import SparseConvNetTensor\n"
+        "import sparseconvnet as scn, sparseconvnet.utils\n"
+        "def work():\n"
+        "    scn.forward_pass_hidden_states = 10\n"
+        "    scn.NetworkInNetwork(1, 3, False)(SparseConvNetTensor(torch.ones(2, 1)))\n"
+        "    print(scn.forward_pass_hidden_states, sparseconvnet.utils.is_power2(4))\n"
+        "if __name__ == '__main__':\n"
+        "    multiprocessing.get_context('spawn').Process(target=work).start()\n"
+    )
+    result = run_python("-m", "voxact.run", tmp_path / "train.py")
+    assert result.stdout == "16 True\n", result.stderr
 
 
 def test_a_missing_script_is_named():

@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import voxact
 import voxact.minkowski as ME
+import voxact.sparseconvnet as scn
 from examples.train import OnTensors
 
 
@@ -55,6 +56,28 @@ def matches_one_process(make, counts, rank):
         torch.testing.assert_close(shared.grad, single.grad)
 
 
+def sparse_results(rank):
+    """A layer and its input, for each kind of tensor."""
+    cloud = torch.randn(20 + rank, 2), torch.randint(3, (20 + rank, 4))
+    yield voxact.nn.Conv(2, 2), voxact.SparseTensor(*cloud)
+    yield ME.MinkowskiConvolution(2, 2, 3, dimension=3), ME.SparseTensor(*cloud)
+    yield ME.MinkowskiLinear(2, 2), ME.TensorField(cloud[0], cloud[1].float())
+    yield scn.SubmanifoldConvolution(3, 2, 2, 3, False), scn.InputLayer(3, 3)(cloud[::-1])
+
+
+def finds_the_features_in_a_result(rank, option):
+    for layer, x in sparse_results(rank):
+        together = DistributedDataParallel(layer, **{option: True})
+        alone = copy.deepcopy(layer)
+        for _ in range(3):
+            for model in (together, alone):
+                model.zero_grad()
+                model(x).features.sin().sum().backward()
+            for shared, single in zip(layer.parameters(), alone.parameters(), strict=True):
+                dist.all_reduce(single.grad)
+                torch.testing.assert_close(shared.grad, single.grad / 2)
+
+
 def a_rank_with_no_points(rank):
     norm = voxact.nn.SyncBatchNorm(1)
     y = norm(line([0, 1], [1, 3]) if rank == 0 else line([], []))
@@ -76,6 +99,8 @@ def work(rank, device, meeting):
     dist.init_process_group("gloo", f"file://{meeting}", limit, world_size=2, rank=rank)
     with torch.device(device):
         a_rank_with_no_points(rank)
+        for option in ("static_graph", "find_unused_parameters"):
+            finds_the_features_in_a_result(rank, option)
         for make in (native, dialect):
             for counts in ((40, 25), (30, 0), (1, 20)):
                 matches_one_process(make, counts, rank)
@@ -103,3 +128,6 @@ def test_torchs_own_conversion_works_too():
         model = make()[0]
         converted = torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model))
         assert torch.equal(converted(*cloud), model(*cloud))
+        for module in converted.modules():
+            module.register_forward_hook(lambda *_: None)
+        torch.testing.assert_close(converted(*cloud), model(*cloud))

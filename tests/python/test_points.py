@@ -100,3 +100,9 @@ BAD_CALLS = {
 def test_bad_input_is_refused(device, message):
     with pytest.raises(ValueError, match=message):
         BAD_CALLS[message](line([0], [1]))
+
+
+def test_a_field_that_is_part_of_a_graph_can_be_deep_copied():
+    points = torch.tensor([[0, 0.5]], requires_grad=True)
+    twin = copy.deepcopy(PointField(2 * points, 3 * points))
+    assert (twin.features.tolist(), twin.coordinates().tolist()) == ([[0, 1]], [[0, 1.5]])

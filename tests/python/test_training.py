@@ -232,3 +232,21 @@ def test_a_model_and_its_result_can_be_copied_after_a_step(device):
     y = network.unet(random_cloud(4))
     for twin in (copy.deepcopy(y), pickle.loads(pickle.dumps(y))):
         assert torch.equal(twin.features, y.features)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: voxact.nn.Conv(3, 3),
+        lambda: voxact.nn.Pool("max"),
+        lambda: voxact.nn.BatchNorm(3).eval(),
+        lambda: voxact.nn.InstanceNorm(3),
+    ],
+)
+def test_forward_mode_is_refused_even_where_nothing_needs_a_gradient(make):
+    layer, x = make().requires_grad_(False), random_cloud(3)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        layer(x.with_features(torch.autograd.forward_ad.make_dual(x.features, x.features)))
+    with pytest.raises(RuntimeError, match="functorch transforms"):
+        torch.func.jvp(lambda f: layer(x.with_features(f)).features, (x.features,), (x.features,))

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from voxact._arguments import PerAxis, integers, require
+from voxact._convolution import autocast
 from voxact._coordinates import CoordinateMap
 from voxact._dense import extent, gather_from_grid, occupied, scatter_to_grid
-from voxact._index_map import link_rows
+from voxact._links import link_rows
 from voxact._native import eager, ops
 from voxact._points import related
 from voxact._tensor import SparseTensor, require_same_rows
@@ -110,4 +111,6 @@ def spmm(
     if len(size) != 2:
         raise ValueError(f"spmm: size must be (rows, columns), not {tuple(size)}")
     height, width = map(operator.index, size)
+    if values.dtype != matrix.dtype:
+        values, matrix = autocast(values), autocast(matrix)
     return link_rows(columns, width, rows, height).multiply(values, matrix)

@@ -26,7 +26,7 @@ def _convolve(
     bias: Tensor | None = None,
     groups: int = 1,
 ) -> SparseTensor:
-    rows, way, key = route(x, target, generator, generator._shape(transposed))
+    rows, way, key = route(x, target, generator, transposed)
     epilogue = Epilogue(bias=None if bias is None else bias.reshape(-1))
     weight = weight[None] if weight.dim() == 2 else weight
     y = run_convolution(voxact.SparseTensor._of(x._F, rows), weight, way, epilogue, None, groups)

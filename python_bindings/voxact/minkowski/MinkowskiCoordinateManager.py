@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import voxact
-from voxact._index_map import IndexMap
+from voxact._links import Links
 from voxact._native import eager, ops
 from voxact._points import Points, related
 from voxact._voxels import Voxels
@@ -88,7 +88,10 @@ class CoordinateManager:
 
     def _voxels(self, coordinates: Any, stride: StrideType) -> Voxels:
         steps = convert_to_int_list(stride, self.D)
-        return voxact.insert_coordinates(self._checked(coordinates), stride=steps)
+        rows = self._checked(coordinates)
+        # The engine refuses a batch index that is not whole, and MinkowskiEngine floors it.
+        rows = rows.floor() if rows.is_floating_point() else rows
+        return voxact.insert_coordinates(rows, stride=steps)
 
     def _get_coordinate_map_key(self, key: CoordinateMapKey | StrideType) -> CoordinateMapKey:
         """A tensor stride stands for the first map that has it."""
@@ -103,12 +106,12 @@ class CoordinateManager:
     def _points(self, key: CoordinateMapKey) -> Points:
         return Points.of(self._levels[key])
 
-    def _union(self, keys: list[CoordinateMapKey]) -> tuple[CoordinateMapKey, IndexMap]:
+    def _union(self, keys: list[CoordinateMapKey]) -> tuple[CoordinateMapKey, Links]:
         maps = [self._levels[key] for key in keys]
         rows, links = related(ops.unite([each._handle.id for each in maps]), maps[0].device)
         return self._levels.add_derived(rows), links
 
-    def _voxel_links(self, field_key: CoordinateMapKey, key: CoordinateMapKey) -> IndexMap:
+    def _voxel_links(self, field_key: CoordinateMapKey, key: CoordinateMapKey) -> Links:
         return self._fields[field_key].locate(self._levels[key], "cell")
 
     @eager
@@ -237,7 +240,8 @@ class CoordinateManager:
             kernel_size, stride, dilation, False, region_type, region_offset, dimension=self.D
         )
         source, target = (self._levels[self._get_coordinate_map_key(k)] for k in (in_key, out_key))
-        found = voxact.kernel_map(source, generator._shape(is_transpose, is_pool), onto=target)
+        shape = generator._between(source.stride, target.stride, is_transpose, is_pool)
+        found = voxact.kernel_map(source, shape, onto=target)
         pairs = [torch.stack(both).int() for both in found.pairs()]
         if is_pool and generator.kernel_size == generator.kernel_stride:
             pairs = [torch.cat(pairs, dim=1)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -102,6 +103,29 @@ class KernelGenerator:
     def _shape(self, transposed: bool = False, pooling: bool = False) -> KernelShape:
         axes = tuple(self.kernel_size), tuple(self.kernel_stride), tuple(self.kernel_dilation)
         return _shape(self.region_type, *axes, self._offsets, transposed, pooling)
+
+    def _between(self, source: _Axes, target: _Axes, transposed: bool, pool: bool) -> KernelShape:
+        """For rows at these tensor strides, which overrule the layer's own stride."""
+        if len(source) != self.dimension:
+            raise ValueError(
+                f"the layer was made with dimension={self.dimension}, but its input has "
+                f"{len(source)} spatial axes"
+            )
+        shape = self._shape(transposed, pool)
+        fine, coarse = (target, source) if transposed else (source, target)
+        if all(f * s == c for f, s, c in zip(fine, self.kernel_stride, coarse, strict=True)):
+            return shape
+        if pool and self.kernel_size == self.kernel_stride:
+            if any(c % f and f % c for f, c in zip(fine, coarse, strict=True)):
+                raise ValueError(
+                    f"cells of tensor stride {list(coarse)} do not hold whole cells of {list(fine)}"
+                )
+            cell = tuple(max(1, c // f) for f, c in zip(fine, coarse, strict=True))
+            return _whole_cell(cell, transposed)
+        if not transposed:
+            return shape
+        steps = [d * f for d, f in zip(self.kernel_dilation, fine, strict=True)]
+        return replace(shape, stride=coarse, dilation=steps)
 
     def get_kernel(
         self, tensor_stride: StrideType, is_transpose: bool

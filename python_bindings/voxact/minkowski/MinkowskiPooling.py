@@ -3,12 +3,12 @@ from typing import Any, get_args
 import torch
 
 from voxact._arguments import require
-from voxact._index_map import link_rows
+from voxact._links import link_rows
 from voxact._native import eager
 from voxact._pooling import Pooling, run_pooling
 from voxact.minkowski._enums import PoolingMode
 from voxact.minkowski._key import CoordinateMapKey
-from voxact.minkowski._layers import Function, deliver, route, tensor_at
+from voxact.minkowski._layers import Function, deliver, route, rows_or_points_at, tensor_at
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, StrideType
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
@@ -25,7 +25,7 @@ def _reduction(mode: PoolingMode) -> Pooling:
 def _pool(
     x: SparseTensor, target: Target, generator: KernelGenerator, transposed: bool, mode: PoolingMode
 ) -> SparseTensor:
-    _, (handle, rows), key = route(x, target, generator, generator._shape(transposed, True))
+    _, (handle, rows), key = route(x, target, generator, transposed, pool=True)
     features = run_pooling(handle, x._F, len(rows), "sum" if transposed else _reduction(mode))
     return SparseTensor._of(features, key, x._manager)
 
@@ -74,7 +74,7 @@ class MinkowskiGlobalPoolingFunction(Function):
         out_coordinate_map_key: CoordinateMapKey | None = None,
         coordinate_manager: CoordinateManager | None = None,
     ) -> torch.Tensor:
-        x = tensor_at(input_features, in_coordinate_map_key, coordinate_manager)
+        x = rows_or_points_at(input_features, in_coordinate_map_key, coordinate_manager)
         return deliver(
             _pool_globally(x, out_coordinate_map_key, pooling_mode), out_coordinate_map_key
         )

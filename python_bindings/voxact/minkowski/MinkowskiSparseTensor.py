@@ -1,13 +1,13 @@
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 import voxact
 from voxact._arguments import require
-from voxact._index_map import link_rows
+from voxact._links import link_rows
 from voxact._native import eager
 from voxact._points import Points
+from voxact._pytree import show_features
 from voxact._tensor import check_fit
 from voxact._voxels import Voxels, reduction_index
 from voxact.minkowski import _conversions
@@ -19,7 +19,7 @@ from voxact.minkowski._enums import (
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski.MinkowskiCommon import StrideType, _as_coordinates, _as_tensor
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
-from voxact.minkowski.MinkowskiTensor import Tensor, _Binary, _manager_for, _reduction
+from voxact.minkowski.MinkowskiTensor import Tensor, _Binary, _lasting, _manager_for, _reduction
 
 if TYPE_CHECKING:
     from voxact.minkowski.MinkowskiTensorField import TensorField
@@ -94,23 +94,23 @@ class SparseTensor(Tensor):
     def _on_other_rows(self, other: "SparseTensor", function: _Binary) -> "SparseTensor":
         """On the union of both tensors' rows, where an absent side is 0."""
         key, links = self._manager._union([self.coordinate_map_key, other.coordinate_map_key])
-        pad = torch.nn.functional.pad
-        left = links.pool(pad(self._F, (0, 0, 0, len(other))))
-        right = links.pool(pad(other._F, (0, 0, len(self), 0)))
+        places = torch.split(links.targets(), [len(self), len(other)])
+        left, right = (
+            x._F.new_zeros(links.target_rows, x._F.shape[1]).index_copy_(0, rows, x._F)
+            for x, rows in zip((self, other), places, strict=True)
+        )
         return SparseTensor._of(function(left, right), key, self._manager)
 
     @property
     def coordinate_key(self) -> CoordinateMapKey:
         return self.coordinate_map_key
 
-    @cached_property
-    @eager
+    @_lasting
     def unique_index(self) -> torch.Tensor:
         """Each row's first row in the coordinates that were given."""
         return self._in_order() if self._voxels is None else self._voxels._first_points()
 
-    @cached_property
-    @eager
+    @_lasting
     def inverse_mapping(self) -> torch.Tensor:
         """The row of each row in the coordinates that were given."""
         return self._in_order() if self._voxels is None else self._voxels.inverse()
@@ -185,6 +185,9 @@ class SparseTensor(Tensor):
         if self._voxels is not None:
             state.update(unique_index=self.unique_index, inverse_mapping=self.inverse_mapping)
         return state
+
+
+show_features(SparseTensor, "_F")
 
 
 def _quantize(features: torch.Tensor, voxels: Voxels, mode: _Mode) -> torch.Tensor:

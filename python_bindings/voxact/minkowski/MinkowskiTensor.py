@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager, _rows_by_sample
 
 AnyTensor = TypeVar("AnyTensor", bound="Tensor")
+Kept = TypeVar("Kept")
 _Binary = Callable[[Any, Any], Any]
 _REDUCTIONS: dict[SparseTensorQuantizationMode, Reduction] = {
     SparseTensorQuantizationMode.RANDOM_SUBSAMPLE: "first",
@@ -83,13 +85,23 @@ def _reduction(mode: SparseTensorQuantizationMode) -> Reduction:
     return _REDUCTIONS[mode]
 
 
+class MismatchError(ValueError, AssertionError):
+    """Tensors do not belong together. MinkowskiEngine raises an AssertionError for it."""
+
+
+def _lasting(method: Callable[[Any], Kept]) -> cached_property[Kept]:
+    """Cached, and of use to autograd even if it is first read in inference mode."""
+    return cached_property(eager(torch.inference_mode(False)(method)))
+
+
+@dataclass(init=False, repr=False, eq=False, match_args=False)
 class Tensor:
     """Features, and a key to their coordinates in a manager."""
 
     _F: torch.Tensor
-    _C: torch.Tensor | None = None
     _manager: CoordinateManager
     quantization_mode: SparseTensorQuantizationMode
+    _C: torch.Tensor | None = None
 
     @property
     def coordinate_key(self) -> CoordinateMapKey:
@@ -119,7 +131,8 @@ class Tensor:
     @property
     def coordinates(self) -> torch.Tensor:
         if self._C is None:
-            self._C = self._get_coordinates()
+            with torch.inference_mode(False):
+                self._C = self._get_coordinates()
         return self._C
 
     @property
@@ -132,8 +145,7 @@ class Tensor:
 
     C, F, D, _D = coordinates, features, dimension, dimension
 
-    @cached_property
-    @eager
+    @_lasting
     def _batchwise_row_indices(self) -> list[torch.Tensor]:
         return _rows_by_sample(self._points())[1]
 
@@ -213,7 +225,7 @@ class Tensor:
 
     def _require_same_manager(self, other: "Tensor") -> None:
         if other._manager is not self._manager:
-            raise ValueError(
+            raise MismatchError(
                 "the tensors have different coordinate managers; make one with "
                 "coordinate_manager=other.coordinate_manager, or set SHARE_COORDINATE_MANAGER"
             )
@@ -226,7 +238,7 @@ class Tensor:
 
     def _is_same_key(self, other: "Tensor") -> None:
         if not self._has_same_key(other):
-            raise ValueError(
+            raise MismatchError(
                 f"the tensors must share a key, but have {self.coordinate_key} and "
                 f"{other.coordinate_key}, whose rows need not match"
             )

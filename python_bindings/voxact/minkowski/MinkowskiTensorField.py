@@ -4,6 +4,7 @@ import torch
 
 from voxact._native import eager
 from voxact._points import Points
+from voxact._pytree import show_features
 from voxact._tensor import check_fit
 from voxact.minkowski._enums import (
     GPUMemoryAllocatorType,
@@ -44,7 +45,8 @@ class TensorField(Tensor):
         _reduction(quantization_mode)
         self.quantization_mode = quantization_mode
         if coordinates is not None:
-            self._C = coordinates = _as_tensor("the coordinates", coordinates, device)
+            coordinates = _as_tensor("the coordinates", coordinates, device)
+            self._C = coordinates.clone()
             check_fit(features, len(coordinates), coordinates.device)
         key = coordinate_field_map_key
         self._manager = _manager_for(coordinates, key, coordinate_manager, minkowski_algorithm)
@@ -119,3 +121,6 @@ class TensorField(Tensor):
                 f"{sparse_tensor_map_key}; `slice` gives such points zeros"
             )
         return links.sources()
+
+
+show_features(TensorField, "_F")

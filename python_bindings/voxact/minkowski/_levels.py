@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from voxact import CoordinateMap, KernelShape, insert_coordinates
-from voxact._index_map import IndexMap
+from voxact._links import Links
 from voxact._points import Points
 from voxact.minkowski._catalogue import Catalogue
 from voxact.minkowski._key import CoordinateMapKey
@@ -32,6 +33,16 @@ def _after(key: CoordinateMapKey, stride: list[int], transposed: bool) -> tuple[
 class Levels(Catalogue[CoordinateMap]):
     def __init__(self) -> None:
         super().__init__("coordinates")
+
+    def add(
+        self, entry: CoordinateMap, stride: tuple[int, ...], text: str | None
+    ) -> CoordinateMapKey:
+        """A checkpointed block runs again in the backward pass, and must get the same key."""
+        if text is not None and torch._C._current_graph_task_id() != -1:
+            known = self.entries.get((stride, text))
+            if known is not None and known.coordinates().equal(entry.coordinates()):
+                return CoordinateMapKey._of((stride, text), known)
+        return super().add(entry, stride, text)
 
     def add_derived(self, rows: CoordinateMap) -> CoordinateMapKey:
         """For pruned and united rows, which no layer lands on unless it is told to."""
@@ -74,7 +85,7 @@ class Levels(Catalogue[CoordinateMap]):
             rows = insert_coordinates(sites, stride=steps).coordinate_map
         return self.add_derived(rows)
 
-    def origin(self, points: Points) -> tuple[CoordinateMapKey, IndexMap]:
+    def origin(self, points: Points) -> tuple[CoordinateMapKey, Links]:
         """A row for each sample, at tensor stride 0. Equal sets of samples share a key."""
         rows, links = points.samples()
         stride, batches = (0,) * rows.dimension, Points.of(rows).coordinates

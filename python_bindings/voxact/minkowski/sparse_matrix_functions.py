@@ -6,9 +6,18 @@ import torch
 from torch import Tensor
 
 from voxact import functional
-from voxact._index_map import IndexMap, link_rows
+from voxact._links import Links, link_rows
 from voxact._native import eager
 from voxact.minkowski._layers import Function
+
+
+def _indices(given: Tensor, device: torch.device) -> Tensor:
+    """Floating-point ones are taken too, if they are whole."""
+    if not given.is_floating_point():
+        return given.to(device)
+    if not given.long().to(given.dtype).equal(given):
+        raise ValueError("spmm: the rows and columns must be whole numbers")
+    return given.to(device, torch.int64)
 
 
 def spmm(
@@ -20,11 +29,13 @@ def spmm(
     is_sorted: bool = False,
     cuda_spmm_alg: int = 1,
 ) -> Tensor:
-    return functional.spmm(rows.to(mat.device), cols.to(mat.device), vals, size, mat)
+    return functional.spmm(_indices(rows, mat.device), _indices(cols, mat.device), vals, size, mat)
 
 
-def _entries(rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor) -> IndexMap:
-    return link_rows(cols.to(mat.device), int(size[1]), rows.to(mat.device), int(size[0]))
+def _entries(rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor) -> Links:
+    return link_rows(
+        _indices(cols, mat.device), int(size[1]), _indices(rows, mat.device), int(size[0])
+    )
 
 
 @eager

@@ -52,7 +52,12 @@ class ConvNorm(torch.nn.Module):
         activation, slope = self.activation, self.negative_slope
         # Torch's own conversion to a synchronised norm leaves the third kind.
         if type(norm) not in (BatchNorm, SyncBatchNorm, torch.nn.SyncBatchNorm) or has_hooks(norm):
-            y: SparseTensor = norm(conv(x, onto=onto))
+            y: SparseTensor = conv(x, onto=onto)
+            y = (
+                y.with_features(norm(y.features))
+                if isinstance(norm, torch.nn.SyncBatchNorm)
+                else norm(y)
+            )
             y = y if residual is None else y + residual
             y = y.with_features(activate(y.features, activation, slope))
         elif not _is_plain(conv) or not (norm.training or norm.running_mean is not None):

@@ -1,0 +1,127 @@
+"""Sequences and tables of layers."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from voxact._native import eager
+from voxact.sparseconvnet._sizes import as_size
+from voxact.sparseconvnet._tensor import (
+    SameSize,
+    SparseConvNetTensor,
+    features_of,
+    level_of,
+    like,
+)
+
+AnyContainer = TypeVar("AnyContainer", bound="_Container")
+
+
+class _Container(torch.nn.Sequential):
+    def add(self: AnyContainer, module: torch.nn.Module) -> AnyContainer:
+        """Names the child by its index, and returns the container."""
+        self.append(module)
+        return self
+
+
+class Sequential(_Container):
+    def input_spatial_size(self, out_size: Any) -> Any:
+        """The spatial size that gives `out_size`."""
+        layer: Any
+        for layer in reversed(self):
+            out_size = layer.input_spatial_size(out_size)
+        return out_size
+
+    def __add__(self, x: Any) -> "Sequential":
+        return Sequential(*self, *x)
+
+    def reweight(self, input: Any) -> Any:
+        """Sets each weight and bias so that its layer's planes have mean 0 and deviation 1."""
+        return self._standardise(input, True)
+
+    def rebias(self, input: Any) -> Any:
+        """Sets each bias so that its layer's planes have mean 0."""
+        return self._standardise(input, False)
+
+    @torch.no_grad()
+    def _standardise(self, x: Any, scales: bool) -> Any:
+        layer: Any
+        for layer in self:
+            if isinstance(layer, Sequential):
+                x = layer._standardise(x, scales)
+                continue
+            if hasattr(x, "features") and hasattr(layer, "bias"):
+                raw = layer(x).features - layer.bias
+                if scales and hasattr(layer, "weight"):
+                    deviation = raw.std(0)
+                    groups = getattr(layer, "groups", 1)
+                    layer.weight /= deviation.view(groups, 1, -1) if groups > 1 else deviation
+                    raw = raw / deviation
+                layer.bias.copy_(-raw.mean(0))
+            x = layer(x)
+        return x
+
+
+class CheckpointedSequential(Sequential):
+    """Keeps only its input, and runs again in the backward pass."""
+
+    def forward(self, x: Any) -> Any:
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+class ConcatTable(_Container):
+    """Gives its input to each child, and returns the list of their results."""
+
+    def forward(self, input: Any) -> list[Any]:
+        return [module(input) for module in self]
+
+    def input_spatial_size(self, out_size: Any) -> Any:
+        first: Any = self[0]
+        return first.input_spatial_size(out_size)
+
+
+@eager
+def _aligned(tensors: Sequence[SparseConvNetTensor]) -> list[Tensor]:
+    """Their features, whose rows must be the same sites in the same order."""
+    if not tensors:
+        raise ValueError("got no tensors to combine")
+    features, first = [features_of(x) for x in tensors], tensors[0]
+    for x in tensors[1:]:
+        sizes = [list(as_size(each.spatial_size)) for each in (first, x)]
+        shared = x.metadata is first.metadata and len(x.features) == len(first.features)
+        if sizes[0] == sizes[1] and (shared or _same_sites(first, x)):
+            continue
+        raise ValueError(
+            f"cannot combine {first} and {x}, whose rows are not the same sites in the same order"
+        )
+    return features
+
+
+def _same_sites(first: SparseConvNetTensor, second: SparseConvNetTensor) -> bool:
+    own, other = level_of(first)[1], level_of(second)[1]
+    return own is other or torch.equal(own.sites().cpu(), other.sites().cpu())
+
+
+def concatenate_feature_planes(input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+    features = torch.cat(_aligned(input), dim=1)
+    return like(input[0], features)
+
+
+def add_feature_planes(input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+    features = functools.reduce(operator.add, _aligned(input))
+    return like(input[0], features)
+
+
+class JoinTable(torch.nn.Sequential, SameSize):
+    def forward(self, input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+        return concatenate_feature_planes(input)
+
+
+class AddTable(torch.nn.Sequential, SameSize):
+    def forward(self, input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+        return add_feature_planes(input)

@@ -1,0 +1,215 @@
+"""Convolutions. `weight` is [offsets, groups, nIn / groups, nOut / groups]."""
+
+import math
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact import SparseTensor
+from voxact._convolution import Epilogue, run_convolution
+from voxact._native import eager
+from voxact.sparseconvnet import _routes
+from voxact.sparseconvnet._sizes import (
+    Size,
+    as_size,
+    as_tensor,
+    centred,
+    grown,
+    positive_sizes,
+    shrunk,
+    simplex,
+)
+from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
+
+
+def _count(multiply_adds: int, result: Tensor) -> None:
+    """Scripts reset and read these two on the package."""
+    counters = vars(sys.modules["voxact.sparseconvnet"])
+    counters["forward_pass_multiplyAdd_count"] += multiply_adds
+    counters["forward_pass_hidden_states"] += result.numel()
+
+
+def _convolve(
+    features: Tensor, route: _routes.Route, weight: Tensor, bias: Tensor | None
+) -> SparseConvNetTensor:
+    volume, groups, before, after = weight.shape
+    matrices = weight.transpose(1, 2).reshape(volume, before, groups * after)
+    way, x = route.kernel_map(), SparseTensor._of(features, route.rows)
+    result = run_convolution(x, matrices, way, Epilogue(bias=bias), None, groups)._features
+    _count(route.source.pairs(route.shape, way) * groups * before * after, result)
+    return route.arrive(result)
+
+
+def _normal(deviation: float, *shape: int) -> torch.nn.Parameter:
+    return torch.nn.Parameter(torch.empty(shape, dtype=torch.float32).normal_(0, deviation))
+
+
+class _Weights(SameSize):
+    """Has no `bias` attribute unless it has a bias. Weights start at a variance of `gain` / fan."""
+
+    def __init__(
+        self, dimension: int, nIn: int, nOut: int, volume: int, bias: bool, groups: int, gain: int
+    ) -> None:
+        super().__init__()
+        if min(nIn, nOut, groups) < 1 or nIn % groups or nOut % groups:
+            raise ValueError(f"{groups} groups do not divide {nIn} and {nOut} planes")
+        self.dimension, self.groups, self.nIn, self.nOut = dimension, groups, nIn, nOut
+        self.filter_volume = volume
+        deviation = (gain / nIn / volume) ** 0.5
+        self.weight = _normal(deviation, volume, groups, nIn // groups, nOut // groups)
+        if bias:
+            self.bias = torch.nn.Parameter(torch.zeros(nOut, dtype=torch.float32))
+
+    def _run(self, x: SparseConvNetTensor, route: _routes.Route) -> SparseConvNetTensor:
+        return _convolve(features_of(x, self.nIn), route, self.weight, self._parameters.get("bias"))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        # Before it had groups, SparseConvNet saved [offsets, nIn, nOut].
+        saved = state_dict.get(prefix + "weight")
+        if isinstance(saved, Tensor) and saved.dim() == 3 and self.groups == 1:
+            state_dict[prefix + "weight"] = saved[:, None]
+        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[no-untyped-call]
+
+
+class PermutohedralSubmanifoldConvolution(_Weights):
+    """Over a site and its nearest neighbours on the lattice of `permutohedral_basis`."""
+
+    def __init__(self, dimension: int, nIn: int, nOut: int, bias: bool, groups: int = 1) -> None:
+        super().__init__(dimension, nIn, nOut, len(simplex(dimension).offsets), bias, groups, 2)
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        return self._run(input, _routes.stay(input, simplex(self.dimension)))
+
+
+def permutohedral_basis(dimension: int) -> tuple[Tensor, Tensor]:
+    """Unit rows at 60 degrees to each other; and the inverse, which takes points to the lattice."""
+    basis: Tensor = torch.linalg.cholesky((torch.eye(dimension) + 1) / 2)
+    return basis, basis.inverse()
+
+
+class _Filter(_Weights):
+    def __init__(
+        self, dimension: int, nIn: int, nOut: int, filter_size: Any, bias: bool, groups: int = 1
+    ) -> None:
+        size = positive_sizes("filter_size", dimension, filter_size)
+        super().__init__(dimension, nIn, nOut, math.prod(as_size(size)), bias, groups, 2 * groups)
+        self.filter_size = size
+
+    def extra_repr(self) -> str:
+        return f"{self.nIn}->{self.nOut}, size {list(as_size(self.filter_size))}"
+
+
+class SubmanifoldConvolution(_Filter):
+    """out[p] = sum of in[p + o - size // 2] weight[o], on its input's sites."""
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        return self._run(input, _routes.stay(input, centred(as_size(self.filter_size))))
+
+
+class ValidConvolution(SubmanifoldConvolution):
+    pass
+
+
+class _Strided(_Filter):
+    def __init__(
+        self,
+        dimension: int,
+        nIn: int,
+        nOut: int,
+        filter_size: Any,
+        filter_stride: Any,
+        bias: bool,
+        groups: int = 1,
+    ) -> None:
+        super().__init__(dimension, nIn, nOut, filter_size, bias, groups)
+        self.filter_stride = positive_sizes("filter_stride", dimension, filter_stride)
+
+    def _window(self) -> tuple[Size, Size]:
+        return as_size(self.filter_size), as_size(self.filter_stride)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, stride {list(as_size(self.filter_stride))}"
+
+
+class Convolution(_Strided):
+    """out[q] = sum of in[q * stride + o] weight[o], with no padding."""
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        return self._run(input, _routes.down(input, *self._window()))
+
+    def input_spatial_size(self, out_size: Any) -> Tensor:
+        return as_tensor(grown(as_size(out_size), *self._window()))
+
+
+class _Transposed(_Strided):
+    """out[q * stride + o] += in[q] weight[o]."""
+
+    @eager
+    def deconvolutionForward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        return self._run(input, _routes.back_up(input, *self._window()))
+
+    @eager
+    def fullForward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        return self._run(input, _routes.spread(input, *self._window()))
+
+    def input_spatial_size(self, out_size: Any) -> Tensor:
+        return as_tensor(shrunk(as_size(out_size), *self._window()))
+
+
+class Deconvolution(_Transposed):
+    """Returns to the sites that its input already had at the larger size."""
+
+    forward = _Transposed.deconvolutionForward
+
+
+class FullConvolution(_Transposed):
+    """Makes every site that an input reaches active."""
+
+    forward = _Transposed.fullForward
+
+
+TransposeConvolution = FullConvolution
+
+
+class NetworkInNetwork(SameSize):
+    """A linear layer at each site. `weight` is [nIn, nOut]."""
+
+    def __init__(self, nIn: int, nOut: int, bias: bool) -> None:
+        super().__init__()
+        self.nIn, self.nOut = nIn, nOut
+        self.weight = _normal((2.0 / nIn) ** 0.5, nIn, nOut)
+        if bias:
+            self.bias = torch.nn.Parameter(torch.zeros(nOut, dtype=torch.float32))
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        features = features_of(input, self.nIn)
+        result = torch.nn.functional.linear(features, self.weight.t(), self._parameters.get("bias"))
+        _count(len(features) * self.nIn * self.nOut, result)
+        return like(input, result)
+
+    def extra_repr(self) -> str:
+        return f"{self.nIn}->{self.nOut}"
+
+
+class ShapeContext(SameSize):
+    """Joins the planes of each site's neighbours."""
+
+    weight: Tensor
+
+    def __init__(self, dimension: int, nIn: int, filter_size: Any = 3) -> None:
+        super().__init__()
+        self.filter_size = positive_sizes("filter_size", dimension, filter_size)
+        self.filter_volume = math.prod(as_size(self.filter_size))
+        self.dimension, self.nIn, self.nOut = dimension, nIn, nIn * self.filter_volume
+        self.register_buffer("weight", torch.eye(self.nOut).view(-1, nIn, self.nOut))
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        route = _routes.stay(input, centred(as_size(self.filter_size)))
+        return _convolve(features_of(input, self.nIn), route, self.weight[:, None], None)

@@ -1,0 +1,76 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._arguments import require
+from voxact.sparseconvnet._io import checked_sites
+from voxact.sparseconvnet._metadata import Metadata
+from voxact.sparseconvnet._sizes import as_size, positive_sizes
+from voxact.sparseconvnet._tensor import SparseConvNetTensor
+
+
+class InputBatch(SparseConvNetTensor):
+    """A batch that is built up site by site. A site keeps its first value unless `overwrite`."""
+
+    def __init__(self, dimension: int, spatial_size: Any) -> None:
+        size = positive_sizes("spatial_size", dimension, spatial_size)
+        super().__init__(torch.empty(0, dtype=torch.float32), Metadata(dimension), size)
+        self.dimension = dimension
+        self.metadata._gathered = as_size(size), {}
+        self._sample: int | None = None
+
+    def add_sample(self) -> None:
+        self._sample = self.metadata._samples
+        self.metadata._samples += 1
+
+    def set_location(self, location: Tensor, vector: Tensor, overwrite: bool = False) -> None:
+        self.set_locations(location[None], vector[None], overwrite)
+
+    def set_locations(self, locations: Tensor, vectors: Tensor, overwrite: bool = False) -> None:
+        """`locations` is [points, D] for the newest sample, or has the sample as a last column."""
+        require("locations", locations, Tensor)
+        require("vectors", vectors, Tensor)
+        held = (
+            self.features
+            if self.features.dim() == 2
+            else self.features.new_empty(0, vectors.shape[-1])
+        )
+        fits = locations.dim() == 2 and locations.shape[1] - self.dimension in (0, 1)
+        if not fits or vectors.shape != (len(locations), held.shape[1]):
+            raise ValueError(
+                f"got locations {list(locations.shape)} and vectors {list(vectors.shape)} for a "
+                f"batch of dimension {self.dimension} with {held.shape[1]} planes"
+            )
+        if locations.shape[1] == self.dimension:
+            if self._sample is None:
+                raise ValueError("call add_sample() before setting locations")
+            locations = torch.nn.functional.pad(locations, (0, 1), value=self._sample)
+        size, row_of = self.metadata._gathered
+        sites = checked_sites(locations, size).tolist()
+
+        point_of: dict[int, int] = {}
+        for point, site in enumerate(sites):
+            row = row_of.setdefault(tuple(site), len(row_of))
+            if overwrite or (row >= len(held) and row not in point_of):
+                point_of[row] = point
+        self.features = torch.cat([held, held.new_zeros(len(row_of) - len(held), held.shape[1])])
+        self.features[list(point_of)] = vectors[list(point_of.values())].to(held)
+        self.metadata._samples = max([self.metadata._samples, *(site[0] + 1 for site in sites)])
+        self.metadata._levels.clear()
+
+    def add_sample_from_tensor(self, tensor: Tensor, offset: Tensor, threshold: float = 0) -> None:
+        """Adds the sites of [planes, *size] above `threshold`, moved by `offset` and cropped."""
+        cells = torch.nonzero((tensor.abs() > threshold).any(0))
+        moved = cells + offset.to(cells.device)
+        inside = ((moved >= 0) & (moved < self.spatial_size.to(cells.device))).all(1)
+        self.add_sample()
+        self.set_locations(moved[inside], tensor.movedim(0, -1)[tuple(cells[inside].t())])
+
+    def precompute_metadata(self, size: int) -> None:
+        """Has no effect: maps are built on first use, on the features' device."""
+
+    set_location_ = setLocation = setLocation_ = set_location
+    set_locations_ = setLocations = setLocations_ = set_locations
+    addSample, addSampleFromTensor = add_sample, add_sample_from_tensor
+    precomputeMetadata = precompute_metadata

@@ -1,0 +1,85 @@
+"""What the tensors of one input share: its resolutions, and the way back to its points."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._links import Links, link_rows
+from voxact._native import eager
+from voxact.sparseconvnet._level import Level
+from voxact.sparseconvnet._sizes import Size, as_size
+
+
+class PointLinks:
+    """From the rows at `size` to the input's points, of which there are `shape`."""
+
+    def __init__(self, size: Size, shape: Size, links: Links) -> None:
+        self.size, self.shape = size, shape
+        self._links = {links.device: links}
+
+    def on(self, device: torch.device) -> Links:
+        if device not in self._links:
+            self._links[device] = link_rows(*self._lists(device))
+        return self._links[device]
+
+    def _lists(self, device: torch.device | str) -> tuple[Tensor, int, Tensor, int]:
+        links = next(iter(self._links.values()))
+        sources, targets = links.sources().to(device), links.targets().to(device)
+        return sources, links.source_rows, targets, links.target_rows
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.size, self.shape, self._lists("cpu")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        PointLinks.__init__(self, state[0], state[1], link_rows(*state[2]))
+
+
+class Metadata:
+    """The active sites of a batch, by spatial size."""
+
+    def __init__(self, dim: int) -> None:
+        self.dimension = dim
+        self.clear()
+
+    def clear(self) -> None:
+        self._levels: dict[Size, Level] = {}
+        self._samples = 0
+        self._points: PointLinks | None = None
+        # What an InputBatch has gathered, until a layer needs it: each site's row.
+        self._gathered: tuple[Size, dict[Size, int]] | None = None
+
+    @staticmethod
+    def _of(size: Size, level: Level, samples: int) -> "Metadata":
+        metadata = Metadata(len(size))
+        metadata._levels[size], metadata._samples = level, samples
+        return metadata
+
+    def _level(self, size: Size, device: torch.device | str = "cpu") -> Level:
+        if not self._levels and self._gathered is not None:
+            sites = torch.tensor(list(self._gathered[1]), dtype=torch.int64, device=device)
+            self._levels[self._gathered[0]] = Level.at(sites.view(-1, 1 + self.dimension))
+        if size not in self._levels:
+            raise ValueError(
+                f"this input has no sites at spatial size {list(size)}, only at "
+                f"{[list(known) for known in self._levels]}; FullConvolution makes new ones"
+            )
+        return self._levels[size]
+
+    def _holding(self, size: Size, level: Level) -> "Metadata":
+        """Itself, with these sites at `size`; or a copy, if it has other sites there."""
+        known = self._levels.setdefault(size, level)
+        if known is level or known.has_the_sites_of(level):
+            return self
+        other = copy.copy(self)
+        other._levels = {**self._levels, size: level}
+        return other
+
+    @eager
+    def getSpatialLocations(self, spatial_size: Any) -> Tensor:
+        """int64 [rows, D + 1] on the CPU, with the sample last."""
+        return self._level(as_size(spatial_size)).sites().roll(-1, 1).cpu()
+
+    def getBatchSize(self, spatial_size: Any) -> int:
+        return self._samples

@@ -1,0 +1,106 @@
+"""Normalisation. Momentum is the share of the running value that stays: the reverse of torch's."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._activation import Activation, activate
+from voxact._native import eager
+from voxact._normalization import Norm, new_moments, normalize
+from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
+
+
+class BatchNormalization(SameSize):
+    """Over all rows of all samples; the result is multiplied by `leakiness` where it is <= 0."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(
+        self,
+        nPlanes: int,
+        eps: float = 1e-4,
+        momentum: float = 0.99,
+        affine: bool = True,
+        leakiness: float = 1,
+    ) -> None:
+        super().__init__()
+        self.nPlanes, self.eps, self.momentum = nPlanes, eps, momentum
+        self.affine, self.leakiness = affine, leakiness
+        self.register_buffer("running_mean", torch.zeros(nPlanes, dtype=torch.float32))
+        self.register_buffer("running_var", torch.ones_like(self.running_mean))
+        if affine:
+            self.weight = torch.nn.Parameter(torch.ones_like(self.running_mean))
+            self.bias = torch.nn.Parameter(torch.zeros_like(self.running_mean))
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        features, slope = features_of(input, self.nPlanes), float(self.leakiness)
+        fused: Activation = "relu" if slope == 0 else "leaky_relu" if 0 < slope != 1 else None
+        norm = Norm(self.eps, self.training, fused, slope)
+        running = self.running_mean, self.running_var
+        moments = new_moments(norm, features) if self.training else running
+        fill = (*running, None, 1.0 - self.momentum) if self.training else None
+        scale, bias = (self.weight, self.bias) if self.affine else (None, None)
+        result = normalize(norm, features, scale, bias, *moments, fill=fill)
+        return like(input, activate(result, "leaky_relu", slope) if slope < 0 else result)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        # The names in SparseConvNet's oldest checkpoints.
+        for old, new in (("runningMean", "running_mean"), ("runningVar", "running_var")):
+            if prefix + old in state_dict and prefix + new not in state_dict:
+                state_dict[prefix + new] = state_dict.pop(prefix + old)
+        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[no-untyped-call]
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.nPlanes}, eps={self.eps}, momentum={self.momentum}, leakiness={self.leakiness}"
+        )
+
+
+class BatchNormReLU(BatchNormalization):
+    def __init__(self, nPlanes: int, eps: float = 1e-4, momentum: float = 0.99) -> None:
+        super().__init__(nPlanes, eps, momentum, leakiness=0)
+
+
+class BatchNormLeakyReLU(BatchNormalization):
+    def __init__(
+        self, nPlanes: int, eps: float = 1e-4, momentum: float = 0.99, leakiness: float = 0.333
+    ) -> None:
+        super().__init__(nPlanes, eps, momentum, leakiness=leakiness)
+
+
+class MeanOnlyBNLeakyReLU(SameSize):
+    """Subtracts the mean, through which no gradient passes."""
+
+    running_mean: Tensor
+
+    def __init__(
+        self, nPlanes: int, affine: bool = True, leakiness: float = 1, momentum: float = 0.99
+    ) -> None:
+        super().__init__()
+        self.nPlanes, self.affine, self.leakiness, self.momentum = (
+            nPlanes,
+            affine,
+            leakiness,
+            momentum,
+        )
+        self.register_buffer("running_mean", torch.zeros(nPlanes, dtype=torch.float32))
+        if affine:
+            self.bias = torch.nn.Parameter(torch.zeros_like(self.running_mean))
+
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        features, mean = features_of(input, self.nPlanes), self.running_mean
+        if self.training and len(features):
+            mean = features.detach().mean(0)
+            self.running_mean.lerp_(mean.to(self.running_mean.dtype), 1 - self.momentum)
+        centred = features - mean + self.bias if self.affine else features - mean
+        return like(input, activate(centred, "leaky_relu", self.leakiness))
+
+
+class SparseGroupNorm(torch.nn.GroupNorm, SameSize):
+    """Torch's, on each row."""
+
+    def forward(self, x: SparseConvNetTensor) -> SparseConvNetTensor:  # type: ignore[override]
+        return like(x, super().forward(features_of(x, self.num_channels)))

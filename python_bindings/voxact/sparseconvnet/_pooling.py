@@ -1,0 +1,75 @@
+"""Pooling, on the sites and sizes of the convolution of the same shape."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._native import eager
+from voxact._pooling import run_floored_max, run_pooling
+from voxact.sparseconvnet import _routes
+from voxact.sparseconvnet._sizes import Size, as_size, as_tensor, grown, positive_sizes, shrunk
+from voxact.sparseconvnet._tensor import SparseConvNetTensor, features_of
+
+
+class _Pooling(torch.nn.Module):
+    def __init__(
+        self, dimension: int, pool_size: Any, pool_stride: Any, nFeaturesToDrop: int = 0
+    ) -> None:
+        super().__init__()
+        self.dimension = dimension
+        self.pool_size = positive_sizes("pool_size", dimension, pool_size)
+        self.pool_stride = positive_sizes("pool_stride", dimension, pool_stride)
+        self.nFeaturesToDrop = nFeaturesToDrop
+
+    def _window(self) -> tuple[Size, Size]:
+        return as_size(self.pool_size), as_size(self.pool_stride)
+
+    def _kept(self, x: SparseConvNetTensor) -> Tensor:
+        features, dropped = features_of(x), self.nFeaturesToDrop
+        if len(features) and not 0 <= dropped <= features.shape[1]:
+            raise ValueError(f"cannot drop {dropped} of {features.shape[1]} planes")
+        return features[:, dropped:] if dropped else features
+
+    def _sums(self, x: SparseConvNetTensor, route: _routes.Route) -> Tensor:
+        return run_pooling(route.kernel_map()[0], self._kept(x), len(route.onto), "sum")
+
+    def input_spatial_size(self, out_size: Any) -> Tensor:
+        return as_tensor(grown(as_size(out_size), *self._window()))
+
+    def extra_repr(self) -> str:
+        size, stride = self._window()
+        return f"size {list(size)}, stride {list(stride)}"
+
+
+class MaxPooling(_Pooling):
+    """max(0, the active inputs). Every input that equals the output gets the whole gradient."""
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        route = _routes.down(input, *self._window())
+        return route.arrive(
+            run_floored_max(route.kernel_map()[0], self._kept(input), len(route.onto))
+        )
+
+
+class AveragePooling(_Pooling):
+    """Divides by the window's volume, however few of its sites are active."""
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        route = _routes.down(input, *self._window())
+        return route.arrive(self._sums(input, route) / math.prod(self._window()[0]))
+
+
+class UnPooling(_Pooling):
+    """Gives each finer site the sum of the rows whose window covers it."""
+
+    @eager
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        route = _routes.back_up(input, *self._window())
+        return route.arrive(self._sums(input, route))
+
+    def input_spatial_size(self, out_size: Any) -> Tensor:
+        return as_tensor(shrunk(as_size(out_size), *self._window()))

@@ -1,0 +1,85 @@
+"""Layers and functions that drop or join sites."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact import SparseTensor, functional
+from voxact._native import eager
+from voxact.sparseconvnet._containers import Sequential
+from voxact.sparseconvnet._convolutions import NetworkInNetwork
+from voxact.sparseconvnet._level import Level
+from voxact.sparseconvnet._metadata import Metadata
+from voxact.sparseconvnet._per_site import Sigmoid
+from voxact.sparseconvnet._sizes import Size
+from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, level_of
+
+
+@eager
+def _keep(x: SparseConvNetTensor, active: Tensor) -> SparseConvNetTensor:
+    (size, level), features = level_of(x), features_of(x)
+    kept = functional.prune(SparseTensor(features, level.rows(features.device)), active)
+    metadata = Metadata._of(size, Level(kept.coordinate_map), x.batch_size())
+    return SparseConvNetTensor(kept.features, metadata, x.spatial_size)
+
+
+class SparsifyFCS(SameSize):
+    """Keeps the sites whose first plane is positive."""
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__()
+        self.dimension = dimension
+
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        return _keep(input, (features_of(input)[:, :1] > 0).any(1))
+
+
+class Sparsify(SameSize):
+    """Keeps the sites that a linear layer scores above a threshold. The result has `mask`."""
+
+    def __init__(self, dimension: int, nIn: int, activation: str | None = None) -> None:
+        super().__init__()
+        if activation not in (None, "sigmoid"):
+            raise NotImplementedError(f"Sparsify has no activation {activation!r}; use 'sigmoid'")
+        self.dimension, self.activation = dimension, activation
+        score = NetworkInNetwork(nIn, 1, True)
+        self.net = Sequential(score, Sigmoid()) if activation else score
+        self.threshold = 0.5 if activation else 0
+
+    def forward(self, input: SparseConvNetTensor) -> Any:
+        mask = self.net(input).features[:, 0]
+        output: Any = _keep(input, mask > self.threshold)
+        output.mask = mask
+        return output
+
+
+def _of_one_size(tensors: Sequence[SparseConvNetTensor]) -> tuple[Size, list[Level]]:
+    sizes, levels = zip(*map(level_of, tensors), strict=True)
+    if len(set(sizes)) > 1:
+        raise ValueError(f"the tensors have different spatial sizes: {list(map(list, sizes))}")
+    return sizes[0], list(levels)
+
+
+@eager
+def append_tensors(tensors: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+    """One batch of all their samples."""
+    size, levels = _of_one_size(tensors)
+    features, sites, samples = torch.cat([features_of(x) for x in tensors]), [], 0
+    for x, level in zip(tensors, levels, strict=True):
+        sites.append(level.sites().to(features.device))
+        sites[-1][:, 0] += samples
+        samples += x.batch_size()
+    metadata = Metadata._of(size, Level.at(torch.cat(sites)), samples)
+    return SparseConvNetTensor(features, metadata, tensors[0].spatial_size)
+
+
+@eager
+def compare_sparse(x: SparseConvNetTensor, y: SparseConvNetTensor) -> Tensor:
+    """The squared distance between their rows, averaged over the sites that either has."""
+    size, levels = _of_one_size([x, y])
+    rows = (level.rows(x.features.device, (1,) * len(size)) for level in levels)
+    sides = zip((features_of(x), -features_of(y)), rows, strict=True)
+    difference = functional.union([SparseTensor(*side) for side in sides]).features
+    return difference.square().sum() / max(1, len(difference))

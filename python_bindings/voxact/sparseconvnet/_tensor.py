@@ -1,0 +1,103 @@
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._arguments import require
+from voxact._pytree import show_features
+from voxact.sparseconvnet._level import Level
+from voxact.sparseconvnet._metadata import Metadata
+from voxact.sparseconvnet._sizes import Size, as_size
+
+
+@dataclass(repr=False, eq=False, match_args=False)
+class SparseConvNetTensor:
+    """A row of `features` for each site that `metadata` has at `spatial_size`."""
+
+    features: Any = None
+    metadata: Any = None
+    spatial_size: Any = None
+
+    def get_spatial_locations(self, spatial_size: Any = None) -> Tensor:
+        """int64 [rows, D + 1] on the CPU, with the sample last."""
+        size = self.spatial_size if spatial_size is None else spatial_size
+        return metadata_of(self).getSpatialLocations(size)
+
+    def batch_size(self) -> int:
+        return metadata_of(self).getBatchSize(self.spatial_size)
+
+    def to(self, device: Any) -> "SparseConvNetTensor":
+        """Changes this tensor, as do `cuda`, `cpu` and `type`. The maps follow on first use."""
+        self.features = self.features.to(device)
+        return self
+
+    def cuda(self) -> "SparseConvNetTensor":
+        return self.to("cuda")
+
+    def cpu(self) -> "SparseConvNetTensor":
+        return self.to("cpu")
+
+    def type(self, t: Any = None) -> Any:
+        if t is None:
+            return self.features.type()
+        self.features = self.features.type(t)
+        return self
+
+    def detach(self) -> "SparseConvNetTensor":
+        return like(self, self.features.detach())
+
+    @property
+    def requires_grad(self) -> bool:
+        return bool(self.features.requires_grad)
+
+    def __repr__(self) -> str:
+        shape = None if self.features is None else list(self.features.shape)
+        size = None if self.spatial_size is None else list(as_size(self.spatial_size))
+        return f"{type(self).__name__}(features={shape}, spatial_size={size})"
+
+
+show_features(SparseConvNetTensor, "features")
+
+
+def like(x: SparseConvNetTensor, features: Tensor) -> SparseConvNetTensor:
+    return SparseConvNetTensor(features, x.metadata, x.spatial_size)
+
+
+def metadata_of(x: SparseConvNetTensor) -> Metadata:
+    require("the input", x, SparseConvNetTensor)
+    require("its metadata", x.metadata, Metadata)
+    metadata: Metadata = x.metadata
+    return metadata
+
+
+def features_of(x: SparseConvNetTensor, planes: int | None = None) -> Tensor:
+    """[rows, planes]. An InputBatch with no sites has features of no shape, which get one."""
+    require("the input", x, SparseConvNetTensor)
+    require("its features", x.features, Tensor)
+    features: Tensor = x.features
+    if features.shape == (0,):
+        return features.new_empty(0, planes or 0)
+    if features.dim() != 2 or planes not in (None, features.shape[1]):
+        raise ValueError(
+            f"the features must be [rows, {planes or 'planes'}], not {list(features.shape)}"
+        )
+    return features
+
+
+def level_of(x: SparseConvNetTensor) -> tuple[Size, Level]:
+    features, size = features_of(x), as_size(x.spatial_size)
+    level = metadata_of(x)._level(size, features.device)
+    if len(features) != len(level):
+        raise ValueError(
+            f"the features have {len(features)} rows but there are {len(level)} sites at spatial "
+            f"size {list(size)}"
+        )
+    return size, level
+
+
+class SameSize(torch.nn.Module):
+    """A layer that keeps its input's spatial size."""
+
+    def input_spatial_size(self, out_size: Any) -> Any:
+        return out_size

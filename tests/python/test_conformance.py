@@ -1,0 +1,24 @@
+"""What MinkowskiEngine and SparseConvNet themselves returned; see tests/conformance."""
+
+import importlib
+
+import pytest
+
+from tests.conformance import run
+
+COUNTS = {"minkowski": 86, "sparseconvnet": 54}
+CASES = {suite: run.load_cases(run.find_suite(suite)) for suite in COUNTS}
+EXPECTED = {suite: run.load_expected(run.find_suite(suite) / "expected.npz") for suite in COUNTS}
+
+
+@pytest.mark.parametrize("suite", COUNTS)
+def test_every_recorded_case_runs(suite):
+    assert len(CASES[suite]) == COUNTS[suite]
+    assert CASES[suite].keys() == EXPECTED[suite].keys()
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("suite", "name"), [(s, name) for s in COUNTS for name in CASES[s]])
+def test_case(suite, name, place):
+    found = run.run_case(CASES[suite][name][1], importlib.import_module(f"voxact.{suite}"), place)
+    assert run.compare_case(found, EXPECTED[suite][name]) == []
