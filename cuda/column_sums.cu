@@ -31,7 +31,7 @@ __device__ Sum merge_lanes(Sum sum, int lane, int lanes, int width) {
     if (half >= lanes) continue;
     if (lane >= half && lane < 2 * half) sums[threadIdx.x] = sum;
     __syncthreads();
-    if (lane < half && lane + half < lanes) sum.merge(sums[threadIdx.x + half * width]);
+    if (lane < half && lane + half < lanes) sum.absorb(sums[threadIdx.x + half * width]);
   }
   return sum;
 }
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto scope = term.begin(0, blockIdx.x);
   typename Term::Sum sum = {};
   for (int block = threadIdx.x; block < blocks; block += kThreads) {
-    sum.merge(partials[std::int64_t{blockIdx.x} * blocks + block]);
+    sum.absorb(partials[std::int64_t{blockIdx.x} * blocks + block]);
   }
   sum = merge_lanes(sum, threadIdx.x, kThreads, 1);
   if (threadIdx.x == 0) term.finish(scope, sum, rows);

@@ -51,7 +51,7 @@ def register_minkowski() -> None:
 def register_sparseconvnet() -> None:
     """The package has all that SparseConvNet's submodules export, so it stands in for each."""
     dialect = importlib.import_module("voxact.sparseconvnet")
-    sys.modules.update(
-        {f"sparseconvnet.{name}": dialect for name in _SPARSECONVNET_MODULES.split()}
-    )
+    for name in _SPARSECONVNET_MODULES.split():
+        sys.modules[f"sparseconvnet.{name}"] = dialect
+        vars(dialect).setdefault(name, dialect)
     sys.modules.update({"sparseconvnet": dialect, "sparseconvnet.utils": dialect.utils})

@@ -59,8 +59,11 @@ class Links:
     def copy_rows(self, features: Tensor) -> Tensor:
         """As `pool`, where no target has two links; and for integer features too."""
         fits = len(features) == self.source_rows and features.device == self.device
-        if features.is_floating_point() or not fits:
+        if features.is_floating_point():
             return self.pool(features)
+        if not fits:
+            # For the engine's error, which would else be about the dtype.
+            return self.pool(features.float())
         out = features.new_zeros((self.target_rows, *features.shape[1:]))
         return out.index_copy_(0, self.targets(), features[self.sources()])
 

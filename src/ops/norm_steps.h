@@ -79,7 +79,7 @@ struct TwoTotals {
   Values<E> first;
   Values<E> second;
 
-  VOXACT_HD void merge(const TwoTotals& other) {
+  VOXACT_HD void absorb(const TwoTotals& other) {
     first.add(other.first);
     second.add(other.second);
   }

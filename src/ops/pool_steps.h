@@ -25,7 +25,7 @@ struct Largest {
     for (int lane = 0; lane < kWidth; ++lane) take(lane, offered[lane], number + 1);
   }
 
-  VOXACT_HD void merge(const Largest& other) {
+  VOXACT_HD void absorb(const Largest& other) {
     VOXACT_UNROLL
     for (int lane = 0; lane < kWidth; ++lane) take(lane, other.values[lane], other.givers[lane]);
   }

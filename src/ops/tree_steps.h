@@ -14,7 +14,7 @@
 namespace voxact::detail {
 
 /// `Term` says what is summed, a pack of columns at a time:
-///   Sum                           starts as `{}`, and has `merge(other)`
+///   Sum                           starts as `{}`, and has `absorb(other)`
 ///   begin(segment, pack)          gives a scope: what the next four need of the segment
 ///   follow(place)                 reads the place's indices
 ///   load(scope, indices)          starts reading its features
@@ -100,7 +100,7 @@ struct ReduceTree {
 
   VOXACT_HD void add_nodes(const Sum* column, Sum& sum, std::int64_t from, Row to) const {
     VOXACT_UNROLL_BY_4
-    for (; from < to; ++from) sum.merge(column[from * packs]);
+    for (; from < to; ++from) sum.absorb(column[from * packs]);
   }
 };
 
@@ -109,7 +109,7 @@ template <class E>
 struct Total {
   Values<E> values;
 
-  VOXACT_HD void merge(const Total& other) { values.add(other.values); }
+  VOXACT_HD void absorb(const Total& other) { values.add(other.values); }
 };
 
 }  // namespace voxact::detail

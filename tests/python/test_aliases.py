@@ -74,7 +74,8 @@ def test_sparseconvnet_and_its_submodules_resolve_in_a_spawned_worker(tmp_path):
     (tmp_path / "train.py").write_text(
         "import multiprocessing, torch\n"
         "from sparseconvnet.sparseConvNetTensor import SparseConvNetTensor\n"
-        "import sparseconvnet as scn, sparseconvnet.utils\n"
+        "import sparseconvnet as scn, sparseconvnet.utils, sparseconvnet.tables\n"
+        "assert sparseconvnet.tables.AddTable is scn.AddTable\n"
         "def work():\n"
         "    scn.forward_pass_hidden_states = 10\n"
         "    scn.NetworkInNetwork(1, 3, False)(SparseConvNetTensor(torch.ones(2, 1)))\n"

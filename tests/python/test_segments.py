@@ -100,7 +100,7 @@ BAD = {
     "is 4294967296": lambda x, t: gather(x, t([2**32])),
     "not float32": lambda x, t: gather(x, t([0.0])),
     r"must be \[links\]": lambda x, t: gather(x, t([[0]])),
-    "3 rows .* built for 4": lambda x, t: gather(x, IndexMap(t([3]), 4)),
+    "3 rows .* built for 4": lambda x, t: gather(x.long(), IndexMap(t([3]), 4)),
     "has segments": lambda x, t: gather(x, IndexMap(rows=3, lengths=t([3]))),
     "entry 2 of the target index is 2": lambda x, t: segment_reduce(x, t([0, 1, 2]), 2),
     "3 sources but 2 targets": lambda x, t: segment_reduce(x, t([0, 1]), 2),

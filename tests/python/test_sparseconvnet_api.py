@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import leaf
 from sparseconvnet_helpers import by_x, column, flat, line, ones, random_input, u_net
+from torch.nn.utils import prune
 
 import voxact.sparseconvnet as scn
 from benchmarks.accuracy import relative_error
@@ -178,6 +179,34 @@ def test_spectral_norm_scales_the_largest_singular_value():
     assert layer.weight_orig.grad.any()
 
 
+def test_a_weight_can_be_initialised_after_spectral_norm():
+    layer = scn.spectral_norm(scn.NetworkInNetwork(2, 2, False))
+    torch.nn.init.ones_(layer.weight)
+    assert flat(layer.weight_orig) == [1] * 4
+
+
+def test_a_bias_that_is_not_a_parameter_counts():
+    for layer in (scn.NetworkInNetwork(1, 1, True), scn.SubmanifoldConvolution(1, 1, 1, 3, True)):
+        torch.nn.init.ones_(layer.weight)
+        torch.nn.init.constant_(layer.bias, 10)
+        assert by_x(prune.identity(layer, "bias")(line([0], [1]))) == {0: 11}
+
+
+def test_loosely_made_tensors_and_sequences_work():
+    bare = scn.SparseConvNetTensor(column([-1, 2]))
+    network = scn.Sequential().add(lambda x: [x, x]).add(scn.AddTable())
+    assert flat(network(bare).features) == [-2, 4]
+    assert scn.ReLU()(scn.SparseConvNetTensor(bare.features[:, 0])).features.tolist() == [0, 2]
+
+    empty = scn.InputBatch(1, 8)
+    empty.add_sample()
+    empty.features = empty.features.to(bare.features.device)
+    network = scn.Sequential(
+        scn.ReLU(), scn.MaxPooling(1, 2, 2), scn.Convolution(1, 3, 4, 2, 2, False)
+    )
+    assert network(empty).features.shape == (0, 4)
+
+
 def test_reweight_standardises_each_layer():
     network = scn.Sequential(scn.SubmanifoldConvolution(3, 2, 4, 3, True, 2))
     features = network.reweight(scn.InputLayer(3, 8)(random_input(2))).features
@@ -187,7 +216,7 @@ def test_reweight_standardises_each_layer():
 def test_an_input_batch_follows_its_features(device):
     with torch.device("cpu"):
         batch = scn.InputBatch(1, 4)
-        batch.add_sample_from_tensor(torch.tensor([[1.0, 0, 10, 100]]), torch.tensor([1]))
+        batch.add_sample_from_tensor(column([1, 0, 10, 100]), torch.tensor([1]))
         assert by_x(batch) == {1: 1, 3: 10}
         batch.set_location(torch.tensor([2]), torch.tensor([5.0]))
     y = ones(scn.SubmanifoldConvolution, 3)(batch.to(device))

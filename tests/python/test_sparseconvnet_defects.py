@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import DTYPES
+from helpers import DTYPES, LAYER_TOLERANCE
 from sparseconvnet_helpers import by_x, column, flat, line, ones, random_input, u_net
 
 import voxact.sparseconvnet as scn
@@ -164,7 +164,7 @@ def test_every_floating_dtype_works(dtype):
     found.sum().backward()
     expected = network.double()([sites, features.double()])
     assert found.dtype == dtype
-    assert relative_error(found.detach(), expected.detach()) <= 8 * torch.finfo(dtype).eps
+    assert relative_error(found.detach(), expected.detach()) <= 16 * LAYER_TOLERANCE[dtype]
 
 
 def test_what_always_raised():

@@ -25,7 +25,8 @@ AnyContainer = TypeVar("AnyContainer", bound="_Container")
 class _Container(torch.nn.Sequential):
     def add(self: AnyContainer, module: torch.nn.Module) -> AnyContainer:
         """Names the child by its index, and returns the container."""
-        self.append(module)
+        # Unlike `append`, this takes a plain function too.
+        self._modules[str(len(self))] = module
         return self
 
 
@@ -92,13 +93,15 @@ def _aligned(tensors: Sequence[SparseConvNetTensor]) -> list[Tensor]:
         raise ValueError("got no tensors to combine")
     features, first = [features_of(x) for x in tensors], tensors[0]
     for x in tensors[1:]:
-        sizes = [list(as_size(each.spatial_size)) for each in (first, x)]
         shared = x.metadata is first.metadata and len(x.features) == len(first.features)
-        if sizes[0] == sizes[1] and (shared or _same_sites(first, x)):
+        if shared and x.spatial_size is first.spatial_size:
             continue
-        raise ValueError(
-            f"cannot combine {first} and {x}, whose rows are not the same sites in the same order"
-        )
+        sizes = as_size(first.spatial_size), as_size(x.spatial_size)
+        if sizes[0] != sizes[1] or not (shared or _same_sites(first, x)):
+            raise ValueError(
+                f"cannot combine {first} and {x}, whose rows are not the same sites in the same "
+                "order"
+            )
     return features
 
 

@@ -63,7 +63,7 @@ class _Weights(SameSize):
             self.bias = torch.nn.Parameter(torch.zeros(nOut, dtype=torch.float32))
 
     def _run(self, x: SparseConvNetTensor, route: _routes.Route) -> SparseConvNetTensor:
-        return _convolve(features_of(x, self.nIn), route, self.weight, self._parameters.get("bias"))
+        return _convolve(features_of(x, self.nIn), route, self.weight, getattr(self, "bias", None))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         # Before it had groups, SparseConvNet saved [offsets, nIn, nOut].
@@ -189,7 +189,7 @@ class NetworkInNetwork(SameSize):
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
         features = features_of(input, self.nIn)
-        result = torch.nn.functional.linear(features, self.weight.t(), self._parameters.get("bias"))
+        result = torch.nn.functional.linear(features, self.weight.t(), getattr(self, "bias", None))
         _count(len(features) * self.nIn * self.nOut, result)
         return like(input, result)
 

@@ -60,12 +60,12 @@ class InputBatch(SparseConvNetTensor):
         self.metadata._levels.clear()
 
     def add_sample_from_tensor(self, tensor: Tensor, offset: Tensor, threshold: float = 0) -> None:
-        """Adds the sites of [planes, *size] above `threshold`, moved by `offset` and cropped."""
-        cells = torch.nonzero((tensor.abs() > threshold).any(0))
+        """Adds the sites of [*size, planes] above `threshold`, moved by `offset` and cropped."""
+        cells = torch.nonzero((tensor.abs() > threshold).any(-1))
         moved = cells + offset.to(cells.device)
         inside = ((moved >= 0) & (moved < self.spatial_size.to(cells.device))).all(1)
         self.add_sample()
-        self.set_locations(moved[inside], tensor.movedim(0, -1)[tuple(cells[inside].t())])
+        self.set_locations(moved[inside], tensor[tuple(cells[inside].t())])
 
     def precompute_metadata(self, size: int) -> None:
         """Has no effect: maps are built on first use, on the features' device."""

@@ -19,7 +19,7 @@ class _Activation(SameSize):
     _function: ClassVar[Callable[[Tensor], Tensor]]
 
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return like(input, type(self)._function(features_of(input)))
+        return like(input, type(self)._function(input.features))
 
 
 class Sigmoid(_Activation):
@@ -48,7 +48,7 @@ class LeakyReLU(SameSize):
         self.leak = leak
 
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return like(input, functional.leaky_relu(features_of(input), self.leak))
+        return like(input, functional.leaky_relu(input.features, self.leak))
 
 
 class Dropout(SameSize):

@@ -33,7 +33,8 @@ def spectral_norm(
         raise ValueError(f"n_power_iterations must be 1 or more, not {n_power_iterations}")
     weight = module._parameters.pop("weight")
     module.register_parameter("weight_orig", weight)
-    module.register_buffer("weight", weight.detach().clone())
+    # They share memory, so that initialising `weight` afterwards takes effect.
+    module.register_buffer("weight", weight.detach())
     module.register_buffer(
         "weight_u", normalize(weight.new_empty(weight.shape[-1]).normal_(), dim=0)
     )

@@ -72,11 +72,11 @@ def metadata_of(x: SparseConvNetTensor) -> Metadata:
 
 
 def features_of(x: SparseConvNetTensor, planes: int | None = None) -> Tensor:
-    """[rows, planes]. An InputBatch with no sites has features of no shape, which get one."""
+    """[rows, planes]. An InputBatch with no sites has no planes either, and gets them here."""
     require("the input", x, SparseConvNetTensor)
     require("its features", x.features, Tensor)
     features: Tensor = x.features
-    if features.shape == (0,):
+    if features.shape in ((0,), (0, 0)):
         return features.new_empty(0, planes or 0)
     if features.dim() != 2 or planes not in (None, features.shape[1]):
         raise ValueError(

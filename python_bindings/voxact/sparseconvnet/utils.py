@@ -11,12 +11,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from voxact.sparseconvnet._containers import add_feature_planes, concatenate_feature_planes
+from voxact.sparseconvnet._metadata import Metadata
 from voxact.sparseconvnet._per_site import AddCoords
 from voxact.sparseconvnet._sites import append_tensors, compare_sparse
 from voxact.sparseconvnet._sizes import toLongTensor
+from voxact.sparseconvnet._tensor import SparseConvNetTensor
 
 __all__ = [
     "AddCoords",
+    "Metadata",
+    "SparseConvNetTensor",
     "add_feature_planes",
     "append_tensors",
     "batch_location_tensors",
@@ -30,6 +34,7 @@ __all__ = [
     "pad_with_batch_idx",
     "prepare_BLInput",
     "toLongTensor",
+    "torch",
 ]
 
 
