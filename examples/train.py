@@ -64,7 +64,7 @@ def make_model(arguments: argparse.Namespace, classes: int) -> voxact.models.Min
 
 
 class OnTensors(torch.nn.Module):
-    """Takes and gives plain tensors, which is all that DistributedDataParallel looks into."""
+    """Takes and gives plain tensors, as the benchmarks' baseline does."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()

@@ -165,9 +165,10 @@ IndexMap place_in_grid(const CoordinateMap& map, const Grid& grid, const Context
   std::int64_t cells = 1;
   for (int lane = 0; lane <= dimension; ++lane) {
     const std::int64_t size = grid.shape[lane];
-    if (size < 0 || size > kMaxRows || (cells *= size) > kMaxRows) {
+    if (size < 0 || size > kMaxRows || cells * size > kMaxRows) {
       checks.fail("a grid of ", tuple_text(grid.shape), " must have 0 to ", kMaxRows, " cells");
     }
+    cells *= size;
     shape[lane] = static_cast<std::int32_t>(size);
     if (lane > 0) origin[lane] = grid.origin[lane - 1];
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "maps/layout.h"
@@ -43,8 +44,8 @@ struct Largest {
  private:
   VOXACT_HD void take(int lane, Number value, Row giver) {
     const Number held = values[lane];
-    const bool larger = value > held || (value != value && held == held);
-    const bool equal = value == held || (value != value && held != held);
+    const bool larger = value > held || (std::isnan(value) && !std::isnan(held));
+    const bool equal = value == held || (std::isnan(value) && std::isnan(held));
     if (givers[lane] == 0 || (giver != 0 && (larger || (equal && giver < givers[lane])))) {
       values[lane] = value;
       givers[lane] = giver;
