@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(voxact VERSION 0.1.0 LANGUAGES CXX)
 
 set(VOXACT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if there is a toolkit), ON or OFF")
+option(VOXACT_COMMAND "Build the voxact command" ${PROJECT_IS_TOP_LEVEL})
 option(VOXACT_TORCH "Build the PyTorch binding" OFF)
 option(VOXACT_TESTS "Build the C++ tests and the example" OFF)
 option(VOXACT_BENCHMARKS "Build the tile sweep" OFF)
@@ -28,6 +29,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;$<$<BOOL:${VOXACT_WERROR}>:-Werror>>"
   "$<$<COMPILE_LANGUAGE:CUDA>:$<$<BOOL:${VOXACT_WERROR}>:-Werror=all-warnings>>")
 
+include(GNUInstallDirs)
 include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
 
@@ -44,6 +46,19 @@ add_library(voxact_engine STATIC
   src/cpu/plain_algebra.cpp
   src/cpu/steps.cpp
   src/cpu/threads.cpp
+  src/io/cells.cpp
+  src/io/cloud_file.cpp
+  src/io/fields.cpp
+  src/io/file.cpp
+  src/io/floats.cpp
+  src/io/las.cpp
+  src/io/lines.cpp
+  src/io/lzf.cpp
+  src/io/npy.cpp
+  src/io/pcd.cpp
+  src/io/ply.cpp
+  src/io/records.cpp
+  src/io/text.cpp
   src/maps/checked_links.cpp
   src/maps/checked_map.cpp
   src/maps/cloud.cpp
@@ -67,9 +82,20 @@ add_library(voxact_engine STATIC
   src/ops/reduce_points.cpp
   src/ops/sparse_product.cpp
   src/ops/voxelize.cpp
-  src/ops/weight_gradient.cpp)
+  src/ops/weight_gradient.cpp
+  src/runtime/cloud_input.cpp
+  src/runtime/executor.cpp
+  src/runtime/functions.cpp
+  src/runtime/fuse.cpp
+  src/runtime/graph.cpp
+  src/runtime/memory_plan.cpp
+  src/runtime/model.cpp
+  src/runtime/run_maps.cpp
+  src/runtime/safetensors.cpp
+  src/runtime/self_test.cpp
+  src/runtime/session.cpp)
 target_include_directories(voxact_engine PUBLIC include src)
-target_link_libraries(voxact_engine PRIVATE hwy::hwy Threads::Threads)
+target_link_libraries(voxact_engine PRIVATE hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
 if(VOXACT_HAS_CUDA)
   add_subdirectory(cuda)
 else()
@@ -78,13 +104,18 @@ endif()
 
 add_library(voxact SHARED src/core/build_info.cpp)
 add_library(voxact::voxact ALIAS voxact)
-target_include_directories(voxact PUBLIC include)
+target_include_directories(voxact PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(voxact PRIVATE VOXACT_VERSION="${PROJECT_VERSION}")
 target_compile_features(voxact PUBLIC cxx_std_20)
 target_link_libraries(voxact PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,voxact_engine>)
 target_link_options(voxact PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
+if(VOXACT_COMMAND)
+  add_subdirectory(src/cli)
+endif()
 if(VOXACT_TORCH)
+  include(cmake/Torch.cmake)
   add_subdirectory(src/torch)
 endif()
 if(VOXACT_TESTS)
@@ -94,3 +125,4 @@ endif()
 if(VOXACT_BENCHMARKS)
   add_subdirectory(benchmarks)
 endif()
+include(cmake/Install.cmake)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,8 +15,7 @@ from benchmarks.report import print_table
 from benchmarks.suites import Case, layers, maps, network
 from benchmarks.timing import Ceilings
 from benchmarks.training import gradients, training
-from examples.clouds import FORMATS, read_cloud
-from examples.run_options import add_run_options, describe, device_and_dtype
+from examples.run_options import FORMATS, add_run_options, describe, device_and_dtype
 from examples.street_scene import simulate
 
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
@@ -42,26 +42,29 @@ def parse_arguments() -> argparse.Namespace:
 
 def load_workloads(arguments: argparse.Namespace) -> dict[str, Tensor]:
     """Distinct int32 rows (batch, x, y, z), by name."""
-    clouds = {} if arguments.workloads else {"street": simulate()[0]}
+    if not arguments.workloads:
+        street = voxact.voxelize(torch.from_numpy(simulate()[0])[:, :3], arguments.voxel_size)
+        return {"street": street.coordinate_map.coordinates()}
+    workloads: dict[str, Tensor] = {}
     for given in arguments.workloads:
         paths = sorted(given.glob("*.npy")) if given.is_dir() else [given]
         if not paths:
             raise ValueError(f"{given} holds no .npy file")
         for path in paths:
-            clouds[str(path) if path.stem in clouds else path.stem] = read_cloud(
-                path, arguments.columns
+            workloads[str(path) if path.stem in workloads else path.stem] = voxels_in(
+                path, arguments
             )
-    workloads = {}
-    for name, cloud in clouds.items():
-        if len(cloud) == 0:
-            raise ValueError(f"{name} has no points, so there is nothing to time")
-        values = torch.from_numpy(cloud.astype("f8"))
-        if cloud.dtype.kind != "f" and cloud.shape[1] == 4:
-            voxels = voxact.insert_coordinates(values)
-        else:
-            voxels = voxact.voxelize(values[:, :3], arguments.voxel_size)
-        workloads[name] = voxels.coordinate_map.coordinates()
     return workloads
+
+
+def voxels_in(path: Path, arguments: argparse.Namespace) -> Tensor:
+    cloud = voxact.read_cloud(path, columns=arguments.columns)
+    if len(cloud.values) == 0:
+        raise ValueError(f"{path} has no points, so there is nothing to time")
+    is_array = cloud.format == "NPY" and len(cloud.fields) == 4
+    if is_array and np.load(path, mmap_mode="r").dtype.kind in "iu":
+        return voxact.insert_coordinates(cloud.values).coordinate_map.coordinates()
+    return voxact.voxelize(cloud.values[:, :3], arguments.voxel_size).coordinate_map.coordinates()
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -2,25 +2,28 @@
 include(FetchContent)
 find_package(Threads REQUIRED)
 
+function(voxact_fetch package repository tag)
+  string(TOUPPER FETCHCONTENT_SOURCE_DIR_${package} source)
+  if(${source})
+    message(STATUS "Voxact: building ${package} from ${${source}}")
+  elseif(VOXACT_FETCH)
+    message(STATUS "Voxact: ${package} is not installed; fetching ${tag}")
+  else()
+    message(FATAL_ERROR "${package} is not installed, and VOXACT_FETCH is OFF. "
+                        "Install it, or pass -D${source}=FOLDER with a copy of ${repository}.")
+  endif()
+  # Our warning flags are not for other projects' code.
+  get_directory_property(options COMPILE_OPTIONS)
+  set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+  FetchContent_Declare(${package} URL https://github.com/${repository}/archive/${tag}.tar.gz SYSTEM)
+  FetchContent_MakeAvailable(${package})
+  set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+endfunction()
+
 function(voxact_require package repository tag)
   find_package(${package} CONFIG QUIET GLOBAL)
   if(NOT ${package}_FOUND)
-    string(TOUPPER FETCHCONTENT_SOURCE_DIR_${package} source)
-    if(${source})
-      message(STATUS "Voxact: building ${package} from ${${source}}")
-    elseif(VOXACT_FETCH)
-      message(STATUS "Voxact: ${package} is not installed; fetching ${tag}")
-    else()
-      message(FATAL_ERROR "${package} is not installed, and VOXACT_FETCH is OFF. "
-                          "Install it, or pass -D${source}=FOLDER with a copy of ${repository}.")
-    endif()
-    # Our warning flags are not for other projects' code.
-    get_directory_property(options COMPILE_OPTIONS)
-    set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-    FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository}.git
-                         GIT_TAG ${tag} GIT_SHALLOW ON SYSTEM)
-    FetchContent_MakeAvailable(${package})
-    set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+    voxact_fetch(${package} ${repository} ${tag})
   endif()
 endfunction()
 
@@ -29,6 +32,7 @@ foreach(extra HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENAB
   set(${extra} OFF CACHE BOOL "")
 endforeach()
 
+voxact_require(nlohmann_json nlohmann/json v3.11.3)
 voxact_require(hwy google/highway 1.2.0)
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)

@@ -1,27 +1,40 @@
-"""Voxelises a cloud, builds and verifies its maps, and runs MinkUNet on it."""
+"""From a cloud to its labels: verifies its maps, trains a small U-Net on simulated streets, exports
+it, and segments the cloud with the C++ command."""
 
 import argparse
-import statistics
+import subprocess
 import sys
-import time
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import Tensor
 
 import voxact
-from examples.clouds import FORMATS, read_cloud
-from examples.run_options import add_run_options, describe, device_and_dtype
+from examples import engine_tour, train
+from examples.labelled_scans import simulated_scan
+from examples.run_options import FORMATS, add_run_options, device_and_dtype
 from examples.street_scene import CLASSES, simulate
+from voxact import functional
 
-LEVELS = 5
-KERNELS = {
-    "size 3": voxact.KernelShape(3),
-    "halving": voxact.KernelShape(2, stride=2),
-    "doubling": voxact.KernelShape(2, stride=2, transposed=True),
-}
+COMMAND = Path(voxact.__file__).parent / "lib" / "voxact"
+LABEL_VOXEL_SIZE = 0.2
+
+
+class Segmenter(torch.nn.Module):
+    """Takes occupancy and height. It subtracts the scan's mean height, so any origin serves."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.u_net = voxact.models.MinkUNet(
+            2, len(CLASSES), stem=16, encoder=[16, 16, 32], decoder=[32, 16, 16]
+        )
+
+    def forward(self, x: voxact.SparseTensor) -> voxact.SparseTensor:
+        means = functional.broadcast(functional.global_pool(x), x.coordinate_map).features
+        features = torch.cat([x.features[:, :1], x.features[:, 1:] - means[:, 1:]], dim=1)
+        scores: voxact.SparseTensor = self.u_net(x.with_features(features))
+        return scores
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,120 +47,65 @@ def parse_arguments() -> argparse.Namespace:
         "--verification",
         choices=["standard", "full"],
         default="standard",
-        help="the level that the network runs at",
+        help="the level that MinkUNet is timed at",
     )
+    parser.add_argument("--steps", type=train.positive, default=400, help="default: %(default)s")
+    parser.add_argument("--out", type=Path, default="demo_output", help="default: %(default)s")
     return parser.parse_args()
 
 
-def load_points(arguments: argparse.Namespace) -> Tensor:
-    """[points, 4], with zeros for a cloud that has no intensity."""
-    if arguments.cloud is None:
-        scene, labels = simulate()
-        counts = ", ".join(f"{CLASSES[c]} {n:,}" for c, n in Counter(labels.tolist()).most_common())
-        print(f"Cloud:  a simulated street, {len(scene):,} points ({counts})")
-        return torch.from_numpy(scene)
-    points = torch.from_numpy(read_cloud(arguments.cloud, arguments.columns)[:, :4].astype("f8"))
-    finite = points[points.isfinite().all(dim=1)]
-    dropped = f" ({len(points) - len(finite):,} more are not finite)" * (len(finite) < len(points))
-    print(f"Cloud:  {arguments.cloud}, {len(finite):,} points{dropped}")
-    return torch.nn.functional.pad(finite, (0, 4 - finite.shape[1]))
-
-
-def build_maps(coordinates: voxact.CoordinateMap) -> list[dict[str, voxact.KernelMap]]:
-    """The kernel maps from each level of the U-Net."""
-    levels = []
-    for level in range(LEVELS):
-        absent = {"doubling"} if level == 0 else {"halving"} if level == LEVELS - 1 else set()
-        maps = {
-            name: voxact.kernel_map(coordinates, shape)
-            for name, shape in KERNELS.items()
-            if name not in absent
-        }
-        levels.append(maps)
-        if "halving" in maps:
-            coordinates = maps["halving"].output
-    return levels
-
-
-def show_maps(coordinates: voxact.CoordinateMap) -> None:
-    with voxact.options(verification="full"):
-        levels = build_maps(coordinates)
-    print(
-        f"\n{'level':>5} {'stride':>6} {'voxels':>10}",
-        *(f"{name + ' pairs':>15}" for name in KERNELS),
+def train_and_export(arguments: argparse.Namespace, path: Path) -> None:
+    settings = argparse.Namespace(
+        **{**vars(arguments), "voxel_size": LABEL_VOXEL_SIZE}, learning_rate=0.01, batch=1, seed=0
     )
-    total = 0
-    for level, maps in enumerate(levels):
-        rows = maps["size 3"].input
-        pairs = {name: int((each.table() >= 0).sum()) for name, each in maps.items()}
-        total += sum(pairs.values())
-        cells = (f"{pairs[name]:>15,}" if name in pairs else f"{'-':>15}" for name in KERNELS)
-        print(f"{level:>5} {rows.stride[0]:>6} {len(rows):>10,}", *cells)
-    print(
-        f"\nVerified {sum(map(len, levels))} kernel maps ({total:,} pairs) at the full level:\n"
-        "  every index is in bounds and joins voxels that differ by its offset,\n"
-        "  each row order is a permutation, and no pair is missing or repeated."
+    run = train.Run(settings, *device_and_dtype(arguments))
+    torch.manual_seed(0)
+    model = Segmenter().to(run.device, torch.promote_types(run.dtype, torch.float32))
+    run.fit(train.OnTensors(model), [simulated_scan(seed) for seed in range(1, 9)])
+
+    points = simulated_scan(1).points
+    voxels = voxact.voxelize(points, LABEL_VOXEL_SIZE)
+    features = voxels.reduce(torch.stack([torch.ones(len(points)), points[:, 2]], dim=1))
+    voxact.export(
+        model.to("cpu", torch.float32).eval(),
+        voxact.SparseTensor(features, voxels.coordinate_map),
+        path,
+        voxel_size=LABEL_VOXEL_SIZE,
+        fields=["1", "z"],
+        classes=CLASSES,
     )
-
-
-def milliseconds(work: Callable[[], object], device: torch.device) -> float:
-    """The median of several calls, each waited for."""
-    times = []
-    for _ in range(21 if device.type == "cuda" else 3):
-        start = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    device, dtype = device_and_dtype(arguments)
-    print(voxact.build_info())
-    print(f"Device: {describe(device)}; {str(dtype).removeprefix('torch.')}")
-    points = load_points(arguments).to(device)
+    cloud, truth = arguments.cloud, None
+    model, labelled = arguments.out / "model.safetensors", arguments.out / "labelled.ply"
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if cloud is None:
+        cloud, (points, truth) = arguments.out / "street.npy", simulate()
+        np.save(cloud, points)
+        print("No cloud was given, so this is a simulated street.")
+    engine_tour.show(cloud, arguments)
 
-    def voxelise() -> voxact.SparseTensor:
-        voxels = voxact.voxelize(points[:, :3], arguments.voxel_size)
-        return voxact.SparseTensor(voxels.reduce(points, "mean").to(dtype), voxels.coordinate_map)
+    print(
+        f"\nTraining a small U-Net on 8 other simulated streets, at {LABEL_VOXEL_SIZE} m",
+        flush=True,
+    )
+    train_and_export(arguments, model)
+    words = ["run", model, cloud, "-o", labelled, "--preview"]
+    words += [] if arguments.columns is None else ["--columns", arguments.columns]
+    print(f"Exported {model}\n\n$ voxact", *words, flush=True)
+    if status := subprocess.run([COMMAND, *map(str, words)]).returncode:
+        sys.exit(status)
 
-    x = voxelise()
-    print(f"Voxels: {len(x):,} at {arguments.voxel_size:g} m")
-    show_maps(x.coordinate_map)
-
-    torch.manual_seed(0)
-    model = voxact.models.MinkUNet().to(device, dtype).eval()
-    coordinates = x.coordinates()
-
-    def infer() -> voxact.SparseTensor:
-        with voxact.options(path=arguments.path, verification=arguments.verification):
-            y: voxact.SparseTensor = model(voxact.SparseTensor(x.features, coordinates))
-        return y
-
-    with voxact.trace() as records:
-        scores = infer().features
-    if not scores.isfinite().all():
-        raise ValueError(f"the scores overflow {dtype}; centre the cloud, or pass --dtype float32")
-    print(f"\nMinkUNet (random weights) gave scores {list(scores.shape)}, by these paths:")
-    for (path, reason), layers in Counter((r.path, r.reason) for r in records).items():
-        print(f"  {layers} layers on {path}: {reason}")
-
-    print(f"\nTimes (medians, {arguments.verification} verification):")
-    for name, work in {
-        "voxelise": voxelise,
-        "build and verify the maps above": lambda: build_maps(
-            voxact.insert_coordinates(coordinates).coordinate_map
-        ),
-        "MinkUNet, with its maps": infer,
-    }.items():
-        with voxact.options(verification=arguments.verification):
-            print(f"  {name:<32}{milliseconds(work, device):>10.2f} ms")
+    labels = voxact.read_cloud(labelled).select("label")[:, 0].long().numpy()
+    counts = Counter(labels[labels >= 0].tolist()).most_common()
+    print("Labels:", ", ".join(f"{CLASSES[label]} {count:,}" for label, count in counts))
+    if truth is not None:
+        print(f"{(labels == truth).mean():.1%} of them are right.")
 
 
 if __name__ == "__main__":
     try:
-        with torch.inference_mode():
-            run(parse_arguments())
+        run(parse_arguments())
     except (OSError, ValueError) as error:
         sys.exit(f"demo: {error}")

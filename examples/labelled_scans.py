@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from examples.clouds import read_cloud
+import voxact
 from examples.street_scene import simulate
 
 UNLABELLED = 0
 MOST_CLASSES = 4096
-LAYOUTS = "X_points.npy with X_labels.npy, or X.bin with SemanticKITTI's X.label"
+LAYOUTS = "X_points.npy or any cloud X with X_labels.npy, or X.bin with SemanticKITTI's X.label"
 
 # SemanticKITTI's raw labels, by the training class that they belong to.
 _SEMANTIC_KITTI = (
@@ -41,7 +41,7 @@ def simulated_scan(seed: int) -> Scan:
 
 def read_scan(path: Path, columns: int | None = None) -> Scan:
     """Points that are not finite are left out."""
-    points, labels = read_cloud(path, columns), _read_labels(path)
+    points, labels = voxact.read_cloud(path, columns=columns).values.numpy(), _read_labels(path)
     if labels.shape != (len(points),):
         raise ValueError(f"{path} has {len(points)} points but {labels.size} labels")
     finite = np.isfinite(points[:, :3]).all(1)

@@ -6,6 +6,8 @@ import torch
 
 import voxact
 
+FORMATS = "KITTI or nuScenes .bin, NPY, PLY, PCD, LAS or text"
+
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--columns", type=int, help="the float32 values per point in a .bin")

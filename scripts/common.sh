@@ -38,7 +38,8 @@ install_requirements() {
 }
 
 set_up() {
-  install_packages g++ ninja-build ccache libhwy-dev libgtest-dev libgmock-dev
+  install_packages g++ ninja-build ccache libhwy-dev libgtest-dev libgmock-dev \
+    libcli11-dev nlohmann-json3-dev libstb-dev
   if [[ ! -x $venv/bin/pip ]]; then
     "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' || die "set PYTHON to Python 3.10 or later"
@@ -53,7 +54,7 @@ print(pathlib.Path(torch.__file__).parents[1])' 2>/dev/null); then
   fi
   python=$venv/bin/python
   export PATH=$venv/bin:$PATH
-  install_requirements 'torch>=2.10' numpy tqdm pytest hypothesis
+  install_requirements 'torch>=2.10' numpy tqdm pytest hypothesis safetensors
   local cmake_version
   cmake_version=$(cmake --version 2>/dev/null | awk 'NR == 1 { print $3 }') || true
   printf '3.25\n%s\n' "$cmake_version" | sort -CV || install_requirements 'cmake>=3.25'

@@ -19,6 +19,7 @@ add_executable(voxact_tests
   ops/normalization_test.cpp
   ops/pool_test.cpp
   ops/voxelize_test.cpp
+  runtime/model_test.cpp
   support/conv_case.cpp
   support/oracle.cpp
   support/rig.cpp)
@@ -35,5 +36,25 @@ add_test(NAME voxact_tests COMMAND voxact_tests)
 # The example sees only the public headers and the shared library.
 add_executable(voxact_example ../examples/convolve.cpp)
 target_link_libraries(voxact_example PRIVATE voxact::voxact)
+# The tests build this one against an installed copy. It is here for the linters.
+add_library(voxact_segment_example OBJECT ../examples/segment/segment.cpp)
+target_link_libraries(voxact_segment_example PRIVATE voxact::voxact)
 add_test(NAME voxact_example COMMAND voxact_example)
 set_tests_properties(voxact_example PROPERTIES PASS_REGULAR_EXPRESSION "11 11 100")
+
+if(VOXACT_TORCH)
+  add_library(voxact_libtorch INTERFACE)
+  target_include_directories(voxact_libtorch SYSTEM INTERFACE
+    ${torch_include} ${torch_include}/torch/csrc/api/include)
+  target_link_directories(voxact_libtorch INTERFACE ${torch_lib})
+  target_link_libraries(voxact_libtorch INTERFACE voxact::voxact torch_cpu c10)
+  target_link_options(voxact_libtorch INTERFACE LINKER:-rpath,${torch_lib})
+  target_compile_options(voxact_libtorch INTERFACE -O0)
+  # Unlike the binding, these fit only the torch that they were built with, so they stay out of bin.
+  add_executable(voxact_libtorch_example ../examples/libtorch/train.cpp)
+  add_executable(voxact_libtorch_tests libtorch/modules_test.cpp)
+  target_link_libraries(voxact_libtorch_example PRIVATE voxact_libtorch)
+  target_link_libraries(voxact_libtorch_tests PRIVATE voxact_libtorch GTest::gmock GTest::gtest_main)
+  set_target_properties(voxact_libtorch_example voxact_libtorch_tests PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libtorch INSTALL_RPATH $ORIGIN/../bin)
+endif()

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "voxact/cloud_file.h"
 #include "voxact/context.h"
 #include "voxact/convolution.h"
 #include "voxact/coordinate_map.h"
@@ -7,6 +8,7 @@
 #include "voxact/index_map.h"
 #include "voxact/kernel_map.h"
 #include "voxact/kernel_shape.h"
+#include "voxact/model.h"
 #include "voxact/normalization.h"
 #include "voxact/pool.h"
 #include "voxact/relations.h"

@@ -2,7 +2,9 @@
 
 from voxact import functional, models, nn
 from voxact._aliases import install_aliases
+from voxact._cloud_file import PointCloud, read_cloud
 from voxact._coordinates import CoordinateMap
+from voxact._export import compile, export, load
 from voxact._field import PointField
 from voxact._index_map import IndexMap
 from voxact._kernel_map import KernelMap, kernel_map
@@ -22,19 +24,24 @@ __all__ = [
     "IndexMap",
     "KernelMap",
     "KernelShape",
+    "PointCloud",
     "PointField",
     "Report",
     "SparseTensor",
     "VerificationError",
     "Voxels",
     "build_info",
+    "compile",
+    "export",
     "functional",
     "insert_coordinates",
     "install_aliases",
     "kernel_map",
+    "load",
     "models",
     "nn",
     "options",
+    "read_cloud",
     "trace",
     "verify_pairs",
     "verify_table",

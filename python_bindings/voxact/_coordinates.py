@@ -8,6 +8,7 @@ from voxact._arguments import require
 from voxact._kernel_shape import KernelShape
 from voxact._native import Handle, eager, ops
 from voxact._options import settings
+from voxact._recording import state
 
 if TYPE_CHECKING:
     from voxact._points import Points
@@ -60,6 +61,8 @@ class CoordinateMap:
 
     def __len__(self) -> int:
         """The number of rows. The first call may wait for the device."""
+        if state.listener is not None:
+            state.listener.count_rows()
         if self._rows is None:
             self._rows = self._fetch_rows()
         return self._rows

@@ -1,5 +1,6 @@
 """The compiled engine: loading it, calling it and owning its objects."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -73,6 +74,10 @@ class Handle:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("this object lives in the engine; pickle a SparseTensor or a map's table")
+
+
+def encode(path: str | os.PathLike[str]) -> torch.Tensor:
+    return torch.tensor(list(os.fsencode(path)), dtype=torch.int32, device="cpu")
 
 
 def decode(text: torch.Tensor) -> str:

@@ -11,6 +11,7 @@ from voxact._autograd import wants_gradient
 from voxact._coordinates import CoordinateMap
 from voxact._links import Links, link_rows
 from voxact._native import ops
+from voxact._recording import described
 from voxact._voxels import Voxels, insert_coordinates
 
 Match = Literal["cell", "sample", "corners"]
@@ -72,12 +73,14 @@ class Points:
         """Whether `rows` was made from these points, or they were located in it."""
         return rows in self._links
 
+    @described
     def voxels(self, stride: PerAxis) -> Voxels:
         """The cells of `stride` that hold a point."""
         voxels = insert_coordinates(self._cells(stride)[0], stride=stride)
         self._links[voxels.coordinate_map] = {}
         return voxels
 
+    @described
     def corners(self, stride: PerAxis) -> CoordinateMap:
         """Every corner of those cells: by point, and then with the last axis varying fastest."""
         cells, steps = self._cells(stride)

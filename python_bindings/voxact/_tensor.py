@@ -43,8 +43,7 @@ class SparseTensor:
             reduction_index(reduction, features)
             voxels = insert_coordinates(coordinates, stride=1 if stride is None else stride)
             check_fit(features, len(coordinates), coordinates.device)
-            if len(voxels.coordinate_map) < len(coordinates):
-                features = voxels.reduce(features, reduction)
+            features = voxels._combined(features, reduction)
             coordinates = voxels.coordinate_map
         elif stride is not None:
             raise ValueError("a CoordinateMap has its own stride; leave `stride` out")

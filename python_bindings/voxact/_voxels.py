@@ -13,6 +13,7 @@ from voxact._coordinates import CoordinateMap
 from voxact._links import Links, link_rows
 from voxact._native import Handle, eager, ops
 from voxact._pooling import pooling_index, sum_along
+from voxact._recording import described
 
 Reduction = Literal["first", "sum", "mean", "max"]
 
@@ -76,6 +77,11 @@ class Voxels:
             return sum_along(links.handle, pooling, self._points, True)(gradient)
 
         return linear(features, apply, adjoint)
+
+    @described
+    def _combined(self, features: Tensor, reduction: Reduction) -> Tensor:
+        """As `reduce`, but `features` itself where no points coincide."""
+        return features if len(self._map) == self._points else self.reduce(features, reduction)
 
     def _first_points(self) -> Tensor:
         """Each row's first point: int64 [rows]."""

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,7 +11,10 @@
 
 namespace voxact::binding {
 
-using Object = std::variant<Voxels, CoordinateMap, VerifiedMap, IndexMap>;
+struct LoadedModel;
+
+using Object =
+    std::variant<Voxels, CoordinateMap, VerifiedMap, IndexMap, std::shared_ptr<LoadedModel>>;
 
 /// Holds `object` until the `release` operator is called with the id, which is never reused.
 std::int64_t hold(Object object);

@@ -32,10 +32,15 @@ def device(request):
 
 
 @pytest.fixture
-def kitti_path():
-    """A real scan, which cannot be redistributed. See docs/development.md."""
+def clouds():
+    """A folder of real scans, which cannot be redistributed. See docs/development.md."""
     default = Path(__file__).resolve().parents[3] / "shared/data/clouds"
-    path = Path(os.environ.get("VOXACT_CLOUDS", default)) / "kitti_000000.bin"
+    return Path(os.environ.get("VOXACT_CLOUDS", default))
+
+
+@pytest.fixture
+def kitti_path(clouds):
+    path = clouds / "kitti_000000.bin"
     if not path.exists():
         pytest.skip("kitti_000000.bin is not in VOXACT_CLOUDS")
     return path

@@ -6,7 +6,7 @@ import pytest
 import voxact
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = ("python", "verification", "training", "minkowski", "sparseconvnet")
+PAGES = ("python", "verification", "training", "minkowski", "sparseconvnet", "deploy", "clouds")
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])

@@ -6,7 +6,6 @@ import torch
 import voxact
 from benchmarks import baseline
 from benchmarks.accuracy import TOLERANCE, lively, paths_for, relative_error
-from examples.clouds import read_cloud
 from examples.street_scene import simulate
 from voxact.models import MinkUNet
 
@@ -63,7 +62,7 @@ def test_every_path_matches_float64_on_a_simulated_scan(device):
 
 @pytest.mark.large
 def test_every_path_matches_float64_on_a_real_scan(device, kitti_path):
-    cloud = voxelised(read_cloud(kitti_path), device, 0.05)
+    cloud = voxelised(voxact.read_cloud(kitti_path).values.float().numpy(), device, 0.05)
     runs = 20 if device.type == "cuda" else 1
     check_every_path(device, *cloud, [torch.float16, torch.float32], runs)
 

@@ -1,4 +1,4 @@
-"""The demo, the benchmarks, and what they read."""
+"""The demo, the benchmarks, and the scripts."""
 
 import json
 import subprocess
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from helpers import run_python
 
-from examples.clouds import read_cloud
 from examples.street_scene import CLASSES, simulate
 from scripts import check_isolation
 
@@ -29,45 +28,22 @@ def test_the_street_has_every_class_and_follows_its_seed():
     assert not np.array_equal(points[:99], simulate(4, steps=600)[0][:99])
 
 
-def test_clouds_read_back(tmp_path, points):
-    wide = np.column_stack([points, np.arange(len(points)) % 32]).astype("<f4")
-    points.tofile(tmp_path / "scan.BIN")
-    wide.tofile(tmp_path / "sweep.pcd.bin")
-    np.save(tmp_path / "swapped.npy", np.asfortranarray(points).astype(">f8"))
-    assert np.array_equal(read_cloud(tmp_path / "scan.BIN"), points)
-    assert np.array_equal(read_cloud(tmp_path / "sweep.pcd.bin"), wide)
-    assert np.array_equal(read_cloud(tmp_path / "swapped.npy"), points)
-
-
-def test_a_bin_of_another_width_is_not_read_as_kitti(tmp_path, points):
-    points[:400, :3].tofile(path := tmp_path / "xyz.bin")
-    with pytest.raises(ValueError, match=r"not a KITTI remission.*--columns"):
-        read_cloud(path)
-    assert np.array_equal(read_cloud(path, 3), points[:400, :3])
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("a.bin", "has 9 bytes"), ("a.npy", "not a whole .npy"), ("a.ply", "the formats are")],
-)
-def test_a_file_that_cannot_be_read_is_named(tmp_path, name, message):
-    (tmp_path / name).write_text("nine char")
-    with pytest.raises(ValueError, match=message):
-        read_cloud(tmp_path / name)
-
-
-def test_the_demo_reports_voxels_verification_paths_and_times(tmp_path, points):
+def test_the_demo_verifies_trains_exports_and_segments(tmp_path, points):
     np.save(tmp_path / "scan.npy", np.vstack([points[:, :3], [np.nan] * 3]))
-    result = run("examples.demo", tmp_path / "scan.npy", "--device", "cpu")
+    result = run(
+        "examples.demo", tmp_path / "scan.npy", "--device", "cpu", "--steps", 2, "--out", tmp_path
+    )
     voxels = len(np.unique(np.floor(points[:, :3].astype(float) / 0.05), axis=0))
     for expected in (
         f"Voxels: {voxels:,} at",
         "1 more are not finite",
         "Verified 13",
         "50 layers on cpu",
-        " ms",
+        "(1 with no label)",
+        "Labels: ",
     ):
         assert expected in result.stdout, result.stderr
+    assert (tmp_path / "labelled.png").stat().st_size > 1000
 
 
 def test_the_benchmarks_write_a_table_and_json(tmp_path, points):

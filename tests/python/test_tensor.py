@@ -6,7 +6,6 @@ import torch
 from helpers import K2S2, assert_baseline_works, line, on_x, summed, values, xs_of
 
 import voxact
-from examples.clouds import read_cloud
 from voxact import SparseTensor
 
 
@@ -27,7 +26,7 @@ def test_voxels_lead_back_to_their_points(device):
 
 
 def test_a_real_scan_has_the_same_voxels_on_each_device(device, kitti_path):
-    points = torch.from_numpy(read_cloud(kitti_path))
+    points = voxact.read_cloud(kitti_path).values.float()
     voxels = voxact.voxelize(points[:, :3].to(device), 0.05)
     assert len(voxels.coordinate_map) == 94_444
     cells = map(tuple, (points[:, :3].double() / 0.05).floor().long().tolist())

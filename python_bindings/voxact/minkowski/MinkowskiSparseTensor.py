@@ -193,17 +193,17 @@ show_features(SparseTensor, "_F")
 def _quantize(features: torch.Tensor, voxels: Voxels, mode: _Mode) -> torch.Tensor:
     reduction = _reduction(mode)
     reduction_index(reduction, features)
-    if len(voxels.coordinate_map) == len(features):
-        # A copy, as with repeats: layers that work in place must not reach the input.
-        return features if mode == _Mode.NO_QUANTIZATION else features.clone()
-    if mode == _Mode.NO_QUANTIZATION:
+    distinct = len(voxels.coordinate_map) == len(features)
+    if mode == _Mode.NO_QUANTIZATION and not distinct:
         rows = voxels.inverse()
         point = int(torch.nonzero(rows != torch.arange(len(rows), device=rows.device))[0])
         raise ValueError(
             f"row {point} repeats the coordinates of row {int(rows[point])}, which NO_QUANTIZATION "
             "does not allow; choose another quantization_mode"
         )
-    return voxels.reduce(features, reduction)
+    combined = voxels._combined(features, reduction)
+    # A copy, as with repeats: layers that work in place must not reach the input.
+    return combined.clone() if distinct and mode != _Mode.NO_QUANTIZATION else combined
 
 
 Target = torch.Tensor | CoordinateMapKey | SparseTensor | None

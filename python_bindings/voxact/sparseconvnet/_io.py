@@ -12,6 +12,7 @@ from voxact._arguments import require
 from voxact._dense import gather_from_grid, occupied, scatter_to_grid
 from voxact._links import link_rows
 from voxact._native import eager
+from voxact._recording import described
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._metadata import Metadata, PointLinks
 from voxact.sparseconvnet._sizes import Size, as_size, as_tensor, positive_sizes
@@ -99,6 +100,7 @@ class InputLayer(_Input):
     _MODES = ("none", "first", "last", "sum", "mean")
 
     @eager
+    @described
     def forward(self, input: Sequence[Any]) -> SparseConvNetTensor:
         coordinates, features = self._take(input)
         if coordinates.dim() != 2 or coordinates.shape[1] - self.dimension not in (0, 1):

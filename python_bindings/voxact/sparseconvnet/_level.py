@@ -10,6 +10,7 @@ from voxact import CoordinateMap, KernelShape
 from voxact._native import Handle, ops
 from voxact._points import Points, related
 from voxact._pooling import run_pooling
+from voxact._recording import described
 from voxact.sparseconvnet._sizes import Size, strided
 
 
@@ -44,6 +45,7 @@ class Level:
         coordinates = self._first.coordinates().long()
         return coordinates // coordinates.new_tensor([1, *self.stride])
 
+    @described
     def rows(self, device: torch.device, stride: Size | None = None) -> CoordinateMap:
         stride = stride or self.stride
         if (device, stride) not in self._maps:
@@ -63,12 +65,11 @@ class Level:
         if (window, stride) not in self._coarser:
             rows = self.rows(device).after(strided(window, stride, False, window != stride))
             if any(k > s for k, s in zip(window, stride, strict=True)):
-                sites = Level(rows).sites()[:, 1:]
-                inside = ((sites >= 0) & (sites < sites.new_tensor(size))).all(1)
-                rows = related(ops.prune(rows._handle.id, inside.int()), device)[0]
+                rows = _cropped(rows, size)
             self._coarser[window, stride] = Level(rows)
         return self._coarser[window, stride]
 
+    @described
     def has_the_sites_of(self, other: "Level") -> bool:
         """In any order."""
         if len(self) != len(other):
@@ -85,3 +86,10 @@ class Level:
             ones = torch.ones(len(self), 1, dtype=torch.float64, device=output.device)
             self._pairs[key] = int(run_pooling(handle, ones, len(output), "sum").sum())
         return self._pairs[key]
+
+
+@described
+def _cropped(rows: CoordinateMap, size: Size) -> CoordinateMap:
+    sites = Level(rows).sites()[:, 1:]
+    inside = ((sites >= 0) & (sites < sites.new_tensor(size))).all(1)
+    return related(ops.prune(rows._handle.id, inside.int()), rows.device)[0]

@@ -1,0 +1,99 @@
+// Runs what `voxact.export` wrote, with no Python and no torch.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "voxact/cloud_file.h"
+#include "voxact/context.h"
+
+namespace voxact {
+
+namespace detail {
+class Executor;
+struct Program;
+}  // namespace detail
+
+struct ModelInfo {
+  int format_version = 0;
+  int dimension = 0;
+  int channels = 0;  ///< Of the input.
+  std::vector<int> output_channels;
+  DType dtype = DType::kFloat32;  ///< What it runs in.
+  std::int64_t parameters = 0;
+  /// How many operations on features the file lists, and how many passes they take once fused.
+  int operations = 0;
+  int passes = 0;
+
+  /// What `Session::label` needs. Each is empty unless the export was given it.
+  std::optional<double> voxel_size;
+  std::vector<std::string> fields;
+  std::vector<std::string> classes;
+
+  /// All of the file's metadata, as it is stored.
+  std::map<std::string, std::string> metadata;
+};
+
+struct ModelOptions {
+  /// A floating dtype. Absent: the one that the model was exported in.
+  std::optional<DType> dtype = std::nullopt;
+};
+
+/// Immutable, cheap to copy and safe to share between threads.
+class VOXACT_API Model {
+ public:
+  /// Validates the whole file. Throws InvalidArgument, with the cause, for one that is cut short,
+  /// inconsistent or of a newer format.
+  static Model load(const std::filesystem::path& path, const ModelOptions& options = {});
+
+  [[nodiscard]] const ModelInfo& info() const;
+
+ private:
+  friend class Session;
+  explicit Model(std::shared_ptr<const detail::Program> program) : program_(std::move(program)) {}
+
+  std::shared_ptr<const detail::Program> program_;
+};
+
+struct SessionOptions {
+  /// Its device must be the CPU.
+  Context context = {};
+  /// A cloud of more points is an error. Absent: the session's memory grows to fit.
+  std::optional<std::int64_t> max_points = std::nullopt;
+};
+
+/// Views of a session's memory, valid until its next call begins: copy one to pass it back in.
+struct Output {
+  ConstTensorView features;  ///< [rows, channels], in the model's dtype.
+  /// int32 [rows, 1 + dimension]; or the caller's own, if the rows are the input's points.
+  ConstTensorView coordinates;
+  /// The grid's spacing on each axis. Empty for the input's points, and 0 for a row per sample.
+  std::vector<int> stride;
+};
+
+/// The memory that a model runs in. Each thread needs its own.
+class VOXACT_API Session {
+ public:
+  explicit Session(const Model& model, const SessionOptions& options = {});
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  /// `coordinates` is [points, 1 + dimension], batch index first, in voxels; floats are rounded
+  /// down where the model voxelises. `features` is [points, channels], in any floating dtype.
+  std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features);
+
+  /// The class with the highest score in the first output, for each point. It is -1 for a point
+  /// that the output has no row for, or whose place or features are not finite.
+  std::vector<std::int32_t> label(const PointCloud& cloud);
+
+ private:
+  std::unique_ptr<detail::Executor> executor_;
+};
+
+}  // namespace voxact

@@ -1,0 +1,123 @@
+"""A model's arguments, as the coordinates and features that the runtime takes."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import voxact.minkowski as ME
+import voxact.sparseconvnet as scn
+from voxact._field import PointField
+from voxact._tensor import SparseTensor
+from voxact._voxels import Reduction, insert_coordinates
+from voxact.sparseconvnet._sizes import as_size
+
+
+class Cloud(NamedTuple):
+    """`form` is all else about the arguments. The coordinates are as the model is given them."""
+
+    form: dict[str, Any]
+    coordinates: Tensor
+    features: Tensor
+
+
+def _is_pair(values: Any) -> bool:
+    return len(values) == 2 and all(isinstance(x, Tensor) for x in values)
+
+
+def take_apart(arguments: tuple[Any, ...], form: dict[str, Any] | None = None) -> Cloud:
+    """`form`, if it is known, says which of two tensors holds the coordinates."""
+    if _is_pair(arguments):
+        whole = [at for at, x in enumerate(arguments) if not x.is_floating_point()]
+        if form is None and len(whole) != 1:
+            raise ValueError(
+                "of two tensors, the coordinates must be the one of integers; for points at real "
+                "coordinates, pass a PointField or a TensorField"
+            )
+        at = whole[0] if form is None else form.get("coordinates_at", 0)
+        return Cloud(
+            {"kind": "two tensors", "coordinates_at": at}, arguments[at], arguments[1 - at]
+        )
+    x = arguments[0] if len(arguments) == 1 else None
+    if isinstance(x, SparseTensor):
+        stride = list(x.coordinate_map.stride)
+        return Cloud({"kind": "SparseTensor", "stride": stride}, x.coordinates(), x.features)
+    if isinstance(x, PointField):
+        return Cloud({"kind": "PointField"}, x.coordinates(), x.features)
+    if isinstance(x, ME.SparseTensor):
+        return Cloud({"kind": "ME.SparseTensor", "stride": x.tensor_stride}, x.C, x.F)
+    if isinstance(x, ME.TensorField):
+        mode = x.quantization_mode.name
+        return Cloud({"kind": "ME.TensorField", "mode": mode}, x._points().coordinates, x.F)
+    if isinstance(x, scn.SparseConvNetTensor):
+        form = {"kind": "SparseConvNetTensor", "size": list(as_size(x.spatial_size))}
+        return Cloud(form, x.get_spatial_locations(), x.features)
+    if isinstance(x, list | tuple | scn.InputLayerInput) and len(x) in (2, 3) and _is_pair(x[:2]):  # type: ignore[index]
+        return Cloud({"kind": "[coordinates, features]"}, x[0], x[1])
+    raise TypeError(
+        "the input must be a sparse tensor or a field of voxact or a dialect, a list [coordinates, "
+        f"features], or those two tensors; got {[type(x).__name__ for x in arguments]}"
+    )
+
+
+def put_together(cloud: Cloud, reduction: Reduction) -> tuple[Any, ...]:
+    """New arguments. `reduction` combines the points of one row of a sparse tensor."""
+    (form, coordinates, features), kind = cloud, cloud.form["kind"]
+    if kind == "two tensors":
+        return (features, coordinates) if form["coordinates_at"] else (coordinates, features)
+    if kind == "[coordinates, features]":
+        return ([coordinates, features],)
+    if kind == "PointField":
+        return (PointField(features, coordinates),)
+    if kind == "SparseConvNetTensor":
+        modes = scn.InputLayer._MODES
+        if reduction not in modes:
+            raise ValueError(f"SparseConvNet cannot combine points by {reduction!r}")
+        layer = scn.InputLayer(len(form["size"]), form["size"], modes.index(reduction))
+        return (layer([coordinates, features]),)
+    manager = ME.CoordinateManager(coordinates.shape[1] - 1)
+    if kind == "ME.TensorField":
+        mode = ME.SparseTensorQuantizationMode[form["mode"]]
+        return (
+            ME.TensorField(
+                features, coordinates, coordinate_manager=manager, quantization_mode=mode
+            ),
+        )
+    voxels = insert_coordinates(coordinates, stride=form["stride"])
+    features = voxels.reduce(features, reduction)
+    if kind == "SparseTensor":
+        return (SparseTensor(features, voxels.coordinate_map),)
+    return (ME.SparseTensor._of(features, manager._enter(voxels), manager),)
+
+
+def batch_first(coordinates: Tensor, batch_column: str) -> Tensor:
+    if batch_column == "first":
+        return coordinates
+    # SparseConvNet rounds towards 0.
+    cells = coordinates.trunc() if coordinates.is_floating_point() else coordinates
+    return cells.roll(1, -1) if batch_column == "last" else torch.nn.functional.pad(cells, (1, 0))
+
+
+def another(cloud: Cloud, batch_column: str) -> Cloud:
+    """The first three quarters of the points; and the first eighth again, as a further sample."""
+    form, coordinates, features = cloud
+    kept, again = (3 * len(features) + 3) // 4, (len(features) + 7) // 8
+    again = 0 if batch_column == "none" else again + (kept + again == len(features))
+    added, column = coordinates[:again].clone(), 0 if batch_column == "first" else -1
+    added[:, column] = coordinates[:, column].max() + 1
+    samples = len(set(coordinates[:, column].tolist()))
+    if again and len(set(coordinates[:kept, column].tolist())) + 1 == samples:
+        kept = len(features)
+    return Cloud(
+        form,
+        torch.cat([coordinates[:kept], added]),
+        torch.cat([features[:kept], features[:again]]).flip(0),
+    )
+
+
+def samples_in(given: Any, rows: Tensor) -> int:
+    """SparseConvNet's batch size, which may count samples that have no points."""
+    if isinstance(given, scn.SparseConvNetTensor):
+        return given.batch_size()
+    stated = int(given[2]) if isinstance(given, list | tuple) and len(given) > 2 else 0
+    return max(stated, int(rows[:, 0].max()) + 1 if len(rows) else 0)

@@ -1,0 +1,57 @@
+// The subcommands. Each returns the exit status, or throws what went wrong.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "voxact/voxact.h"
+
+namespace voxact::cli {
+
+using std::filesystem::path;
+
+/// In the order of DType.
+inline constexpr std::array kDTypeNames{"float16", "bfloat16", "float32", "float64"};
+
+inline const char* name_of(DType dtype) { return kDTypeNames.at(static_cast<std::size_t>(dtype)); }
+
+/// "94,444".
+inline std::string grouped(std::int64_t count) {
+  std::string digits = std::to_string(count);
+  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
+  return digits;
+}
+
+struct RunArguments {
+  path model;
+  std::vector<path> clouds;
+  path out;
+  std::string format;           ///< "ply", "npy" or empty.
+  std::optional<path> preview;  ///< Empty: beside each output.
+  std::vector<std::string> fields;
+  ReadOptions reading;
+  ModelOptions loading;
+};
+
+struct CheckArguments {
+  path cloud;
+  double voxel_size = 0;
+  int levels = 5;
+  ReadOptions reading;
+};
+
+struct InfoArguments {
+  path file;
+  bool json = false;
+  ReadOptions reading;
+};
+
+int run(const RunArguments& arguments);
+int check(const CheckArguments& arguments);
+int info(const InfoArguments& arguments);
+int doctor();
+
+}  // namespace voxact::cli

@@ -1,0 +1,90 @@
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "cli/commands.h"
+
+namespace voxact::cli {
+namespace {
+
+using Facts = nlohmann::ordered_json;
+
+/// A safetensors file begins with its header's length in 64 bits, and then the header.
+bool is_model(const path& file) {
+  std::string start(10, ' ');
+  if (std::filesystem::is_regular_file(file))
+    std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return file.extension() == ".safetensors" || start.ends_with(std::string("\0\0\0\0{\"", 6));
+}
+
+Facts about(const ModelInfo& model) {
+  return {{"kind", "model"},
+          {"format_version", model.format_version},
+          {"dimension", model.dimension},
+          {"dtype", name_of(model.dtype)},
+          {"channels", model.channels},
+          {"output_channels", model.output_channels},
+          {"parameters", model.parameters},
+          {"operations", model.operations},
+          {"passes", model.passes},
+          {"voxel_size", model.voxel_size ? Facts(*model.voxel_size) : Facts()},
+          {"fields", model.fields},
+          {"classes", model.classes}};
+}
+
+Facts about(const PointCloud& cloud) {
+  std::int64_t finite = 0;
+  std::array<double, 3> least{INFINITY, INFINITY, INFINITY};
+  std::array<double, 3> most{-INFINITY, -INFINITY, -INFINITY};
+  for (std::size_t first = 0; first < cloud.values.size(); first += cloud.fields.size()) {
+    const double* const point = &cloud.values[first];
+    if (!std::all_of(point, point + 3, [](double x) { return std::isfinite(x); })) continue;
+    ++finite;
+    for (int axis = 0; axis < 3; ++axis) {
+      least[axis] = std::min(least[axis], point[axis]);
+      most[axis] = std::max(most[axis], point[axis]);
+    }
+  }
+  return {{"kind", "cloud"},
+          {"format", cloud.format},
+          {"fields", cloud.fields},
+          {"points", finite},
+          {"not_finite", cloud.points() - finite},
+          {"min", finite > 0 ? Facts(least) : Facts()},
+          {"max", finite > 0 ? Facts(most) : Facts()}};
+}
+
+std::string plain(const Facts& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number_integer()) return grouped(value.get<std::int64_t>());
+  std::ostringstream digits;
+  digits << std::setprecision(10) << value.get<double>();
+  return digits.str();
+}
+
+}  // namespace
+
+int info(const InfoArguments& arguments) {
+  const Facts facts = is_model(arguments.file)
+                          ? about(Model::load(arguments.file).info())
+                          : about(read_cloud(arguments.file, arguments.reading));
+  if (arguments.json) {
+    std::cout << facts.dump() << '\n';
+    return 0;
+  }
+  for (const auto& fact : facts.items()) {
+    std::string label = fact.key() + ':';
+    std::ranges::replace(label, '_', ' ');
+    // A single value iterates as a list of itself, and null as an empty one.
+    std::string values;
+    for (const Facts& value : fact.value()) values += (values.empty() ? "" : ", ") + plain(value);
+    std::cout << std::left << std::setw(17) << label << (values.empty() ? "none" : values) << '\n';
+  }
+  return 0;
+}
+
+}  // namespace voxact::cli

@@ -1,0 +1,91 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iostream>
+
+#include "cli/commands.h"
+
+namespace voxact::cli {
+namespace {
+
+constexpr const char* kCloudFormats = "KITTI or nuScenes .bin, NPY, PLY, PCD, LAS or text";
+
+void add_reading(CLI::App& command, ReadOptions& reading) {
+  command.add_option("--columns", reading.columns, "The float32 values per point in a .bin");
+}
+
+CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("run", "Label each point of clouds with a model");
+  command.add_option("MODEL", arguments.model, "A file from voxact.export")->required();
+  command.add_option("CLOUD", arguments.clouds, kCloudFormats)->required();
+  command.add_option("-o,--out", arguments.out, "A .ply or .npy file, or a folder")->required();
+  command.add_option("--format", arguments.format, "Of the files in a folder; default: ply")
+      ->check(CLI::IsMember({"ply", "npy"}));
+  const auto set_preview = [&](const CLI::results_t& given) {
+    arguments.preview = given.empty() ? "" : given[0];
+    return true;
+  };
+  command.add_option("--preview", set_preview, "Draw a PNG, by default beside each output")
+      ->expected(0, 1)
+      ->type_name("[PNG]");
+  command
+      .add_option("--fields", arguments.fields, "Rename the clouds' fields, as in x,y,z,intensity")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  const std::vector<std::string> dtypes(kDTypeNames.begin(), kDTypeNames.end());
+  const auto set_dtype = [&arguments, dtypes](const std::string& name) {
+    arguments.loading.dtype = static_cast<DType>(std::ranges::find(dtypes, name) - dtypes.begin());
+  };
+  command.add_option_function<std::string>("--dtype", set_dtype, "Default: the model's own")
+      ->check(CLI::IsMember(dtypes));
+  add_reading(command, arguments.reading);
+  return command;
+}
+
+int dispatch(int count, char** words) {
+  CLI::App app("Runs sparse-convolution models on point clouds.", "voxact");
+  app.set_version_flag("--version", build_info);
+  app.require_subcommand(0, 1);
+
+  RunArguments running;
+  const CLI::App& run_command = add_run(app, running);
+
+  CheckArguments checking;
+  CLI::App& check_command = *app.add_subcommand("check", "Build and fully verify a cloud's maps");
+  check_command.add_option("CLOUD", checking.cloud, kCloudFormats)->required();
+  check_command.add_option("--voxel-size", checking.voxel_size, "In the cloud's units")->required();
+  check_command.add_option("--levels", checking.levels, "Each is twice as coarse")
+      ->check(CLI::Range(1, 20))
+      ->capture_default_str();
+  add_reading(check_command, checking.reading);
+
+  InfoArguments asking;
+  CLI::App& info_command = *app.add_subcommand("info", "Describe a model or a cloud");
+  info_command.add_option("FILE", asking.file)->required();
+  info_command.add_flag("--json", asking.json, "As one JSON object");
+  add_reading(info_command, asking.reading);
+
+  const CLI::App& doctor_command = *app.add_subcommand("doctor", "Test this build on this machine");
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (run_command.parsed()) return run(running);
+  if (check_command.parsed()) return check(checking);
+  if (info_command.parsed()) return info(asking);
+  if (doctor_command.parsed()) return doctor();
+  std::cerr << app.help();
+  return 2;
+}
+
+}  // namespace
+}  // namespace voxact::cli
+
+int main(int count, char** words) try {
+  const int status = voxact::cli::dispatch(count, words);
+  if (!std::cout.flush()) throw voxact::Error("cannot write to standard output");
+  return status;
+} catch (const std::exception& error) {
+  std::cerr << "voxact: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,21 @@
+// What a point's fields are called.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "voxact/cloud_file.h"
+
+namespace voxact::detail {
+
+/// "X (m)" is "x"; and so is "Easting", unless another field is.
+std::vector<std::string> usual_names(std::vector<std::string> names);
+
+/// "x", "y", "z", "column4", ..., for an index from 0.
+std::string name_by_place(std::int64_t index);
+
+/// With the usual names, each of them once. Refuses a cloud that lacks x, y or z.
+VOXACT_API PointCloud with_xyz_first(PointCloud cloud);
+
+}  // namespace voxact::detail

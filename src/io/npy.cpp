@@ -1,0 +1,101 @@
+// NumPy's format, versions 1 to 3: a matrix of numbers, or a vector of records.
+#include "io/fields.h"
+#include "io/formats.h"
+#include "io/lines.h"
+#include "io/records.h"
+
+namespace voxact::detail {
+namespace {
+
+/// What follows a key of the header's dictionary.
+std::string_view after(std::string_view header, std::string_view key) {
+  const std::size_t at = header.find(text('\'', key, "':"));
+  if (at == std::string_view::npos) refuse("its NPY header has no ", key);
+  return trimmed(header.substr(at + key.size() + 3));
+}
+
+Words split(std::string_view list, char separator) {
+  Words parts;
+  for (std::size_t end = 0; end != std::string_view::npos; list.remove_prefix(end + 1)) {
+    end = list.find(separator);
+    parts.push_back(trimmed(list.substr(0, end)));
+  }
+  return parts;
+}
+
+Scalar scalar_of(std::string_view code) {
+  const auto size = code.size() > 2 ? parse_count(code.substr(2)) : std::nullopt;
+  const auto type = size ? Scalar::of(code[1], *size, code[0] == '>') : std::nullopt;
+  if (!type) refuse("it holds ", shown(code), ", which is not a type of integers or floats");
+  return *type;
+}
+
+std::vector<std::int64_t> shape_of(std::string_view header) {
+  const std::string_view tuple = after(header, "shape");
+  if (!tuple.starts_with('(')) refuse("its shape is ", shown(tuple));
+  std::vector<std::int64_t> shape;
+  for (const std::string_view word : split(tuple.substr(1, tuple.find(')') - 1), ',')) {
+    if (word.empty()) continue;
+    const auto length = parse_count(word);
+    if (!length) refuse("its shape is ", shown(tuple));
+    shape.push_back(*length);
+  }
+  return shape;
+}
+
+/// From "[('x', '<f4'), ('y', '<f4'), ...]", cut at its quotes.
+std::vector<Column> record_columns(const Words& parts) {
+  std::vector<Column> columns;
+  std::int64_t size = 0;
+  for (std::size_t at = 1; at + 3 < parts.size(); at += 4) {
+    if (parts[at + 1] != "," || !parts[at + 3].starts_with(')')) {
+      refuse("its field ", shown(parts[at]), " is not one number; save a plain array");
+    }
+    columns.push_back({std::string(parts[at]), scalar_of(parts[at + 2]), size, 0});
+    size += columns.back().type.bytes;
+  }
+  if (columns.empty() || std::ssize(columns) > kMaxFields)
+    refuse("its records have ", columns.size(), " fields");
+  for (Column& column : columns) column.step = size;
+  return columns;
+}
+
+}  // namespace
+
+PointCloud parse_npy(std::string_view bytes) {
+  if (bytes.size() < 12) refuse("it is cut short within the NPY header");
+  if (bytes[6] < 1 || bytes[6] > 3) refuse("NPY version ", +bytes[6], " is not supported");
+  const Scalar length{'u', bytes[6] == 1 ? 2 : 4};
+  const std::string_view header = bytes.substr(8 + length.bytes, length.bits(&bytes[8]));
+  if (header.size() < length.bits(&bytes[8])) refuse("it is cut short within the NPY header");
+  const std::string_view data = bytes.substr(8 + length.bytes + header.size());
+  const std::string_view description = after(header, "descr");
+  const std::vector<std::int64_t> shape = shape_of(header);
+
+  if (description.starts_with('[')) {
+    const auto columns = record_columns(split(description.substr(0, description.find(']')), '\''));
+    if (shape.size() != 1)
+      refuse("its records have the shape ", tuple_text(shape), ", not (points)");
+    require_records(data, shape[0], columns[0].step);
+    return decode("NPY", data, shape[0], columns);
+  }
+  const Words quoted = split(description, '\'');
+  const Scalar type = scalar_of(quoted.size() > 1 ? quoted[1] : description);
+  if (shape.size() != 2 || shape[1] < 3) {
+    refuse("its shape is ", tuple_text(shape), ", not (points, 3 or more)");
+  }
+  if (shape[1] > kMaxFields || (shape[0] >= 3 && shape[0] <= 16 && shape[1] > 16)) {
+    refuse("its shape is ", tuple_text(shape), ", but each point must be a row; transpose it");
+  }
+  require_records(data, shape[0], shape[1] * type.bytes);
+  const bool by_column = after(header, "fortran_order").starts_with("True");
+  std::vector<Column> columns;
+  columns.reserve(shape[1]);
+  for (std::int64_t index = 0; index < shape[1]; ++index) {
+    columns.push_back({name_by_place(index), type, index * type.bytes * (by_column ? shape[0] : 1),
+                       type.bytes * (by_column ? 1 : shape[1])});
+  }
+  return decode("NPY", data, shape[0], columns);
+}
+
+}  // namespace voxact::detail

@@ -1,0 +1,99 @@
+"""Text as people save it."""
+
+import math
+
+import pytest
+
+import voxact
+
+POINTS = [[289814.15, -2.5, 170], [0.125, 1000, -3]]
+CLEAN = "289814.15 -2.5 170\n0.125 1000 -3\n"
+COMMAS = CLEAN.replace(" ", ",")
+
+
+def read(folder, text, name="a.txt"):
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return voxact.read_cloud(folder / name)
+
+
+SAME = {
+    "clean": CLEAN,
+    "no last newline": CLEAN.strip(),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "UTF-16": ("x\ty\tz\n" + CLEAN.replace(" ", "\t")).encode("utf-16"),
+    "blank lines": "\n \n" + CLEAN.replace("\n", "\n\n"),
+    "empty rows": ",,\n" + COMMAS.replace("\n", "\n,,\n"),
+    "padded": "  " + CLEAN.replace(" ", " \t  "),
+    "tabs": CLEAN.replace(" ", "\t"),
+    "commas": COMMAS,
+    "commas and blanks": CLEAN.replace(" ", ", "),
+    "a comma at the end": COMMAS.replace("\n", ",\n"),
+    "an empty first column": ",289814.15,-2.5,170\n,0.125,1000,-3",
+    "semicolons": "sep=;\nX;Y;Z\n" + CLEAN.replace(" ", ";"),
+    "decimal commas": CLEAN.replace(" ", ";").replace(".", ","),
+    "decimal commas and blanks": CLEAN.replace(".", ","),
+    "decimal commas and tabs": CLEAN.replace(" ", "\t").replace(".", ","),
+    "quoted decimal commas": '"289814,15","-2,5",170\n"0,125",1000,-3',
+    "thousands": "289.814,15;-2,5;170\n0,125;1.000;-3",
+    "thousands in quotes": '"289,814.15",-2.5,170\n0.125,"1,000",-3',
+    "exponents and signs": "2.8981415E+5 \u22122.5 +170\n.125 1e3 -3.",
+    "header": "x y z\n" + CLEAN,
+    "header with units": "X (m) Y (m) Z (m)\n" + CLEAN,
+    "a row of units": "Easting,Northing,Elevation\nm,m,m\n" + COMMAS,
+    "commented header": "//X,Y,Z\n2\n" + COMMAS,
+    "another order": "z,x,y\n170,289814.15,-2.5\n-3,0.125,1000",
+    "words and an index": ',name,x,y,z\n0,"a, b",289814.15,-2.5,170\n1,c,0.125,1000,-3',
+    "title": "Scan 3 of the north wall, 2024\nby Zoë\n\n" + CLEAN,
+    "count": "2\n" + CLEAN,
+    "a count for each scan": "1\n" + CLEAN.replace("\n", "\n1\n", 1),
+    "comments": "# 1 2 3\n" + CLEAN.replace("\n", "\n# more\n"),
+    "joined files": "x,y,z\n" + COMMAS.replace("\n", "\nx,y,z\n", 1),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_it_reads_like_the_clean_file(name, tmp_path):
+    cloud = read(tmp_path, SAME[name])
+    assert (cloud.fields, cloud.values.tolist()) == (("x", "y", "z"), POINTS)
+
+
+def test_missing_values_keep_their_place(tmp_path):
+    values = read(tmp_path, "x,y,z,I\n1,,3,4\nNaN,nan,NA,\n5,6,7,8").values
+    assert values.nan_to_num(-9).tolist() == [[1, -9, 3, 4], [-9] * 4, [5, 6, 7, 8]]
+    assert math.isnan(read(tmp_path, "nan nan nan\n1 2 3").values[0, 0])
+
+
+def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
+    assert read(tmp_path, "1 2 3 4").fields[3:] == ("column4",)
+    assert read(tmp_path, "1 2 3 4 5 6 7", "a.pts").fields[3:] == (
+        "intensity",
+        "red",
+        "green",
+        "blue",
+    )
+    assert read(tmp_path, "x,y,z,Scalar_Intensity,R\n1,2,3,4,5").fields[3:] == ("intensity", "red")
+    assert read(tmp_path, "x,y,z\n").values.shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 2 3\n4 5", "line 2: there are 2 values, but the first point has 3"),
+        ("1 2 3\n4 5 6 7", "line 2: there are 4 values"),
+        ("1 2 oops\n4 5 6", 'line 1: "oops" is not a number'),
+        ("1 2 3\nTotal 2 3", 'line 2: "Total" is not a number'),
+        ("P1 1 2 3", "needs a header that names x, y and z"),
+        ("x,y,z\n1,5,2,5,3,5", "6 values, but the header has 3"),
+        ("id,a,b,c\n0,1,2,3", "does not say which columns are x, y and z"),
+        ("3\n1 2 3", "count line says 3 points, but there are 1"),
+        ("1,234\t2,500\t3", 'line 1: "1,234" may have a decimal comma or a thousands'),
+        ("1,5;2;3\n1.5;2;3", "line 2: .* another decimal mark"),
+        ("Nothing here", "no line of it has three numbers"),
+        ("1\0 2", "zero byte"),
+    ],
+)
+def test_what_is_damaged_or_ambiguous_is_refused(text, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text)

@@ -1,0 +1,127 @@
+"""What export cannot record is an error that names the module, and leaves no file."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from export_helpers import Of, cells, export_segmenter, small_u_net
+
+import voxact
+import voxact.minkowski as ME
+import voxact.sparseconvnet as scn
+from voxact import functional, nn
+
+BRANCH, COUNT = "reads a tensor's values", "uses a row count as a number"
+
+
+def caught(x, f):
+    try:
+        return f * f.max().item()
+    except ValueError:
+        return f
+
+
+CASES = [
+    (BRANCH, lambda x, f: f if f.sum() > -1e9 else -f),
+    (BRANCH, lambda x, f: f * float(f.mean())),
+    (BRANCH, lambda x, f: f + f.tolist()[0][0]),
+    (BRANCH, lambda x, f: f + torch.from_numpy(f.numpy())),
+    (BRANCH, lambda x, f: f if torch.equal(f, f) else -f),
+    (BRANCH, lambda x, f: f if x.coordinates().max() < 1000 else -f),
+    (BRANCH, caught),
+    (COUNT, lambda x, f: f / len(x)),
+    (COUNT, lambda x, f: f / len(f)),
+    (COUNT, lambda x, f: f if len(x.coordinate_map) < 10**6 else -f),
+    (COUNT, lambda x, f: f if f.shape[0] < 10**6 else -f),
+    (COUNT, lambda x, f: f if 0.5 * f.size(0) < 1e6 else -f),
+    (COUNT, lambda x, f: f if math.sqrt(f.t().shape[1]) < 1e6 else -f),
+    (COUNT, lambda x, f: f if f.numel() else -f),
+    (COUNT, lambda x, f: f if len(range(f.shape[0])) < 10**6 else -f),
+    (COUNT, lambda x, f: f + torch.ones(f.shape[0], 1)),
+    (COUNT, lambda x, f: f if f[f[:, 0] > 9].shape[0] == 0 else -f),
+    ("picks rows by their number", lambda x, f: f[: 10**6]),
+    ("picks rows by their number", lambda x, f: f - f[0]),
+    ("picks rows by a mask", lambda x, f: f[torch.tensor([0, 1])]),
+    ("torch's cumsum is an unknown operation", lambda x, f: f.cumsum(0).relu() + f),
+    ("torch's rand_like is an unknown", lambda x, f: f + torch.rand_like(f)),
+    ("torch's rand is an unknown", lambda x, f: f + torch.rand(3)),
+    ("computes across rows", lambda x, f: f - f.mean(0)),
+    ("computes across rows", lambda x, f: f.softmax(0)),
+    ("rearranges the rows", lambda x, f: f.t() @ f),
+    ("uses coordinates as features", lambda x, f: x.coordinates()[:, 1:] * f),
+    ("second result of max", lambda x, f: f.max(1).indices),
+    ("prunes rows", lambda x, f: functional.prune(x, f[:, 0] > 0)),
+    ("dense grid", lambda x, f: functional.to_dense(x)),
+    ("unites tensors", lambda x, f: functional.union([x, x])),
+]
+
+
+@pytest.mark.parametrize(("message", "function"), CASES)
+def test_what_cannot_be_recorded(message, function, tmp_path):
+    model = torch.nn.Sequential(nn.Conv(3, 3), Of(lambda _, x: function(x, x.features)))
+    with pytest.raises(ValueError, match=rf"export cannot record 1 \(Of\): .*{message}"):
+        voxact.export(model.double().eval(), voxact.SparseTensor(*cells()), tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_dialects_row_counts_are_guarded_too():
+    for function in (lambda _, x: x / len(x), lambda _, x: x if x.shape[0] > 0 else -x):
+        with pytest.raises(ValueError, match=COUNT):
+            voxact.compile(Of(function), ME.SparseTensor(*cells()))
+    features, coordinates = cells()
+    model = scn.Sequential(scn.InputLayer(3, 16), scn.AddCoords()).eval()
+    with pytest.raises(ValueError, match=r"1 \(AddCoords\)"):
+        voxact.compile(model, [coordinates.roll(-1, 1), features])
+
+
+def test_state_that_changes_between_calls_is_found_on_the_second_cloud():
+    calls = itertools.count(1)
+    model = Of(lambda m, x: m.inner(x), inner=Of(lambda _, x: x.features * next(calls)))
+    with pytest.raises(ValueError, match=r"inner \(Of\): it does something else on a second cloud"):
+        voxact.compile(model, voxact.SparseTensor(*cells()))
+
+
+def test_training_mode_and_batch_moments():
+    model, x = small_u_net(3).double(), voxact.SparseTensor(*cells())
+    model.stem[1].norm.train()
+    with pytest.raises(ValueError, match=r"stem.1.norm \(BatchNorm\): it is in training mode"):
+        voxact.compile(model, x)
+    with pytest.raises(ValueError, match="measures the batch"):
+        voxact.compile(nn.BatchNorm(3, track_running_stats=False).double().eval(), x)
+
+
+def test_a_file_that_differs_from_the_model_does_not_replace_the_old_one(tmp_path, monkeypatch):
+    from voxact._export import torch_rules
+
+    (path := tmp_path / "model").write_text("old")
+    monkeypatch.setitem(torch_rules.RULES, "tanh", torch_rules.RULES["sin"])
+    with pytest.raises(RuntimeError, match=r"output 0 of the file is .* from the model's"):
+        voxact.export(Of(lambda _, x: x.features.tanh()), voxact.SparseTensor(*cells()), path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    [
+        ("voxel_size must be positive", {"voxel_size": 0}),
+        ("fields has 1 names for 2 channels", {"fields": ["z"]}),
+        ("classes has 2 names for 3 channels", {"classes": ["a", "b"]}),
+        ("a list of names", {"fields": "xy"}),
+    ],
+)
+def test_bad_settings(message, options, tmp_path):
+    with pytest.raises((ValueError, TypeError), match=message):
+        export_segmenter(tmp_path / "model", **options)
+
+
+def test_bad_examples_and_results():
+    model, x = Of(lambda _, x: x), voxact.SparseTensor(*cells())
+    with pytest.raises(ValueError, match="8 or more rows"):
+        voxact.compile(model, voxact.SparseTensor(*cells(3)))
+    with pytest.raises(TypeError, match=r"got \['SparseTensor', 'int'\]"):
+        voxact.compile(model, (x, 3))
+    with pytest.raises(TypeError, match="returns a str"):
+        voxact.compile(Of(lambda _, x: "x"), x)
+    with pytest.raises(ValueError, match="is not finite"):
+        voxact.compile(Of(lambda _, x: x.features.log()), x)
