@@ -49,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         default="standard",
         help="the level that MinkUNet is timed at",
     )
-    parser.add_argument("--steps", type=train.positive, default=400, help="default: %(default)s")
+    parser.add_argument("--steps", type=train.positive, default=300, help="default: %(default)s")
     parser.add_argument("--out", type=Path, default="demo_output", help="default: %(default)s")
     return parser.parse_args()
 

@@ -19,8 +19,11 @@ struct Layout {
 };
 
 bool is_comment(std::string_view line) {
-  return (trimmed(line).starts_with('#') && !trimmed(line).starts_with("#N/A")) ||
-         trimmed(line).starts_with("//");
+  line = trimmed(line);
+  if (!line.starts_with('#')) return line.starts_with("//");
+  // What a spreadsheet leaves in a cell that failed, such as #VALUE! or #N/A, stands for a point.
+  const std::string_view cell = line.substr(0, line.find_first_of(" \t,;|"));
+  return cell.size() < 4 || !(is_missing(cell) || cell.ends_with('!') || cell.ends_with('?'));
 }
 
 bool is_axis(const std::string& name) { return name == "x" || name == "y" || name == "z"; }

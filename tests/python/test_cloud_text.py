@@ -84,6 +84,7 @@ def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
         ("1 2 3\n4 5 6 7", "line 2: there are 4 values"),
         ("1 2 oops\n4 5 6", 'line 1: "oops" is not a number'),
         ("1 2 3\nTotal 2 3", 'line 2: "Total" is not a number'),
+        ("1,2,3\n#VALUE!,2,3", 'line 2: "#VALUE!" is not a number'),
         ("P1 1 2 3", "needs a header that names x, y and z"),
         ("x,y,z\n1,5,2,5,3,5", "6 values, but the header has 3"),
         ("id,a,b,c\n0,1,2,3", "does not say which columns are x, y and z"),

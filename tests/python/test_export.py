@@ -1,5 +1,6 @@
 """Exported models give what the model gives, on clouds other than the example."""
 
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -132,6 +133,8 @@ ON_FEATURES = {
     "constants": lambda f: (
         torch.ones_like(f) + torch.zeros_like(f) + torch.full_like(f, 3) * f.shape[1]
     ),
+    "tensors of one number": lambda f: f.clamp(min=1e-6).pow(WEIGHTS[2:]) + f.maximum(WEIGHTS[0]),
+    "shapes": lambda f: f.view(f.shape)[:, :1].squeeze(1) * f.shape[1:].numel(),
     "in place": in_place,
     "unused": lambda f: (f.argmax(0), f.cumsum(0), f"{f.shape[0]:,}", f.shape == f.relu().shape, f)[
         -1
@@ -202,6 +205,47 @@ def test_a_result_on_the_inputs_rows_shares_them():
         y._manager,
     )
     assert pooled.tensor_stride == [0, 0, 0]
+
+
+def test_a_strided_result_has_its_finer_levels():
+    down = Sequential(nn.Conv(3, 3, 2, stride=2), nn.Pool("sum")).double().eval()
+    up, x = nn.PoolTranspose("sum"), sparse(200, 2)
+    assert_same(up(voxact.compile(down, x)(x)), up(down(x)))
+
+    down, up = (
+        kind(2, 2, dimension=3) for kind in (ME.MinkowskiSumPooling, ME.MinkowskiPoolingTranspose)
+    )
+    down = Sequential(down, down).eval()
+    given, other = cells(), ME.SparseTensor(*cells())
+    compiled = voxact.compile(down, ME.SparseTensor(*given))
+    assert_same(up(compiled(ME.SparseTensor(*given))), up(down(ME.SparseTensor(*given))))
+    assert compiled(other).coordinate_map_key == down(other).coordinate_map_key
+    whole = Of(lambda m, *both: m.down(ME.SparseTensor(*both)), down=down)
+    assert_same(up(voxact.compile(whole, given)(*given)), up(whole(*given)))
+
+
+def test_minkowski_returns_to_the_points_of_its_input():
+    def by_slice(m, x):
+        return OrderedDict(a=m.stem(x).slice(x), b=m.stem(x).F[x.inverse_mapping])
+
+    def by_key(m, given):
+        return (y := m.stem(given.sparse())).F[given.inverse_mapping(y.coordinate_map_key)]
+
+    for function, kind in ((by_slice, ME.SparseTensor), (by_key, ME.TensorField)):
+        assert_round_trip(minkowski_model(function), lambda n, b, kind=kind: kind(*points(n, 3, b)))
+
+
+def test_a_head_under_autocast_is_held_to_its_precision():
+    def run(m, x):
+        features = m.conv(x).features
+        with torch.autocast("cpu", torch.bfloat16):
+            return m.head(features)
+
+    model = Of(run, conv=nn.Conv(3, 8), head=torch.nn.Linear(8, 2)).float()
+    x = sparse(99, 1).to(torch.float32)
+    assert (
+        relative_error(voxact.compile(model, x)(x), model(x).detach()) < TOLERANCE[torch.bfloat16]
+    )
 
 
 def listed(count, samples):

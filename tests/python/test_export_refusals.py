@@ -42,6 +42,9 @@ CASES = [
     (COUNT, lambda x, f: f if f[f[:, 0] > 9].shape[0] == 0 else -f),
     ("picks rows by their number", lambda x, f: f[: 10**6]),
     ("picks rows by their number", lambda x, f: f - f[0]),
+    ("squeezes their axis", lambda x, f: functional.global_pool(x).features.squeeze()),
+    (COUNT, lambda x, f: f if f.nbytes < 10**9 else -f),
+    (COUNT, lambda x, f: f if f.shape.numel() < 10**9 else -f),
     ("picks rows by a mask", lambda x, f: f[torch.tensor([0, 1])]),
     ("torch's cumsum is an unknown operation", lambda x, f: f.cumsum(0).relu() + f),
     ("torch's rand_like is an unknown", lambda x, f: f + torch.rand_like(f)),
@@ -66,13 +69,51 @@ def test_what_cannot_be_recorded(message, function, tmp_path):
 
 
 def test_the_dialects_row_counts_are_guarded_too():
-    for function in (lambda _, x: x / len(x), lambda _, x: x if x.shape[0] > 0 else -x):
-        with pytest.raises(ValueError, match=COUNT):
-            voxact.compile(Of(function), ME.SparseTensor(*cells()))
+    for count in (
+        len,
+        lambda x: x.shape[0],
+        lambda x: len(x.unique_index),
+        lambda x: len(x.decomposed_features),
+        lambda x: x.coordinate_manager.number_of_unique_batch_indices(),
+    ):
+        with pytest.raises(ValueError, match=f"{COUNT}|an entry for each sample"):
+            voxact.compile(
+                Of(lambda _, x, n=count: x if n(x) > 1 else -x), ME.SparseTensor(*cells())
+            )
     features, coordinates = cells()
     model = scn.Sequential(scn.InputLayer(3, 16), scn.AddCoords()).eval()
     with pytest.raises(ValueError, match=r"1 \(AddCoords\)"):
         voxact.compile(model, [coordinates.roll(-1, 1), features])
+
+
+def test_sparseconvnets_batch_size_is_a_count():
+    features, coordinates = cells()
+    example, layer = [coordinates.roll(-1, 1), features, 2], scn.InputLayer(3, 16)
+    for function in (lambda m, x: m.a(x).features * x[2], lambda m, x: x[1] * m.a(x).batch_size()):
+        with pytest.raises(ValueError, match=COUNT):
+            voxact.compile(Of(function, a=layer), example)
+    compiled = voxact.compile(layer.eval(), example)
+    assert compiled([coordinates[:, 1:], features]).batch_size() == 1
+    with pytest.raises(ValueError, match="negative sample"):
+        compiled([example[0] - torch.tensor([0, 0, 0, 1]), features])
+
+
+def test_a_model_that_needs_what_its_example_came_from():
+    down = ME.MinkowskiAvgPooling(2, 2, dimension=3)
+    up = ME.MinkowskiConvolutionTranspose(3, 3, 2, 2, dimension=3).double().eval()
+    with pytest.raises(ValueError, match="such as a finer level"):
+        voxact.compile(up, down(ME.SparseTensor(*cells())))
+    features, coordinates = cells()
+    x = scn.InputLayer(3, 16)([coordinates.roll(-1, 1), features])
+    with pytest.raises(ValueError, match="must begin with their InputLayer"):
+        voxact.compile(scn.OutputLayer(3).eval(), x)
+
+
+def test_a_model_of_integer_coordinates_takes_no_others():
+    features, coordinates = cells()
+    model = Of(lambda _, f, c: voxact.SparseTensor(f, c.int()))
+    with pytest.raises(ValueError, match="exported for integer coordinates"):
+        voxact.compile(model, (features, coordinates))(features, coordinates - 0.5)
 
 
 def test_state_that_changes_between_calls_is_found_on_the_second_cloud():
@@ -96,7 +137,7 @@ def test_a_file_that_differs_from_the_model_does_not_replace_the_old_one(tmp_pat
 
     (path := tmp_path / "model").write_text("old")
     monkeypatch.setitem(torch_rules.RULES, "tanh", torch_rules.RULES["sin"])
-    with pytest.raises(RuntimeError, match=r"output 0 of the file is .* from the model's"):
+    with pytest.raises(RuntimeError, match="does not give the model's results: output 0 is off"):
         voxact.export(Of(lambda _, x: x.features.tanh()), voxact.SparseTensor(*cells()), path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 

@@ -1,7 +1,7 @@
 """From the engine's operators, and the functions that are marked `described`, to nodes."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, get_args
+from typing import Any, NoReturn, TypeVar, get_args
 
 import torch
 from torch import Tensor
@@ -129,6 +129,12 @@ class EngineRules:
         links = self._object(a["voxels"])
         self.tape.hold(a["out"], Inverse(links.sites, links.rows, tuple(a["out"].shape)))
 
+    def on_copy_sources(self, a: Arguments, _: None) -> None:
+        links = self._object(a["links"])
+        if links != _Links(links.sites, links.rows):
+            raise Unrecordable("it uses the lists of a map")
+        self.tape.hold(a["out"], Inverse(links.sites, links.rows, tuple(a["out"].shape)))
+
     def on_index_map(self, a: Arguments, description: list[int]) -> None:
         if a["sources"] is None or a["targets"] is not None or a["lengths"] is not None:
             raise Unrecordable("it moves rows by its own index lists")
@@ -213,6 +219,9 @@ class EngineRules:
             "corners", self.rows_of(points.coordinates), made.stride
         )
         return made
+
+    def after_rows_by_sample(self, *_: object) -> NoReturn:
+        raise Unrecordable("it makes a list with an entry for each sample; use global pooling")
 
     # The rest are SparseConvNet's.
 

@@ -19,22 +19,23 @@ class Cloud(NamedTuple):
     form: dict[str, Any]
     coordinates: Tensor
     features: Tensor
+    states_samples: bool = False  # SparseConvNet's third item.
 
 
 def _is_pair(values: Any) -> bool:
     return len(values) == 2 and all(isinstance(x, Tensor) for x in values)
 
 
-def take_apart(arguments: tuple[Any, ...], form: dict[str, Any] | None = None) -> Cloud:
-    """`form`, if it is known, says which of two tensors holds the coordinates."""
+def take_apart(arguments: tuple[Any, ...], calling: dict[str, Any] | None = None) -> Cloud:
+    """`calling` is what recording the model found out."""
     if _is_pair(arguments):
         whole = [at for at, x in enumerate(arguments) if not x.is_floating_point()]
-        if form is None and len(whole) != 1:
+        if calling is None and len(whole) != 1:
             raise ValueError(
                 "of two tensors, the coordinates must be the one of integers; for points at real "
                 "coordinates, pass a PointField or a TensorField"
             )
-        at = whole[0] if form is None else form.get("coordinates_at", 0)
+        at = whole[0] if calling is None else calling["takes"].get("coordinates_at", 0)
         return Cloud(
             {"kind": "two tensors", "coordinates_at": at}, arguments[at], arguments[1 - at]
         )
@@ -45,7 +46,12 @@ def take_apart(arguments: tuple[Any, ...], form: dict[str, Any] | None = None) -
     if isinstance(x, PointField):
         return Cloud({"kind": "PointField"}, x.coordinates(), x.features)
     if isinstance(x, ME.SparseTensor):
-        return Cloud({"kind": "ME.SparseTensor", "stride": x.tensor_stride}, x.C, x.F)
+        rows = x.inverse_mapping if calling and calling["needs_points"] else slice(None)
+        return Cloud(
+            {"kind": "ME.SparseTensor", "stride": x.tensor_stride},
+            x._get_coordinates()[rows],
+            x.F[rows],
+        )
     if isinstance(x, ME.TensorField):
         mode = x.quantization_mode.name
         return Cloud({"kind": "ME.TensorField", "mode": mode}, x._points().coordinates, x.F)
@@ -53,7 +59,7 @@ def take_apart(arguments: tuple[Any, ...], form: dict[str, Any] | None = None) -
         form = {"kind": "SparseConvNetTensor", "size": list(as_size(x.spatial_size))}
         return Cloud(form, x.get_spatial_locations(), x.features)
     if isinstance(x, list | tuple | scn.InputLayerInput) and len(x) in (2, 3) and _is_pair(x[:2]):  # type: ignore[index]
-        return Cloud({"kind": "[coordinates, features]"}, x[0], x[1])
+        return Cloud({"kind": "[coordinates, features]"}, x[0], x[1], len(x) == 3)
     raise TypeError(
         "the input must be a sparse tensor or a field of voxact or a dialect, a list [coordinates, "
         f"features], or those two tensors; got {[type(x).__name__ for x in arguments]}"
@@ -62,7 +68,7 @@ def take_apart(arguments: tuple[Any, ...], form: dict[str, Any] | None = None) -
 
 def put_together(cloud: Cloud, reduction: Reduction) -> tuple[Any, ...]:
     """New arguments. `reduction` combines the points of one row of a sparse tensor."""
-    (form, coordinates, features), kind = cloud, cloud.form["kind"]
+    (form, coordinates, features, _), kind = cloud, cloud.form["kind"]
     if kind == "two tensors":
         return (features, coordinates) if form["coordinates_at"] else (coordinates, features)
     if kind == "[coordinates, features]":
@@ -87,31 +93,47 @@ def put_together(cloud: Cloud, reduction: Reduction) -> tuple[Any, ...]:
     features = voxels.reduce(features, reduction)
     if kind == "SparseTensor":
         return (SparseTensor(features, voxels.coordinate_map),)
-    return (ME.SparseTensor._of(features, manager._enter(voxels), manager),)
+    x = ME.SparseTensor._of(features, manager._enter(voxels), manager)
+    x._voxels = voxels
+    return (x,)
 
 
-def batch_first(coordinates: Tensor, batch_column: str) -> Tensor:
-    if batch_column == "first":
+def _batch_column(coordinates: Tensor, calling: dict[str, Any]) -> int | None:
+    if calling["batch_first"]:
+        return 0
+    return None if coordinates.shape[-1:] == (calling["dimension"],) else -1
+
+
+def batch_first(coordinates: Tensor, calling: dict[str, Any]) -> Tensor:
+    column = _batch_column(coordinates, calling)
+    if column == 0:
+        if calling["integers"] and coordinates.is_floating_point():
+            raise ValueError(
+                f"the model was exported for integer coordinates, not {coordinates.dtype}"
+            )
         return coordinates
     # SparseConvNet rounds towards 0.
     cells = coordinates.trunc() if coordinates.is_floating_point() else coordinates
-    return cells.roll(1, -1) if batch_column == "last" else torch.nn.functional.pad(cells, (1, 0))
+    rows = torch.nn.functional.pad(cells, (1, 0)) if column is None else cells.roll(1, -1)
+    if (rows[..., :1] < 0).any():
+        raise ValueError("a point has a negative sample, but samples count from 0")
+    return rows
 
 
-def another(cloud: Cloud, batch_column: str) -> Cloud:
+def another(cloud: Cloud, calling: dict[str, Any]) -> Cloud:
     """The first three quarters of the points; and the first eighth again, as a further sample."""
-    form, coordinates, features = cloud
+    _, coordinates, features, _ = cloud
     kept, again = (3 * len(features) + 3) // 4, (len(features) + 7) // 8
-    again = 0 if batch_column == "none" else again + (kept + again == len(features))
-    added, column = coordinates[:again].clone(), 0 if batch_column == "first" else -1
-    added[:, column] = coordinates[:, column].max() + 1
-    samples = len(set(coordinates[:, column].tolist()))
-    if again and len(set(coordinates[:kept, column].tolist())) + 1 == samples:
-        kept = len(features)
-    return Cloud(
-        form,
-        torch.cat([coordinates[:kept], added]),
-        torch.cat([features[:kept], features[:again]]).flip(0),
+    added, column = coordinates[:0], _batch_column(coordinates, calling)
+    if column is not None:
+        batches = coordinates[:, column].tolist()
+        # With every sample kept, there is one more than before.
+        kept = kept if set(batches[:kept]) == set(batches) else len(features)
+        added = coordinates[: again + (kept + again == len(features))].clone()
+        added[:, column] = max(batches) + 1
+    return cloud._replace(
+        coordinates=torch.cat([coordinates[:kept], added]),
+        features=torch.cat([features[:kept], features[: len(added)]]).flip(0),
     )
 
 

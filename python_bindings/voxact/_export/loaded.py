@@ -10,6 +10,8 @@ from voxact._export import inputs, outputs
 from voxact._export.graph import DTYPES
 from voxact._native import Handle, decode, eager, encode, ops
 
+_KEYS = ("takes", "dimension", "batch_first", "integers", "needs_points", "returns")
+
 
 class Loaded:
     """Several threads may call it at once. Its results have no gradient."""
@@ -22,24 +24,24 @@ class Loaded:
         self._handle = Handle(ops.load_model(encode(path), [*DTYPES, None].index(dtype)))
         try:
             calling = json.loads(decode(ops.model_calling(self._handle.id)))
-            self._takes, self._batch_column = dict(calling["takes"]), calling["batch_column"]
-            self._returns = calling["returns"]
+            self._calling = {key: calling[key] for key in _KEYS}
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"{path}: it does not say how Python calls it") from None
 
     @eager
     def __call__(self, *arguments: Any) -> Any:
-        form, coordinates, features = inputs.take_apart(arguments, self._takes)
-        if form != self._takes:
-            raise ValueError(f"the model was exported for {self._takes}, but got {form}")
-        rows = inputs.batch_first(coordinates.detach(), self._batch_column)
+        calling = self._calling
+        form, coordinates, features, _ = inputs.take_apart(arguments, calling)
+        if form != calling["takes"]:
+            raise ValueError(f"the model was exported for {calling['takes']}, but got {form}")
+        rows = inputs.batch_first(coordinates.detach(), calling)
         tensors = ops.run_model(self._handle.id, rows, features.detach())
         found = (
             outputs.Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
             for at in range(0, len(tensors), 3)
         )
-        samples = 0 if self._batch_column == "first" else inputs.samples_in(arguments[0], rows)
-        return outputs.rebuild(self._returns, found, arguments[0], samples)
+        samples = 0 if calling["batch_first"] else inputs.samples_in(arguments[0], rows)
+        return outputs.Rebuilder(found, arguments[0], rows, samples).result(calling["returns"])
 
     def __repr__(self) -> str:
-        return f"<a loaded model that takes {self._takes}>"
+        return f"<a loaded model that takes {self._calling['takes']}>"

@@ -16,12 +16,14 @@ from voxact import _recording
 from voxact._export import torch_rules
 from voxact._export.engine_rules import EngineRules
 from voxact._export.graph import Node
-from voxact._export.row_counts import COUNTED, RowCount
+from voxact._export.row_counts import COUNTED, RowCount, Shape
 from voxact._export.tape import Table, Tape, Unrecordable
 
 _BRANCHED = "it reads a tensor's values in Python, as a branch on the data does"
 _READERS = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
-_SIZES = ("shape", "size", "numel", "nelement", "__len__")
+_SIZES = ("shape", "size", "numel", "nelement", "nbytes", "__len__")
+# The package's functions that only hand a count on.
+_COUNTERS = ("__len__", "size", "batch_size", "getBatchSize", "number_of_unique_batch_indices")
 _RESHAPERS = ("view", "reshape", "expand")
 # What the engine's operators without a rule of their own are to a user.
 _DEEDS = {
@@ -45,7 +47,7 @@ def _caller() -> FrameType | None:
         module = frame.f_globals.get("__name__", "")
         package = module.partition(".")[0]
         passes_on = module in (__name__, RowCount.__module__) or (
-            package == "voxact" and frame.f_code.co_name in ("__len__", "size")
+            package == "voxact" and frame.f_code.co_name in _COUNTERS
         )
         if package != "torch" and not passes_on:
             return None if package == "voxact" else frame
@@ -108,8 +110,12 @@ class Recorder:
         except Unrecordable as error:
             self.refuse(error.cause, error.where)
 
+    def stand_in(self, count: int, rows: object) -> RowCount:
+        return RowCount(count, rows, self.refuse, self._read_count)
+
     def _read_count(self) -> None:
-        self._count_read_in = self._count_read_in or self.where()
+        if self._count_read_in is None and _caller() is not None:
+            self._count_read_in = self.where()
 
     def _judge_counts(self) -> None:
         if self._count_read_in is not None:
@@ -119,6 +125,7 @@ class Recorder:
         """A function of torch's Python API."""
         name = getattr(function, "__name__", "")
         name = function.__self__.__name__ if name == "__get__" else name
+        args = tuple(tuple(x) if isinstance(x, Shape) else x for x in args)
         if any(isinstance(leaf, RowCount) for leaf in tree_flatten((args, kwargs))[0]):
             if name not in _RESHAPERS or self.tape.content(args[0]) is None:
                 self.refuse(COUNTED)
@@ -140,13 +147,13 @@ class Recorder:
             moved = isinstance(content, Table) and value == content.count and tensor.stride(dim) > 1
             if dim % tensor.dim() and not moved:
                 return value
-            return RowCount(value, getattr(content, "rows", content), self.refuse, self._read_count)
+            return self.stand_in(value, getattr(content, "rows", content))
 
         if tensor.dim() == 0:
             return result
         if isinstance(result, int):
             return size(dims[0] if dims else 0, result)
-        return tuple(size(dim, value) for dim, value in enumerate(result))
+        return Shape(size(dim, value) for dim, value in enumerate(result))
 
     def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An operator, below autograd."""
@@ -158,7 +165,7 @@ class Recorder:
         a = _by_name(operator, args, kwargs)
         if operator.is_view or a["op"] == "_unsafe_view":
             if torch_rules.picks_rows(tape, a):
-                self.refuse("it picks rows by their number")
+                self.refuse("it picks rows by their number, or squeezes their axis")
             return result
         if isinstance(result, bool | int | float) and not is_engine and _caller() is not None:
             self.refuse(_BRANCHED)

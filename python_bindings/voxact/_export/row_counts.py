@@ -1,5 +1,6 @@
 """Keeps a model from using, as a number, what changes from cloud to cloud."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -37,6 +38,17 @@ class RowCount:
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+class Shape(tuple[Any, ...]):
+    """A `torch.Size` that can hold a RowCount."""
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return Shape(found) if isinstance(index, slice) else found
+
+    def numel(self) -> Any:
+        return math.prod(self)
 
 
 def _used(count: RowCount, *_: Any) -> NoReturn:

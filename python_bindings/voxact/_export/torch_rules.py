@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,11 +12,12 @@ from voxact._export.tape import Coordinates, Inverse, Table, Tape, Unrecordable
 
 Arguments = dict[str, Any]
 Rule = Callable[[Tape, Arguments], Node | Coordinates]
+AnyRule = TypeVar("AnyRule", bound=Rule)
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def rule(names: str) -> Callable[[AnyRule], AnyRule]:
+    def register(function: AnyRule) -> AnyRule:
         RULES.update(dict.fromkeys(names.split(), function))
         return function
 
@@ -80,8 +81,8 @@ RULES.update(
 
 @rule("pow")
 def _power(tape: Tape, a: Arguments) -> Node:
-    if isinstance(a["exponent"], Tensor):
-        raise Unrecordable("it raises to the power of a tensor")
+    if not isinstance(a["self"], Tensor) or torch.as_tensor(a["exponent"]).numel() > 1:
+        raise Unrecordable("it raises to a power that is not one number")
     return function(tape, "pow", tape.read(a["self"]), a["exponent"])
 
 
@@ -91,7 +92,7 @@ def _clamp(tape: Tape, a: Arguments) -> Node:
     for side, no_bound in (("min", -math.inf), ("max", math.inf)):
         bound = a.get(side, a.get(f"{side}_val"))
         if isinstance(bound, Tensor) and bound.numel() > 1:
-            raise Unrecordable("it clamps to a tensor")
+            raise Unrecordable("it clamps to a bound that is not one number")
         if bound is not None and tape.constant(bound) != no_bound:
             x = function(tape, f"clamp_{side}", x, bound)
     return x
@@ -142,12 +143,14 @@ def _binary(tape: Tape, a: Arguments) -> Node:
     factor = a.get("alpha", 1) * (-1 if op == "sub" else 1)
     op = "add" if op == "sub" else op
     traced = [tape.content(side) is not None for side in sides]
-    if all(traced) or op in ("maximum", "minimum"):
+    if all(traced):
         first, second = _operands(tape, *sides)
         return tape.features(op, first, second if factor == 1 else affine(tape, second, factor))
 
     given, other = sides if traced[0] else sides[::-1]
     x = tape.read(given)
+    if op in ("maximum", "minimum"):
+        return _clamp(tape, {"self": given, "min" if op == "maximum" else "max": other})
     if given.dim() == 2 and x.channels == 1 and isinstance(other, Tensor) and other.numel() > 1:
         x = tape.features("cat", *[x] * other.shape[-1], channels=other.shape[-1])
     constant = _per_channel(tape, other, x.channels)
@@ -238,6 +241,11 @@ def _index(tape: Tape, a: Arguments) -> Node | Coordinates:
 
 def picks_rows(tape: Tape, a: Arguments) -> bool:
     """Whether a view leaves out rows, or would on a larger cloud."""
+    if a["op"] == "squeeze" and isinstance(tape.content(a["self"]), Table):
+        dims = a.get("dim", 0)
+        return any(
+            dim % a["self"].dim() == 0 for dim in (dims if isinstance(dims, list) else [dims])
+        )
     cuts = ("slice", "select", "split", "split_with_sizes", "unbind", "unfold", "as_strided")
     if a["op"] not in cuts or not isinstance(tape.content(a["self"]), Table | Coordinates):
         return False

@@ -9,6 +9,7 @@ import voxact
 from voxact._links import Links
 from voxact._native import eager, ops
 from voxact._points import Points, related
+from voxact._recording import described
 from voxact._voxels import Voxels
 from voxact.minkowski._catalogue import Catalogue
 from voxact.minkowski._enums import (
@@ -45,6 +46,7 @@ class CoordsManager:
         )
 
 
+@described
 def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
     """The batch indices that have rows; and a list of rows for every index up to the last."""
     samples, links = points.samples()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from voxact._links import Links, link_rows
 from voxact._native import eager
+from voxact._recording import state
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._sizes import Size, as_size
 
@@ -82,4 +83,6 @@ class Metadata:
         return self._level(as_size(spatial_size)).sites().roll(-1, 1).cpu()
 
     def getBatchSize(self, spatial_size: Any) -> int:
+        if state.listener is not None:
+            state.listener.count_rows()
         return self._samples

@@ -1,0 +1,96 @@
+"""One run of a model, as a graph."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._coordinates import CoordinateMap
+from voxact._export import graph, inputs, outputs
+from voxact._export.graph import Node
+from voxact._export.recorder import Recorder
+from voxact._export.tape import Coordinates, Unrecordable
+from voxact._points import Points
+from voxact._voxels import Reduction
+
+
+@dataclass
+class Recording:
+    cloud: inputs.Cloud
+    nodes: list[Node]
+    ends: list[Node]
+    leaves: list[outputs.Leaf]
+    calling: dict[str, Any]  # What `Loaded` needs.
+
+
+def _lineage(sites: Node) -> dict[str, Any] | None:
+    """The stride that the input is voxelised at, and the kernels that lead on from there."""
+    kernels: list[Any] = []
+    while sites.op == "after":
+        kernels.insert(0, sites.attributes["kernel"])
+        sites = sites.inputs[0]
+    if sites.op != "voxelize" or sites.inputs[0].op != "points":
+        return None
+    return {"stride": sites.attributes["stride"], "kernels": kernels}
+
+
+def _end_of(leaf: outputs.Leaf, given: outputs.Leaf | None, recorder: Recorder) -> Node:
+    """Also adds to the leaf's form where its rows come from."""
+
+    def node_of(rows: CoordinateMap | Points) -> Node:
+        if isinstance(rows, CoordinateMap):
+            return recorder.engine.sites_of(rows)
+        return recorder.engine.rows_of(rows.coordinates)
+
+    end = recorder.tape.read(leaf.features)
+    if leaf.rows is None:
+        return end
+    rows = node_of(leaf.rows)
+    if rows.rows is not end.rows:
+        raise Unrecordable("it puts features on other rows than their own")
+    own = given.rows if given is not None and given.form["kind"] == leaf.form["kind"] else None
+    leaf.form.update(on_input=own is not None and node_of(own) is rows, lineage=_lineage(rows))
+    return end
+
+
+def record(model: torch.nn.Module, cloud: inputs.Cloud, reduction: Reduction) -> Recording:
+    recorder, leaves, kind = Recorder(model), list[outputs.Leaf](), cloud.form["kind"]
+    tape, engine = recorder.tape, recorder.engine
+    coordinates, features = (
+        x.detach().clone(memory_format=torch.contiguous_format)
+        for x in (cloud.coordinates, cloud.features)
+    )
+    tape.hold(coordinates, Coordinates(tape.points, tuple(coordinates.shape)))
+    tape.write(features, tape.features("input", channels=features.shape[1]))
+    with recorder.watching():
+        arguments = inputs.put_together(inputs.Cloud(cloud.form, coordinates, features), reduction)
+        if cloud.states_samples:
+            arguments[0].append(recorder.stand_in(0, None))
+        returns = outputs.flatten(model(*arguments), leaves)
+    given = None if isinstance(arguments[0], Tensor) else outputs.as_leaf(arguments[0])
+    try:
+        if kind in ("PointField", "ME.TensorField"):
+            engine.rows_of(coordinates)
+        ends = [_end_of(leaf, given, recorder) for leaf in leaves]
+        if not ends or engine.batch_column is None:
+            raise Unrecordable("it returns no features, or never uses its coordinates")
+    except Unrecordable as error:
+        recorder.refuse(error.cause, error.where)
+
+    nodes = graph.needed_for(ends, tape.nodes)
+    back = next((x for x in nodes if x.op == "gather" and x.rows is tape.points), None)
+    if back is not None and kind == "SparseConvNetTensor":
+        recorder.refuse(
+            "it returns to the points, so it must begin with their InputLayer", back.where
+        )
+    calling = {
+        "takes": cloud.form,
+        "dimension": engine.dimension,
+        "batch_first": engine.batch_column == "first",
+        # The model may round raw coordinates in a way that integers do not show.
+        "integers": given is None and not coordinates.is_floating_point(),
+        "needs_points": back is not None and kind == "ME.SparseTensor",
+        "returns": returns,
+    }
+    return Recording(cloud, nodes, ends, leaves, calling)
