@@ -31,12 +31,14 @@ CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
       .add_option("--fields", arguments.fields, "Rename the clouds' fields, as in x,y,z,intensity")
       ->delimiter(',')
       ->allow_extra_args(false);
-  const std::vector<std::string> dtypes(kDTypeNames.begin(), kDTypeNames.end());
-  const auto set_dtype = [&arguments, dtypes](const std::string& name) {
-    arguments.loading.dtype = static_cast<DType>(std::ranges::find(dtypes, name) - dtypes.begin());
+  const auto set_dtype = [&](const CLI::results_t& given) {
+    const auto* const found = std::ranges::find(kDTypeNames, given.back());
+    arguments.loading.dtype = static_cast<DType>(found - kDTypeNames.begin());
+    return true;
   };
-  command.add_option_function<std::string>("--dtype", set_dtype, "Default: the model's own")
-      ->check(CLI::IsMember(dtypes));
+  command.add_option("--dtype", set_dtype, "Default: the model's own")
+      ->type_name("TEXT")
+      ->check(CLI::IsMember(std::vector<std::string>(kDTypeNames.begin(), kDTypeNames.end())));
   add_reading(command, arguments.reading);
   return command;
 }

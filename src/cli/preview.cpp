@@ -43,10 +43,10 @@ std::pair<double, double> centre_and_extent(const std::vector<Seen>& points, int
 
 struct Picture {
   std::vector<Colour> pixels = std::vector<Colour>(std::size_t{kWidth} * kHeight, {18, 18, 24});
-  std::vector<double> nearness = std::vector<double>(pixels.size(), -INFINITY);
+  std::vector<double> nearness = std::vector<double>(pixels.size(), -HUGE_VAL);
 
   void fill(double left, double top, double width, double height, Colour colour,
-            double near = INFINITY) {
+            double near = HUGE_VAL) {
     if (!(left > -width && left < kWidth && top > -height && top < kHeight)) return;
     const auto within = [](double at, double limit) {
       return static_cast<int>(std::clamp(at, 0.0, limit));

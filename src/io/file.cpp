@@ -13,14 +13,14 @@ std::string read_file(const std::filesystem::path& path) {
   if (file == nullptr) refuse(std::generic_category().message(errno));
   std::error_code no_size;
   const std::uintmax_t size = std::filesystem::file_size(path, no_size);
-  // A pipe has no size. A read that comes up short is the end.
+  // A pipe has no size. With a byte to spare, one read finds a file's end.
   std::string bytes(no_size ? 1 << 16 : size + 1, '\0');
   std::size_t filled = 0;
-  while ((filled += std::fread(&bytes[filled], 1, bytes.size() - filled, file.get())) ==
-         bytes.size()) {
-    bytes.resize(2 * filled);
+  while (std::feof(file.get()) == 0) {
+    if (filled == bytes.size()) bytes.resize(2 * filled);
+    filled += std::fread(&bytes[filled], 1, bytes.size() - filled, file.get());
+    if (std::ferror(file.get()) != 0) refuse(std::generic_category().message(errno));
   }
-  if (std::ferror(file.get()) != 0) refuse(std::generic_category().message(errno));
   bytes.resize(filled);
   return bytes;
 }

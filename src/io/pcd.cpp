@@ -109,7 +109,7 @@ std::string records_from_text(Header& header, Lines& lines) {
 
 std::string expanded(const Header& header, std::string_view data) {
   constexpr Scalar kSize{'u', 4};
-  if (data.size() < 8 || kSize.bits(&data[0]) > data.size() - 8) {
+  if (data.size() < 8 || kSize.bits(data.begin()) > data.size() - 8) {
     refuse("it is cut short within its compressed data");
   }
   const auto size = static_cast<std::int64_t>(kSize.bits(&data[4]));
@@ -117,7 +117,7 @@ std::string expanded(const Header& header, std::string_view data) {
     refuse("its data expands to ", size, " bytes, which are not ", header.points, " points of ",
            header.bytes);
   }
-  return expand_lzf(data.substr(8, kSize.bits(&data[0])), size);
+  return expand_lzf(data.substr(8, kSize.bits(data.begin())), size);
 }
 
 std::vector<Column> columns_of(const Header& header, bool by_field) {

@@ -82,7 +82,7 @@ class NodeReader {
   }
 
   /// A length of 0 in `shape` stands for any count of channels.
-  const StoredTensor* tensor(const std::string& key, const std::vector<std::int64_t>& shape) const {
+  [[nodiscard]] const StoredTensor* tensor(const std::string& key, const std::vector<std::int64_t>& shape) const {
     const auto found = file_.tensors.find(entry_[key].text());
     if (found == file_.tensors.end())
       entry_[key].fail("is ", shown(entry_[key].text()), ", which the file lacks");

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "voxact/libtorch/tensors.h"
 
@@ -58,9 +59,9 @@ inline torch::Tensor new_rows(const torch::Tensor& like, std::int64_t rows) {
 }
 
 /// `keep` is whatever must live as long as the gradient can be asked for.
-template <class Map, class Keep = int>
+template <class Map>
 torch::Tensor pool_along(const Map& map, const torch::Tensor& features, std::int64_t rows,
-                         Reduction reduction, Keep keep = {}) {
+                         Reduction reduction, std::vector<CoordinateMap> keep = {}) {
   const auto call = [reduction](const torch::Tensor& from, const torch::Tensor& to,
                                 const variable_list& winners) {
     return Pooling{view_of(from), view_of(to), reduction,
@@ -154,7 +155,7 @@ inline SparseTensor pool(const SparseTensor& x, const KernelShape& shape, Reduct
                          const std::optional<CoordinateMap>& onto = std::nullopt) {
   const auto [map, y] = detail::route(x, shape, onto);
   return y.with_features(
-      detail::pool_along(map, x.features, y.rows(), reduction, std::pair(x.map, y.map)));
+      detail::pool_along(map, x.features, y.rows(), reduction, {x.map, y.map}));
 }
 
 /// A row (batch, 0, ...) for each sample that has rows, by rising batch index.
