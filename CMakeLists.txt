@@ -8,6 +8,7 @@ option(VOXACT_TESTS "Build the C++ tests and the example" OFF)
 option(VOXACT_BENCHMARKS "Build the tile sweep" OFF)
 option(VOXACT_FETCH "Download dependencies that are not installed" ON)
 option(VOXACT_WERROR "Treat the compilers' warnings as errors" OFF)
+set(VOXACT_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, in a CPU-only build")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release)
@@ -28,6 +29,11 @@ set(CMAKE_INSTALL_RPATH $ORIGIN)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;$<$<BOOL:${VOXACT_WERROR}>:-Werror>>"
   "$<$<COMPILE_LANGUAGE:CUDA>:$<$<BOOL:${VOXACT_WERROR}>:-Werror=all-warnings>>")
+
+if(VOXACT_SANITIZE)
+  add_compile_options(-fsanitize=${VOXACT_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${VOXACT_SANITIZE})
+endif()
 
 include(GNUInstallDirs)
 include(cmake/Cuda.cmake)

@@ -105,13 +105,23 @@ def network(case: Case) -> Iterator[Row]:
     with voxact.trace() as records:
         error = require_close("Voxact's network", ours(), expected)
     require_close("the baseline's network", plain(), expected)
-    timing = measure(ours, device, 0.15, 5)
+    timing, runtime = measure(ours, device, 0.15, 5), None
+    if device.type == "cpu":
+        compiled = voxact.compile(model, voxact.SparseTensor(features, case.coordinates))
+
+        def run() -> Tensor:
+            y: voxact.SparseTensor = compiled(voxact.SparseTensor(features, case.coordinates))
+            return y.features
+
+        require_close("Voxact's runtime", run(), expected)
+        runtime = measure(run, device).wall
     yield {
         "gflop": sum(work.flops for work in reference.work) / 1e9,
         "path": "+".join(dict.fromkeys(record.path for record in records)),
         "error": error,
         "gpu_us": timing.busy if timing.kernels else None,
         "voxact_us": timing.wall,
+        "runtime_us": runtime,
         "baseline_us": measure(plain, device, 0, 0).wall,
         "floor_us": case.ceilings.floor(reference.work),
         "best_peer_us": case.peers.get("network"),

@@ -85,3 +85,12 @@ build() {
   cmake --build "$root/build/dev" --target "${@:-all}" >&2
   link_libraries
 }
+
+# build_sanitized FOLDER SANITIZERS TARGET...: for the CPU only, and with no torch.
+build_sanitized() {
+  say "Building with $2"
+  cmake -S "$root" -B "$1" -G Ninja -DCMAKE_BUILD_TYPE=None -DVOXACT_SANITIZE="$2" \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)" \
+    -DVOXACT_CUDA=OFF -DVOXACT_COMMAND=OFF -DVOXACT_TESTS=ON >/dev/null
+  cmake --build "$1" --target "${@:3}" >&2
+}

@@ -1,5 +1,19 @@
 voxact_require(GTest google/googletest v1.15.2)
 
+add_library(voxact_test_support STATIC
+  support/conv_case.cpp
+  support/every_call.cpp
+  support/oracle.cpp
+  support/rig.cpp)
+target_include_directories(voxact_test_support PUBLIC .)
+target_link_libraries(voxact_test_support PUBLIC voxact_engine GTest::gmock GTest::gtest_main)
+# The tests' own code does little work, and compiles twice as fast this way.
+if(VOXACT_SANITIZE)
+  target_compile_options(voxact_test_support PUBLIC -O0)
+else()
+  target_compile_options(voxact_test_support PUBLIC -O1)
+endif()
+
 add_executable(voxact_tests
   core/element_test.cpp
   core/group_by_key_test.cpp
@@ -11,27 +25,38 @@ add_executable(voxact_tests
   maps/pair_lists_test.cpp
   maps/relations_test.cpp
   maps/verify_test.cpp
+  ops/chain_test.cpp
   ops/conv_errors_test.cpp
   ops/conv_plan_test.cpp
   ops/convolution_test.cpp
   ops/fallback_test.cpp
   ops/gradients_test.cpp
   ops/normalization_test.cpp
+  ops/out_of_memory_test.cpp
   ops/pool_test.cpp
   ops/voxelize_test.cpp
   runtime/model_test.cpp
-  support/conv_case.cpp
-  support/oracle.cpp
-  support/rig.cpp)
-target_include_directories(voxact_tests PRIVATE .)
-target_link_libraries(voxact_tests PRIVATE voxact_engine GTest::gmock GTest::gtest_main)
-# The tests' own code does little work, and compiles twice as fast this way.
-target_compile_options(voxact_tests PRIVATE -O1)
+  sanitizers_test.cpp)
+target_link_libraries(voxact_tests PRIVATE voxact_test_support)
+set_source_files_properties(sanitizers_test.cpp PROPERTIES COMPILE_DEFINITIONS VOXACT_SANITIZE="${VOXACT_SANITIZE}")
+add_test(NAME voxact_tests COMMAND voxact_tests)
+
 if(VOXACT_HAS_CUDA)
   target_sources(voxact_tests PRIVATE cuda/streams_test.cpp)
-  target_include_directories(voxact_tests SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_include_directories(voxact_test_support SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+
+  add_executable(voxact_guard_tests cuda/device_guard_test.cpp cuda/two_gpus.cpp)
+  target_link_libraries(voxact_guard_tests PRIVATE voxact_test_support)
+  file(READ cuda/two_gpus.cpp stand_in)
+  string(REGEX MATCHALL "__wrap_[A-Za-z_]+" wrapped "${stand_in}")
+  list(TRANSFORM wrapped REPLACE "^__wrap_" "LINKER:--wrap=")
+  target_link_options(voxact_guard_tests PRIVATE ${wrapped})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/two_gpus.cpp)
+  set_target_properties(voxact_guard_tests PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests INSTALL_RPATH $ORIGIN/../bin)
+  add_test(NAME voxact_guard_tests COMMAND voxact_guard_tests)
 endif()
-add_test(NAME voxact_tests COMMAND voxact_tests)
+add_subdirectory(fuzz)
 
 # The example sees only the public headers and the shared library.
 add_executable(voxact_example ../examples/convolve.cpp)

@@ -6,11 +6,18 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 PerAxis = int | Sequence[int]
+# The engine's limits, for where Python would allocate before the engine could refuse.
+_LIMITS = {"rows": 2**30, "cells": 2**30, "channels": 2**20, "offsets": 2**15}
 
 
 def require(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+def require_within_limit(count: int, unit: str) -> None:
+    if count > _LIMITS[unit]:
+        raise ValueError(f"got {count} {unit}, but the limit is {_LIMITS[unit]} {unit}")
 
 
 def number(name: str, value: Any) -> float:

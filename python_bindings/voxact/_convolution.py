@@ -14,7 +14,7 @@ from voxact._activation import (
     hides_its_sign,
     through_activation,
 )
-from voxact._arguments import index_in, number, require
+from voxact._arguments import index_in, number, require, require_within_limit
 from voxact._autograd import FEATURES, OUT, WEIGHTS, bilinear, wants_gradient
 from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
@@ -81,6 +81,7 @@ class Layer:
     def of(
         input: CoordinateMap, route: tuple[Handle, CoordinateMap], weight: Tensor, groups: int
     ) -> "Layer":
+        require_within_limit(max(weight.shape[1:], default=0), "channels")
         now, dtype = settings.get(), compute_dtype(weight)
         options = now.path, _allows_tf32(dtype), now.full
         return Layer(route[0], input, route[1], weight.shape, weight.dtype, dtype, groups, options)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from voxact._arguments import require_within_limit
 from voxact._coordinates import CoordinateMap
 from voxact._links import Links
 from voxact._native import ops
@@ -48,4 +49,5 @@ def occupied(grid: Tensor) -> Tensor:
     """The indices (batch, x, ...) of the cells that have a channel other than 0."""
     if grid.dim() < 3:
         raise ValueError(f"a grid must be [batch, channels, x, ...], not {list(grid.shape)}")
+    require_within_limit(len(grid) * grid.shape[2:].numel(), "cells")
     return torch.nonzero((grid != 0).any(1))

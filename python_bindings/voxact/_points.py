@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from voxact._arguments import PerAxis, integers, require
+from voxact._arguments import PerAxis, integers, require, require_within_limit
 from voxact._autograd import wants_gradient
 from voxact._coordinates import CoordinateMap
 from voxact._links import Links, link_rows
@@ -38,6 +38,7 @@ class Points:
     @classmethod
     def copied(cls, coordinates: Tensor) -> "Points":
         require("coordinates", coordinates, Tensor)
+        require_within_limit(len(coordinates) if coordinates.dim() else 0, "rows")
         return cls(coordinates.clone())
 
     @staticmethod

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from voxact._arguments import index_in
+from voxact._arguments import index_in, require_within_limit
 from voxact._autograd import linear, wants_gradient
 from voxact._native import Handle, ops
 from voxact._options import settings
@@ -34,6 +34,7 @@ def run_pooling(
     row_of_winner: Callable[[Tensor], Tensor] = lambda winners: winners,
 ) -> Tensor:
     """Pools onto `rows`. `row_of_winner` is for maps that name a maximum's winner by its link."""
+    require_within_limit(max(features.shape[1:], default=0), "channels")
     index, inputs = pooling_index(reduction), features.shape[0]
     if reduction != "max" or not wants_gradient(features):
         apply = sum_along(handle, index, rows, False)

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -137,7 +138,7 @@ class Backend {
   template <class T>
   Buffer<T> allocate(std::int64_t size) {
     if (size == 0) return {};
-    return {context_.allocator->allocate(size * sizeof(T), context_.device, context_.stream), size};
+    return {allocate_bytes(size * sizeof(T)), size};
   }
 
   template <class T>
@@ -182,14 +183,19 @@ class Backend {
   }
 
  private:
+  friend std::unique_ptr<Backend> make_backend(const Context& context, std::string_view operation);
+
+  std::shared_ptr<void> allocate_bytes(std::size_t bytes);
   virtual void run_step(const Step& step, std::int64_t items, int planes) = 0;
   virtual void run_feature_step(const FeatureStep& step, std::int64_t items) = 0;
 
   Context context_;
+  std::string_view operation_;
 };
 
-/// The back end for a context's device.
-std::unique_ptr<Backend> make_backend(const Context& context);
+/// The back end for a context's device. `operation` is static text, for when memory runs out.
+std::unique_ptr<Backend> make_backend(const Context& context,
+                                      std::string_view operation = "Voxact");
 
 std::unique_ptr<Backend> make_cpu_backend(Context context);
 

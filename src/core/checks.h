@@ -48,6 +48,8 @@ class Checks {
  public:
   Checks(std::string_view operation, Device device) : operation_(operation), device_(device) {}
 
+  [[nodiscard]] std::string_view operation() const { return operation_; }
+
   template <class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
     throw InvalidArgument(text(operation_, ": ", parts...));

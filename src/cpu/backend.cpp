@@ -5,24 +5,23 @@
 #include <new>
 #include <numeric>
 
-#include "core/checks.h"
 #include "cpu/convolution.h"
 #include "cpu/outer_products.h"
 #include "cpu/plain_algebra.h"
 #include "cpu/steps.h"
 #include "ops/conv_plan.h"
 #include "ops/outer_problem.h"
+#include "voxact/error.h"
 
 namespace voxact::detail {
 namespace {
 
 class HeapAllocator final : public Allocator {
  public:
-  std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* /*stream*/) override {
+  std::shared_ptr<void> allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) override {
     static constexpr std::align_val_t kAlignment{64};
     void* const memory = ::operator new(bytes, kAlignment, std::nothrow);
-    if (memory == nullptr)
-      throw OutOfMemory(text("out of memory: wanted ", bytes, " bytes on ", device));
+    if (memory == nullptr) throw OutOfMemory("out of memory");
     return {memory, [](void* held) { ::operator delete(held, kAlignment); }};
   }
 };

@@ -24,7 +24,10 @@ auto with_file(const std::filesystem::path& path, const Parse& parse) {
   } catch (const InvalidArgument& error) {
     refuse(path.string(), ": ", error.what());
   } catch (const std::bad_alloc&) {
-    throw OutOfMemory(text(path.string(), ": there is not enough memory to read it"));
+    std::error_code no_size;
+    const std::uintmax_t size = std::filesystem::file_size(path, no_size);
+    throw OutOfMemory(text(path.string(), ": out of memory while reading it",
+                           no_size ? "" : text(", at ", size, " bytes")));
   }
 }
 

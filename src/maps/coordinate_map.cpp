@@ -68,7 +68,7 @@ std::int64_t CoordinateMap::capacity() const { return sites_->capacity(); }
 std::int64_t CoordinateMap::fetch_rows(const Context& context) const {
   Checks("fetch_rows", context.device).on_device("the coordinates", device());
   if (sites_->is_counted()) return sites_->bound();
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, "fetch_rows");
   cloud_->fetch_counts(*backend);
   // The level that a pruned map came from is not in the pruned map's cloud.
   return sites_->fetch_rows(*backend);
@@ -79,13 +79,13 @@ void CoordinateMap::copy_coordinates(const TensorView& out, const Context& conte
   const std::int64_t rows = fetch_rows(context);
   checks.output("out", out, {rows, 1 + dimension()}, "[rows, 1 + dimension]");
   checks.integer("out", out);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   backend->run(ExportSites{sites_->view(*backend).table.sites, dimension(), as_matrix(out)}, rows);
 }
 
 void CoordinateMap::wait(const Context& context) const {
   Checks("wait", context.device).on_device("the coordinates", device());
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, "wait");
   cloud_->fetch_counts(*backend);
   cloud_->require_passed(*backend);
 }
@@ -101,13 +101,14 @@ CoordinateMap output_coordinates(const CoordinateMap& input, const KernelShape& 
 
   if (shape.generative) {
     return cloud.derived(*source, stride, geometry.deltas, [&] {
-      return generated(source, geometry, checks, *make_backend(context));
+      return generated(source, geometry, checks, *make_backend(context, checks.operation()));
     });
   }
   if (stride == input.stride()) return input;
   if (!shape.transposed) {
-    return cloud.derived(*source, stride, {},
-                         [&] { return strided(source, stride, checks, *make_backend(context)); });
+    return cloud.derived(*source, stride, {}, [&] {
+      return strided(source, stride, checks, *make_backend(context, checks.operation()));
+    });
   }
   Cloud::Sites finer = source->ancestor(stride);
   if (finer == nullptr) {

@@ -29,7 +29,7 @@ void IndexMap::copy_sources(const TensorView& out, const Context& context) const
   const Checks checks("copy_sources", context.device);
   checks.on_device("the index map", device());
   const Matrix list = checked_list("out", out, links(), "[links]", checks);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   backend->run(ExportRows{CheckedLinks::listed(*this, *backend).sources.row_of, list}, links());
 }
 
@@ -38,7 +38,7 @@ void IndexMap::copy_weights(const TensorView& out, const Context& context) const
   checks.on_device("the index map", device());
   checks.output("out", out, {links()}, "[links]");
   checks.floating("out", out);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const double* const weights = CheckedLinks::listed(*this, *backend).weights;
   backend->run(CopyMatrices{.from = {weights, DType::kFloat64, 1},
                             .to = as_matrix(out),
@@ -54,14 +54,15 @@ void IndexMap::copy_by_target(const TensorView& starts, const TensorView& source
   const Matrix firsts =
       checked_list("starts", starts, target_rows() + 1, "[target rows + 1]", checks);
   const Matrix members = checked_list("sources", sources, links(), "[links]", checks);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const GroupedLinks grouped = CheckedLinks::grouped(*this, *backend);
   backend->run(ExportStarts{grouped.targets, firsts}, target_rows() + 1);
   backend->run(ExportRows{grouped.source_at, members}, links());
 }
 
 IndexMap index_map(const Links& links, const Context& context) {
-  return CheckedLinks::import(links, Checks("index_map", context.device), *make_backend(context));
+  const Checks checks("index_map", context.device);
+  return CheckedLinks::import(links, checks, *make_backend(context, checks.operation()));
 }
 
 }  // namespace voxact

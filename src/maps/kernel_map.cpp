@@ -16,7 +16,7 @@ std::string VerifiedMap::name() const { return map_->name(); }
 void VerifiedMap::copy_table(const TensorView& out, const Context& context) const {
   const Checks checks("copy_table", context.device);
   checks.on_device("the map", map_->output().device());
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   map_->require_passed(*backend);
   const Row rows = map_->output().fetch_rows(*backend);
   checks.output("out", out, {volume(), rows}, "[offsets, output rows]");
@@ -29,7 +29,7 @@ VerifiedMap kernel_map(const CoordinateMap& input, const CoordinateMap& output,
   const Checks checks("kernel_map", context.device);
   check_sides(input, output, checks);
   const Geometry geometry(shape, input.stride(), checks);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   VerifiedMap map =
       Cloud::of(input).kernel_map(Cloud::sites_of(input), Cloud::sites_of(output),
                                   Cloud::of(output).weak_from_this(), geometry, *backend);

@@ -83,7 +83,7 @@ Related prune(const CoordinateMap& input, const ConstTensorView& keep, const Con
   const auto rows = static_cast<Row>(input.fetch_rows(context));
   checks.shaped("the mask", keep, {rows}, "[rows]");
   checks.integer("the mask", keep);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const SiteSet& source = *Cloud::sites_of(input);
   const Candidates candidates(rows, input.dimension(), *backend);
   backend->run(StageKept{candidates.staging(), source.view(*backend), as_matrix(keep)}, rows);
@@ -113,7 +113,7 @@ Related unite(std::span<const CoordinateMap> inputs, const Context& context) {
     }
     total += input.fetch_rows(context);
   }
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const auto all = backend->allocate<Row>(total * (1 + dimension));
   Row* next = all.data();
   for (const CoordinateMap& input : inputs) {
@@ -130,7 +130,7 @@ Related group_by_sample(const ConstTensorView& points, const Context& context) {
   const Checks checks("group_by_sample", context.device);
   const int dimension = check_points(points, 1, checks);
   const auto count = static_cast<Row>(points.shape[0]);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const auto keys = backend->allocate<std::uint32_t>(count);
   backend->run(KeySamples{as_matrix(points), keys.data()}, count);
   const Grouping grouped = group_by_key(keys.data(), count, nullptr, 32, *backend);
@@ -147,7 +147,8 @@ IndexMap locate(const CoordinateMap& map, const ConstTensorView& points, Match m
                 const Context& context) {
   const Checks checks("locate", context.device);
   checks.on_device("the coordinates", map.device());
-  return match_points(*Cloud::sites_of(map), points, match, checks, *make_backend(context));
+  return match_points(*Cloud::sites_of(map), points, match, checks,
+                      *make_backend(context, checks.operation()));
 }
 
 IndexMap place_in_grid(const CoordinateMap& map, const Grid& grid, const Context& context) {
@@ -174,7 +175,7 @@ IndexMap place_in_grid(const CoordinateMap& map, const Grid& grid, const Context
   }
 
   const auto rows = static_cast<Row>(map.fetch_rows(context));
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const SiteSetView sites = Cloud::sites_of(map)->view(*backend);
   const auto cell_of = backend->allocate<Row>(rows);
   const auto outside = backend->allocate_zeros<FirstBroken>(1);

@@ -67,7 +67,7 @@ Report verify_table(const ConstTensorView& table, const CoordinateMap& input,
   }
   if (table.shape[1] != rows) return wrong_shape(geometry, "output rows", table.shape[1], rows);
 
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   MapBuilder builder(Cloud::sites_of(input), Cloud::sites_of(output), geometry, *backend);
   backend->run(ImportTable{builder.map().sides(*backend), as_matrix(table), builder.pairs(),
                            builder.map().verdict.data()},
@@ -97,7 +97,7 @@ Report verify_pairs(std::span<const PairList> pairs, const CoordinateMap& input,
     return wrong_shape(geometry, "offsets", std::ssize(pairs), geometry.volume());
   }
 
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   MapBuilder builder(Cloud::sites_of(input), Cloud::sites_of(output), geometry, *backend);
   for (int offset = 0; offset < geometry.volume(); ++offset) {
     backend->run(ImportPairs{.sides = builder.map().sides(*backend),

@@ -148,7 +148,7 @@ PathChoice convolve_with_tile(const VerifiedMap& verified, const Convolution& co
   const CheckedMap& map = CheckedMap::of(verified);
   const Direction direction = check_operands(map, conv, checks);
   map.note_convolution();
-  return run(map, conv, direction, tile, checks, *make_backend(context));
+  return run(map, conv, direction, tile, checks, *make_backend(context, checks.operation()));
 }
 
 }  // namespace detail
@@ -163,7 +163,7 @@ PathChoice input_gradient(const VerifiedMap& map, const Convolution& convolution
   using namespace detail;
   const Checks checks("input_gradient", context.device);
   Direction direction = check_operands(CheckedMap::of(map), convolution, checks);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const Reversal back = CheckedMap::reverse(map, checks, *backend);
   direction.transpose();
   if (back.mirrored) direction.mirror(map.volume());

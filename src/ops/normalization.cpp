@@ -15,7 +15,9 @@ namespace {
 class NormCall {
  public:
   NormCall(std::string_view operation, const Normalization& norm, const Context& context)
-      : checks(operation, context.device), backend(make_backend(context)), norm_(norm) {
+      : checks(operation, context.device),
+        backend(make_backend(context, checks.operation())),
+        norm_(norm) {
     checks.tensor("the features", norm.features, 2, "[rows, channels]");
     const std::int64_t count = norm.features.shape[0];
     checks.features("the features", norm.features, norm.samples ? norm.samples->links() : count);

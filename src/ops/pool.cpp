@@ -76,7 +76,7 @@ void sum_links(const GroupedLinks& links, const Summands& summands, const Segmen
 
 void pool(const VerifiedMap& verified, const Pooling& pooling, const Context& context) {
   const Checks checks("pool", context.device);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const CheckedMap& map = passed(verified, checks, *backend);
   const Matrix winners =
       check_pooling(pooling, {map.input().bound(), map.output().bound()}, false, checks);
@@ -94,7 +94,7 @@ void pool(const VerifiedMap& verified, const Pooling& pooling, const Context& co
 
 void pool_gradient(const VerifiedMap& verified, const Pooling& pooling, const Context& context) {
   const Checks checks("pool_gradient", context.device);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const CheckedMap& map = passed(verified, checks, *backend);
   const Matrix winners =
       check_pooling(pooling, {map.output().bound(), map.input().bound()}, true, checks);
@@ -114,7 +114,7 @@ void pool(const IndexMap& map, const Pooling& pooling, const Context& context) {
   checks.on_device("the index map", map.device());
   const Matrix winners =
       check_pooling(pooling, {map.source_rows(), map.target_rows()}, false, checks);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const GroupedLinks links = CheckedLinks::grouped(map, *backend);
   const Packed out = pooling.out;
   if (pooling.reduction != Reduction::kMax) {
@@ -132,7 +132,7 @@ void pool_gradient(const IndexMap& map, const Pooling& pooling, const Context& c
   checks.on_device("the index map", map.device());
   const Matrix winners =
       check_pooling(pooling, {map.target_rows(), map.source_rows()}, true, checks);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   GroupedLinks back = CheckedLinks::grouped(map.reversed(), *backend);
   if (pooling.reduction == Reduction::kMax) back.weights = nullptr;
   const bool mean = pooling.reduction == Reduction::kMean;

@@ -26,7 +26,7 @@ void Voxels::reduce(const ConstTensorView& features, Reduction reduction, const 
   checks.disjoint(out, "the features", features);
   if (rows == 0) return;
 
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   if (reduction != Reduction::kFirst) {
     const IndexMap map = links(context);
     backend->run(ReducePoints{CheckedLinks::grouped(map, *backend), reduction, as_matrix(features),

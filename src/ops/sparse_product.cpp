@@ -71,7 +71,7 @@ void multiply_sparse(const IndexMap& map, const SparseProduct& product, const Co
   check_dtype("the values are", product.values, product.features.dtype, checks);
   checks.result("out", product.out, map.target_rows(), "the features", product.features);
 
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const std::int64_t channels = product.features.shape[1];
   const std::int64_t elements = map.target_rows() * channels;
   CopyMatrices finish{
@@ -110,7 +110,7 @@ void value_gradient(const IndexMap& map, const ValueGradient& call, const Contex
   check_dtype("out is", call.out, call.features.dtype, checks);
   checks.disjoint(call.out, "the features", call.features);
   checks.disjoint(call.out, "the gradients", call.out_gradient);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const VerifiedLinks links = CheckedLinks::listed(map, *backend);
   backend->run(DotLinks{links.sources.row_of, links.targets.row_of, as_matrix(call.features),
                         as_matrix(call.out_gradient), channels, as_matrix(call.out)},

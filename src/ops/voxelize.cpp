@@ -63,7 +63,7 @@ Voxels insert(const PointSource& source, const Checks& checks, const Context& co
     checks.fail("got ", source.count, " ", source.noun, "s, but the limit is ", kMaxRows);
   }
   const int dimension = static_cast<int>(source.stride.size());
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const Candidates candidates(source.count, dimension, *backend);
   StagePoints stage{.staging = candidates.staging(),
                     .batch = source.batch,
@@ -88,14 +88,14 @@ void Voxels::copy_inverse(const TensorView& out, const Context& context) const {
   checks.on_device("the voxels", map_.device());
   checks.output("out", out, {points()}, "[points]");
   checks.integer("out", out);
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   const Row* const rows = Cloud::sites_of(map_)->candidate_rows(*backend).data();
   backend->run(CopyMatrices{.from = {rows, DType::kInt32, 1}, .to = as_matrix(out)}, points());
 }
 
 IndexMap Voxels::links(const Context& context) const {
   Checks("links", context.device).on_device("the voxels", map_.device());
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, "links");
   const SiteSet& sites = *Cloud::sites_of(map_);
   return CheckedLinks::verify({.count = sites.capacity(),
                                .sources = {sites.capacity()},

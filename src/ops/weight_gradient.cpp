@@ -50,7 +50,7 @@ PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& ca
   const Checks checks("weight_gradient", context.device);
   const CheckedMap& map = CheckedMap::of(verified);
   checks.on_device("the map", map.output().device());
-  const auto backend = make_backend(context);
+  const auto backend = make_backend(context, checks.operation());
   map.require_passed(*backend);
   check_operands(map, call, checks);
 

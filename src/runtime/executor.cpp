@@ -34,7 +34,7 @@ Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions&
         text("Session: exported models run only on the CPU, not on ", options.context.device));
   }
   if (options.max_points.value_or(0) < 0) throw InvalidArgument("Session: max_points is negative");
-  backend_ = make_backend(options.context);
+  backend_ = make_backend(options.context, "run");
 }
 
 void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& features) const {
@@ -54,10 +54,20 @@ std::vector<Output> Executor::run(const ConstTensorView& coordinates,
                                   const ConstTensorView& features) {
   check(coordinates, features);
   maps_.reset();
-  maps_ = std::make_unique<RunMaps>(graph(), coordinates, *backend_);
-  fit_slots();
-  for (const Pass& pass : program_->passes) run_pass(pass, features);
+  try {
+    maps_ = std::make_unique<RunMaps>(graph(), coordinates, *backend_);
+    fit_slots();
+    for (const Pass& pass : program_->passes) run_pass(pass, features);
+    return outputs();
+  } catch (const OutOfMemory&) {
+    // What this cloud made them grow to may be what the next one lacks.
+    maps_.reset();
+    std::ranges::fill(slots_, Buffer<std::byte>());
+    throw;
+  }
+}
 
+std::vector<Output> Executor::outputs() {
   std::vector<Output> outputs;
   for (const int output : graph().outputs) {
     const int where = graph().nodes[output].coordinates;

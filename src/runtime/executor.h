@@ -24,6 +24,7 @@ class Executor {
  private:
   void check(const ConstTensorView& coordinates, const ConstTensorView& features) const;
   void fit_slots();
+  std::vector<Output> outputs();
   [[nodiscard]] TensorView view(int node) const;
   [[nodiscard]] Epilogue epilogue(const Pass& pass) const;
   void run_pass(const Pass& pass, const ConstTensorView& input);

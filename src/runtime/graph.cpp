@@ -9,6 +9,7 @@
 namespace voxact::detail {
 namespace {
 
+constexpr std::size_t kMaxNodes = 1 << 16;
 constexpr int kMostInt = std::numeric_limits<int>::max();
 constexpr auto kMostChannels = static_cast<int>(kMaxChannels);
 constexpr std::string_view kOps =
@@ -82,7 +83,8 @@ class NodeReader {
   }
 
   /// A length of 0 in `shape` stands for any count of channels.
-  [[nodiscard]] const StoredTensor* tensor(const std::string& key, const std::vector<std::int64_t>& shape) const {
+  [[nodiscard]] const StoredTensor* tensor(const std::string& key,
+                                           const std::vector<std::int64_t>& shape) const {
     const auto found = file_.tensors.find(entry_[key].text());
     if (found == file_.tensors.end())
       entry_[key].fail("is ", shown(entry_[key].text()), ", which the file lacks");
@@ -255,7 +257,10 @@ Graph read_graph(const Safetensors& file) {
   info.dtype = static_cast<DType>(root["dtype"].choice("float16 bfloat16 float32 float64"));
 
   std::set<const StoredTensor*> used;
-  for (const Json& entry : root["nodes"].items("node")) {
+  const std::vector<Json> entries = root["nodes"].items("node");
+  if (entries.size() > kMaxNodes)
+    root.fail("has ", entries.size(), " nodes, but the limit is ", kMaxNodes);
+  for (const Json& entry : entries) {
     graph.nodes.push_back(NodeReader(entry, graph, file).read());
     used.insert({graph.nodes.back().weight, graph.nodes.back().bias});
     info.operations += static_cast<int>(graph.nodes.back().op > Op::kInput);

@@ -17,6 +17,8 @@ class Json {
  public:
   /// Never copied, since copying recurses as deep as the text is nested.
   static nlohmann::json parse(std::string_view source, std::string_view name) {
+    if (count_values(source) > kMaxValues)
+      refuse(name, " has more than the limit of ", kMaxValues, " values");
     nlohmann::json document = nlohmann::json::parse(source, nullptr, false);
     if (!document.is_object()) refuse(name, " is not a JSON object");
     return document;
@@ -95,6 +97,21 @@ class Json {
   }
 
  private:
+  /// A parsed value takes up to 100 bytes, for as little as one of text.
+  static constexpr std::int64_t kMaxValues = 1 << 21;
+
+  static std::int64_t count_values(std::string_view source) {
+    std::int64_t count = 0;
+    bool quoted = false;
+    for (std::size_t at = 0; at < source.size(); ++at) {
+      const char letter = source[at];
+      if (letter == '\\') ++at;
+      if (letter == '"') quoted = !quoted;
+      if (!quoted && (letter == ',' || letter == '[' || letter == '{')) ++count;
+    }
+    return count;
+  }
+
   const nlohmann::json* value_;
   std::string name_;
 };

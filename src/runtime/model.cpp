@@ -48,7 +48,7 @@ Program load_program(std::string_view bytes, const ModelOptions& options) {
   program.passes = fuse(program.graph);
   plan_memory(program);
 
-  const auto backend = make_backend({});
+  const auto backend = make_backend({}, "loading a model");
   std::map<const StoredTensor*, OwnedTensor> weights;
   for (Pass& pass : program.passes) {
     const Node& node = program.graph.nodes[pass.operation.value_or(0)];

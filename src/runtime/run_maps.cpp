@@ -21,6 +21,11 @@ bool is_inside(const ConstMatrix& coordinates, std::int64_t row, const Node& nod
   return true;
 }
 
+template <class T>
+TensorView list_of(const Buffer<T>& list) {
+  return make_view(list.data(), {list.size()});
+}
+
 }  // namespace
 
 RunMaps::RunMaps(const Graph& graph, const ConstTensorView& points, Backend& backend)
@@ -36,8 +41,8 @@ std::int64_t RunMaps::rows(int node) const {
 
 const CoordinateMap& RunMaps::any_sites(int node) {
   if (!sites_.contains(node)) {
-    std::vector<int> line(2 * rows(node));
-    std::iota(line.begin(), line.end(), 0);
+    const auto line = backend_.allocate<int>(2 * rows(node));
+    std::iota(line.data(), line.data() + line.size(), 0);
     sites_.emplace(
         node,
         insert_coordinates(make_view(line.data(), {rows(node), 2}), 1, backend_.context()).map());
@@ -84,20 +89,19 @@ CoordinateMap RunMaps::build(const Node& node) {
 }
 
 template <class Change>
-std::vector<double> RunMaps::changed(int node, const Change& change) {
+Buffer<double> RunMaps::changed(int node, const Change& change) {
   const ConstMatrix given = as_matrix(coordinates(node));
-  std::vector<double> result(rows(node) * width_);
-  for (std::int64_t at = 0; at < std::ssize(result); ++at) {
+  const auto result = backend_.allocate<double>(rows(node) * width_);
+  for (std::int64_t at = 0; at < result.size(); ++at) {
     const auto lane = static_cast<int>(at % width_);
     const auto value = given.load<double>(at / width_, lane);
-    result[at] = lane == 0 ? value : change(value, lane - 1);
+    result.data()[at] = lane == 0 ? value : change(value, lane - 1);
   }
   return result;
 }
 
-CoordinateMap RunMaps::insert(const std::vector<double>& coordinates,
-                              const std::vector<int>& stride) {
-  const auto view = make_view(coordinates.data(), {std::ssize(coordinates) / width_, width_});
+CoordinateMap RunMaps::insert(const Buffer<double>& coordinates, const std::vector<int>& stride) {
+  const auto view = make_view(coordinates.data(), {coordinates.size() / width_, width_});
   return insert_coordinates(view, stride, backend_.context()).map();
 }
 
@@ -121,13 +125,13 @@ CoordinateMap RunMaps::corners(const Node& node) {
   const auto cells =
       changed(node.inputs[0], [&](double x, int axis) { return cell_of(x, node.stride[axis]); });
   const int count = 1 << (width_ - 1);
-  std::vector<double> all;
-  all.reserve(cells.size() * count);
-  for (std::size_t first = 0; first < cells.size(); first += width_) {
+  const auto all = backend_.allocate<double>(cells.size() * count);
+  double* next = all.data();
+  for (std::int64_t first = 0; first < cells.size(); first += width_) {
     for (int corner = 0; corner < count; ++corner) {
       for (int lane = 0; lane < width_; ++lane) {
         const bool above = (corner >> (width_ - 1 - lane) & 1) != 0;
-        all.push_back(cells[first + lane] + (above ? node.stride[lane - 1] : 0));
+        *next++ = cells.data()[first + lane] + (above ? node.stride[lane - 1] : 0);
       }
     }
   }
@@ -136,12 +140,10 @@ CoordinateMap RunMaps::corners(const Node& node) {
 
 CoordinateMap RunMaps::crop(const Node& node) {
   const ConstTensorView given = coordinates(node.inputs[0]);
-  std::vector<int> keep(given.shape[0]);
-  for (std::int64_t row = 0; row < std::ssize(keep); ++row)
-    keep[row] = static_cast<int>(is_inside(as_matrix(given), row, node));
-  return prune(sites(node.inputs[0]), make_view(keep.data(), {std::ssize(keep)}),
-               backend_.context())
-      .map;
+  const auto keep = backend_.allocate<int>(given.shape[0]);
+  for (std::int64_t row = 0; row < keep.size(); ++row)
+    keep.data()[row] = static_cast<int>(is_inside(as_matrix(given), row, node));
+  return prune(sites(node.inputs[0]), list_of(keep), backend_.context()).map;
 }
 
 CoordinateMap RunMaps::rescale(const Node& node) {
@@ -152,20 +154,20 @@ CoordinateMap RunMaps::rescale(const Node& node) {
 }
 
 IndexMap RunMaps::one_link_each(const IndexMap& all, bool last) {
-  std::vector<int> starts(all.source_rows() + 1);
-  std::vector<int> members(all.links());
-  const auto view = [](std::vector<int>& list) {
-    return make_view(list.data(), {std::ssize(list)});
-  };
-  all.reversed().copy_by_target(view(starts), view(members), backend_.context());
-  std::vector<int> sources;
-  std::vector<int> targets;
+  const auto starts = backend_.allocate<int>(all.source_rows() + 1);
+  const auto members = backend_.allocate<int>(all.links());
+  all.reversed().copy_by_target(list_of(starts), list_of(members), backend_.context());
+  const auto sources = backend_.allocate<int>(all.source_rows());
+  const auto targets = backend_.allocate<int>(all.source_rows());
+  std::int64_t kept = 0;
   for (int site = 0; site < all.source_rows(); ++site) {
-    if (starts[site] == starts[site + 1]) continue;
-    sources.push_back(site);
-    targets.push_back(members[last ? starts[site + 1] - 1 : starts[site]]);
+    const int* const start = starts.data() + site;
+    if (start[0] == start[1]) continue;
+    sources.data()[kept] = site;
+    targets.data()[kept++] = members.data()[last ? start[1] - 1 : start[0]];
   }
-  return index_map({{all.source_rows(), view(sources)}, {all.target_rows(), view(targets)}},
+  return index_map({{all.source_rows(), make_view(sources.data(), {kept})},
+                    {all.target_rows(), make_view(targets.data(), {kept})}},
                    backend_.context());
 }
 

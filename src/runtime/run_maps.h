@@ -36,8 +36,8 @@ class RunMaps {
   IndexMap one_link_each(const IndexMap& all, bool last);
   /// A node's coordinates, [rows, width], with each spatial one passed through `change(it, axis)`.
   template <class Change>
-  std::vector<double> changed(int node, const Change& change);
-  CoordinateMap insert(const std::vector<double>& coordinates, const std::vector<int>& stride);
+  Buffer<double> changed(int node, const Change& change);
+  CoordinateMap insert(const Buffer<double>& coordinates, const std::vector<int>& stride);
 
   const Graph& graph_;
   ConstTensorView points_;

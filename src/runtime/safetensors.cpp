@@ -9,8 +9,7 @@
 namespace voxact::detail {
 namespace {
 
-// The format's own limit.
-constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr std::uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr std::int64_t kMaxBytes = std::int64_t{1} << 52;
 
 StoredTensor tensor_of(const Json& entry, std::string_view data) {
@@ -57,10 +56,10 @@ Safetensors parse_safetensors(std::string_view bytes,
                               void (*admit)(const std::map<std::string, std::string>&)) {
   if (bytes.size() < 9) refuse("it is cut short: it has ", bytes.size(), " bytes");
   const std::uint64_t length = Scalar{'u', 8}.bits(bytes.begin());
-  if (bytes[8] != '{' || length > kMaxHeaderBytes) {
-    refuse("it is not a safetensors file; make a model with voxact.export");
-  }
+  if (bytes[8] != '{') refuse("it is not a safetensors file; make a model with voxact.export");
   if (length > bytes.size() - 8) refuse("it is cut short within its header");
+  if (length > kMaxHeaderBytes)
+    refuse("its header has ", length, " bytes, but the limit is ", kMaxHeaderBytes);
   const nlohmann::json document = Json::parse(bytes.substr(8, length), "its header");
   const Json header(document, "the header");
   const std::string_view data = bytes.substr(8 + length);

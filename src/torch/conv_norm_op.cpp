@@ -23,13 +23,14 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Optional> run(
   ConstTensorView kernel = read(weights, "the weight");
   Optional narrow;
   if (kernel.dtype != input.dtype) {
-    narrow = new_tensor(std::span(kernel.shape).first(kernel.rank), input.dtype, kernel.device);
+    narrow =
+        new_tensor("conv", std::span(kernel.shape).first(kernel.rank), input.dtype, kernel.device);
     TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(narrow->get(), weights.get(), 0));
     kernel = read(*narrow, "the weight");
   }
   const Context context = context_on(input.device, full);
   const std::array shape{rows, kernel.shape[2]};
-  const Tensor sums = new_tensor(shape, input.dtype, input.device);
+  const Tensor sums = new_tensor("conv", shape, input.dtype, input.device);
   const TensorView sums_view = write(sums, "the sums");
   last_choice() = convolve(find<VerifiedMap>(map),
                            {.features = input,
@@ -41,9 +42,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Optional> run(
                            context);
 
   const DType wide = input.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-  const Tensor mean = new_tensor(std::span(shape).last(1), wide, input.device);
-  const Tensor variance = new_tensor(std::span(shape).last(1), wide, input.device);
-  const Tensor out = new_tensor(shape, input.dtype, input.device);
+  const Tensor mean = new_tensor("conv", std::span(shape).last(1), wide, input.device);
+  const Tensor variance = new_tensor("conv", std::span(shape).last(1), wide, input.device);
+  const Tensor out = new_tensor("conv", shape, input.dtype, input.device);
   const Moments moments{write(mean, "the mean"), write(variance, "the variance")};
   const Normalization norm{.features = sums_view,
                            .terms = {.mean = moments.mean,

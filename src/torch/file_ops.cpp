@@ -1,4 +1,5 @@
 // Operators that read clouds and run exported models.
+#include <climits>
 #include <cstring>
 #include <mutex>
 #include <tuple>
@@ -18,10 +19,14 @@ struct LoadedModel {
 
 namespace {
 
-std::string text_of(const Tensor& bytes) {
-  const ConstTensorView view = read(bytes, "the text");
+std::string path_of(const Tensor& bytes) {
+  const ConstTensorView view = read(bytes, "the path");
   if (view.device != Device::cpu() || view.dtype != DType::kInt32 || view.rank != 1) {
-    throw InvalidArgument("text must be a vector of int32 on the CPU");
+    throw InvalidArgument("a path must be a vector of int32 on the CPU");
+  }
+  if (view.shape[0] > PATH_MAX) {
+    throw InvalidArgument("the path has " + std::to_string(view.shape[0]) +
+                          " bytes, but the limit is " + std::to_string(PATH_MAX));
   }
   std::string text;
   for (std::int64_t at = 0; at < view.shape[0]; ++at) {
@@ -31,8 +36,9 @@ std::string text_of(const Tensor& bytes) {
 }
 
 /// Of a matrix on the CPU.
-Tensor copy_of(const ConstTensorView& view) {
-  Tensor copy = new_tensor(std::array{view.shape[0], view.shape[1]}, view.dtype, view.device);
+Tensor copy_of(std::string_view operation, const ConstTensorView& view) {
+  Tensor copy =
+      new_tensor(operation, std::array{view.shape[0], view.shape[1]}, view.dtype, view.device);
   const auto size = static_cast<std::int64_t>(copy.element_size());
   const std::int64_t run = view.strides[1] == 1 ? view.shape[1] : 1;
   auto* to = static_cast<char*>(copy.mutable_data_ptr());
@@ -49,10 +55,11 @@ Tensor copy_of(const ConstTensorView& view) {
 std::tuple<Tensor, Tensor> read_cloud_file(const Tensor& path, const Ints& columns) {
   ReadOptions options;
   if (!columns.empty()) options.columns = narrowed(columns)[0];
-  const PointCloud cloud = read_cloud(text_of(path), options);
+  const PointCloud cloud = read_cloud(path_of(path), options);
   std::string names = cloud.format;
   for (const std::string& field : cloud.fields) names += '\n' + field;
-  return {copy_of(make_view(cloud.values.data(), {cloud.points(), std::ssize(cloud.fields)})),
+  return {copy_of("read_cloud",
+                  make_view(cloud.values.data(), {cloud.points(), std::ssize(cloud.fields)})),
           text_tensor(names)};
 }
 
@@ -61,7 +68,7 @@ std::int64_t load_model(const Tensor& path, std::int64_t dtype) {
   ModelOptions options;
   if (dtype <= static_cast<std::int64_t>(DType::kFloat64))
     options.dtype = enumerator(dtype, DType::kFloat64);
-  return hold(std::make_shared<LoadedModel>(Model::load(text_of(path), options)));
+  return hold(std::make_shared<LoadedModel>(Model::load(path_of(path), options)));
 }
 
 Tensor model_calling(std::int64_t id) {
@@ -84,10 +91,10 @@ std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const 
 
   std::vector<Tensor> results;
   for (const Output& output : session.run(read(coordinates, "the coordinates"), input)) {
-    results.push_back(copy_of(output.features));
-    results.push_back(copy_of(output.coordinates));
+    results.push_back(copy_of("run", output.features));
+    results.push_back(copy_of("run", output.coordinates));
     results.push_back(
-        new_tensor(std::array{std::ssize(output.stride)}, DType::kInt32, Device::cpu()));
+        new_tensor("run", std::array{std::ssize(output.stride)}, DType::kInt32, Device::cpu()));
     std::ranges::copy(output.stride, static_cast<int*>(results.back().mutable_data_ptr()));
   }
   lock.lock();

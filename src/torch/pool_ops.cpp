@@ -13,7 +13,7 @@ Tensor run_pool(std::int64_t map, const Tensor& features, std::int64_t rows, std
                 bool gradient, bool full, const Optional& winners, const Optional& feature_keys,
                 const Optional& out_keys) {
   const ConstTensorView input = read(features, "the features tensor");
-  Tensor out = new_tensor(std::array{rows, input.shape[1]}, input.dtype, input.device);
+  Tensor out = new_tensor("pool", std::array{rows, input.shape[1]}, input.dtype, input.device);
   Pooling pooling{input, write(out, "out"), enumerator(reduction, Reduction::kMax),
                   write(winners, "the winners")};
   if (feature_keys && out_keys) {

@@ -71,8 +71,9 @@ TensorView layout_of(const Tensor& tensor, std::string_view name) {
   return view;
 }
 
-/// Dense, on the current stream of `device`.
-Tensor allocate(std::span<const std::int64_t> shape, std::int32_t dtype, Device device) {
+/// Dense, on the current stream of `device`. Absent if there is no memory for it.
+std::optional<Tensor> allocate(std::span<const std::int64_t> shape, std::int32_t dtype,
+                               Device device) {
   std::array<std::int64_t, kMaxRank> strides = {};
   std::int64_t elements = 1;
   for (std::size_t axis = shape.size(); axis-- > 0; elements *= shape[axis]) {
@@ -83,15 +84,16 @@ Tensor allocate(std::span<const std::int64_t> shape, std::int32_t dtype, Device 
   if (aoti_torch_empty_strided(std::ssize(shape), shape.data(), strides.data(), dtype,
                                cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(),
                                device.index, &handle) != AOTI_TORCH_SUCCESS) {
-    const auto bytes = elements * aoti_torch_dtype_element_size(dtype);
-    throw OutOfMemory("out of memory: Voxact wanted " + std::to_string(bytes) + " bytes on " +
-                      (cpu ? "cpu" : "cuda:" + std::to_string(device.index)));
+    return std::nullopt;
   }
   return Tensor(handle);
 }
 
 Tensor allocate_bytes(std::size_t bytes, Device device) {
-  return allocate(std::array{static_cast<std::int64_t>(bytes)}, aoti_torch_dtype_uint8(), device);
+  const auto tensor =
+      allocate(std::array{static_cast<std::int64_t>(bytes)}, aoti_torch_dtype_uint8(), device);
+  if (!tensor) throw OutOfMemory("out of memory");
+  return *tensor;
 }
 
 class TorchAllocator final : public Allocator {
@@ -146,11 +148,19 @@ std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string
   return tensor ? std::optional(write(*tensor, name)) : std::nullopt;
 }
 
-Tensor new_tensor(std::span<const std::int64_t> shape, DType dtype, Device device) {
-  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
-    throw InvalidArgument("a tensor cannot have a negative size");
+Tensor new_tensor(std::string_view operation, std::span<const std::int64_t> shape, DType dtype,
+                  Device device) {
+  const std::int32_t code = dtype_codes().at(static_cast<std::size_t>(dtype));
+  auto bytes = static_cast<std::int64_t>(aoti_torch_dtype_element_size(code));
+  for (const std::int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
+      refuse(operation, "cannot give a tensor a size of " + std::to_string(size));
   }
-  return allocate(shape, dtype_codes().at(static_cast<std::size_t>(dtype)), device);
+  if (const auto tensor = allocate(shape, code, device)) return *tensor;
+  throw OutOfMemory(
+      std::string(operation) + " wanted " + std::to_string(bytes) + " bytes on " +
+      (device.type == DeviceType::kCpu ? "cpu" : "cuda:" + std::to_string(device.index)) +
+      ": out of memory");
 }
 
 Context context_on(Device device, bool full_verification) {

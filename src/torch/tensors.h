@@ -23,7 +23,8 @@ TensorView write(const Tensor& tensor, std::string_view name);
 std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string_view name);
 
 /// Uninitialised and dense.
-Tensor new_tensor(std::span<const std::int64_t> shape, DType dtype, Device device);
+Tensor new_tensor(std::string_view operation, std::span<const std::int64_t> shape, DType dtype,
+                  Device device);
 
 /// Torch's allocator and threads, and its current stream on `device`.
 Context context_on(Device device, bool full_verification = false);

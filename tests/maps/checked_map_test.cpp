@@ -2,6 +2,7 @@
 #include "maps/checked_map.h"
 
 #include <cmath>
+#include <random>
 #include <type_traits>
 
 #include "maps/cloud.h"
@@ -144,6 +145,30 @@ TEST_P(EngineMaps, OverAHashTableThatLostARowFailAtTheFullLevel) {
   while (backend_->fetch(slot) == SiteTable::kEmpty) ++slot;
   overwrite(slot, SiteTable::kEmpty);
   expect_only_full_level_finds("breaks the layout");
+}
+
+TEST_P(EngineMaps, WithAnyWordChangedFailAtTheFullLevelAndAtEitherIfItIsOutOfRange) {
+  std::mt19937 random(1);
+  const auto below = [&](int bound) { return static_cast<Row>(random() % bound); };
+  for (int round = 0; round < 300; ++round, rebuild()) {
+    const Row position = position_of(below(kRows));
+    const int offset = below(27);
+    std::uint32_t* const mask = &raw_.layout().mask(position / kGroupRows, 0);
+    const std::uint32_t used = backend_->fetch(mask);
+    bool far = round % 2 == 0;
+    if (round % 4 == 3 || (used & bit_of(offset)) == 0) {
+      overwrite(mask, used ^ bit_of(offset));
+      far = false;
+    } else {
+      Row* const word = std::array{entry(position, offset), raw_.row_at.data() + position,
+                                   raw_.position_of.data() + below(kRows)}[round % 3];
+      const Row near = (backend_->fetch(word) + 2 + below(kRows)) % (kRows + 1) - 1;
+      overwrite(word, !far ? near : below(2) == 0 ? -2 - below(1 << 30) : 256 + below(1 << 30));
+    }
+    const VerifiedMap map = CheckedMap::verify(raw_, *backend_);
+    const Verification level = far ? Verification::kStandard : Verification::kFull;
+    EXPECT_FALSE(CheckedMap::of(map).fetch_faults(level, *backend_).empty()) << round;
+  }
 }
 
 VOXACT_ON_EACH_DEVICE(EngineMaps);

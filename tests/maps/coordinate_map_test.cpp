@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "maps/cloud.h"
 #include "support/rig.h"
 
 namespace voxact::test {
@@ -41,6 +42,33 @@ TEST_P(Coordinates, LoseNoRowAtAnyTableSize) {
     Points points;
     for (std::int64_t x = 0; x < count; ++x) points.push_back({0, x * 4096, 0, 0});
     EXPECT_EQ(points_of(sites(points)), points) << count;
+  }
+}
+
+/// Random keys, at this table's load of a quarter, lie in runs of 1.9 slots on average.
+TEST_P(Coordinates, ThatAreRegularSpreadAsRandomOnesDo) {
+  constexpr int kSide = 16;
+  for (int shift = 0; shift < 20; ++shift) {
+    for (int line = -1; line < 4; ++line) {
+      Points points;
+      for (std::int64_t at = 0; at < kSide * kSide * kSide; ++at) {
+        Point& point = points.emplace_back(4);
+        if (line < 0) point = {0, at % kSide, at / kSide % kSide, at / kSide / kSide};
+        if (line >= 0) point[line] = at;
+        for (std::int64_t& value : point) value <<= shift;
+      }
+      const CoordinateMap map = sites(points);
+      const detail::SiteTable table = detail::Cloud::sites_of(map)->view(*backend_).table;
+      std::vector<detail::Word64> slots(table.last_slot + 1);
+      backend_->download(slots.data(), table.slots, slots.size() * sizeof slots[0]);
+      int run = 0;
+      double squares = 0;
+      for (const detail::Word64 slot : slots) {
+        run = slot == detail::SiteTable::kEmpty ? 0 : run + 1;
+        squares += std::max(0, 2 * run - 1);
+      }
+      EXPECT_LT(squares / static_cast<double>(points.size()), 3) << shift << " " << line;
+    }
   }
 }
 

@@ -5,44 +5,7 @@ namespace {
 
 class Gradients : public ConvRig {
  protected:
-  /// Both gradients on every path, against sums over the map's table.
-  void check(const Layer& layer) {
-    const ConvCase made = make_case(layer);
-    const Table table = table_of(made.map, made.output);
-    const Tensor upstream = random(layer.dtype, {made.out.view.shape[0], layer.out});
-    const std::vector<double> features = values_of(made.features);
-    const std::vector<double> weights = values_of(made.weights);
-    const std::vector<double> gradient = values_of(upstream);
-    std::vector<double> of_features(features.size());
-    std::vector<double> of_weights(weights.size());
-    for (std::size_t offset = 0; offset < table.size(); ++offset) {
-      for (std::size_t row = 0; row < table[offset].size(); ++row) {
-        const std::int64_t from = table[offset][row];
-        for (int at = 0; from >= 0 && at < layer.in * layer.out; ++at) {
-          const std::size_t weight = offset * layer.in * layer.out + at;
-          const std::size_t feature = from * layer.in + at / layer.out;
-          const double above = gradient[row * layer.out + at % layer.out];
-          of_features[feature] += above * weights[weight];
-          of_weights[weight] += above * features[feature];
-        }
-      }
-    }
-
-    for (const Path path : paths(layer.dtype)) {
-      SCOPED_TRACE(
-          detail::text(path_name(path), " ", layer.dtype, " ", layer.in, " to ", layer.out));
-      const Tensor inputs = tensor(layer.dtype, {made.features.view.shape[0], layer.in});
-      input_gradient(made.map,
-                     {.features = upstream, .weights = made.weights, .out = inputs, .path = path},
-                     context_);
-      expect_close(inputs, of_features);
-      // Unrounded, so that the sums themselves are held to the accumulator's precision.
-      const Tensor sums =
-          tensor(detail::accumulator_of(layer.dtype), {std::ssize(table), layer.in, layer.out});
-      weight_gradient(made.map, {made.features, upstream, sums, path}, context_);
-      expect_close(sums, of_weights);
-    }
-  }
+  void check(const Layer& layer) { expect_gradients(layer, make_case(layer)); }
 };
 
 TEST_P(Gradients, MatchTheTableAtEachTileAndItsEdges) {

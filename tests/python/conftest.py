@@ -1,4 +1,5 @@
 import os
+import resource
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ settings.register_profile(
     deadline=None,
     derandomize=True,
     database=None,
-    max_examples=40,
+    max_examples=int(os.environ.get("VOXACT_EXAMPLES", 40)),
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("voxact")
@@ -44,3 +45,17 @@ def kitti_path(clouds):
     if not path.exists():
         pytest.skip("kitti_000000.bin is not in VOXACT_CLOUDS")
     return path
+
+
+@pytest.fixture
+def cap_memory():
+    """Call it with bytes: allocations past those fail, even where a system promises what it lacks."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+
+    def cap(more):
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        if limits[0] == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + more, limits[1]))
+
+    yield cap
+    resource.setrlimit(resource.RLIMIT_AS, limits)

@@ -44,3 +44,8 @@ def test_the_libtorch_modules():
 
 def test_the_libtorch_example_learns():
     assert float(run(BUILD / "libtorch/voxact_libtorch_example").partition("%")[0]) > 90
+
+
+@pytest.mark.skipif("and CUDA" not in voxact.build_info(), reason="a CPU-only build")
+def test_every_call_is_guarded_on_a_stand_in_for_two_gpus():
+    assert "PASSED" in run(BUILD / "tests/voxact_guard_tests")

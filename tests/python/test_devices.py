@@ -1,11 +1,9 @@
 """Streams, devices, memory and processes."""
 
 import gc
-import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -82,25 +80,16 @@ def test_maps_are_freed_without_the_garbage_collector(device):
         gc.enable()
 
 
-@pytest.fixture
-def address_space_limit():
-    """Makes a huge allocation fail, even on a system that promises memory it lacks."""
-    limits = resource.getrlimit(resource.RLIMIT_AS)
-    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    if limits[0] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**38, limits[1]))
-    yield
-    resource.setrlimit(resource.RLIMIT_AS, limits)
-
-
-@pytest.mark.usefixtures("address_space_limit")
-def test_running_out_of_memory_is_reported_and_passes(device):
+def test_running_out_of_memory_is_reported_and_passes(device, cap_memory):
+    cap_memory(2**38)
     # The table of this map would take 512 GiB.
     huge = voxact.KernelShape(2**15)
     rows = voxact.insert_coordinates(
         torch.arange(2**23, dtype=torch.int32).view(-1, 2)
     ).coordinate_map
-    with pytest.raises(torch.OutOfMemoryError, match=r"wanted \d+ bytes"):
+    with pytest.raises(
+        torch.OutOfMemoryError, match=rf"kernel_map wanted \d+ bytes on {device}: out of memory"
+    ):
         voxact.kernel_map(rows, huge)
     assert_baseline_works()
 

@@ -93,7 +93,9 @@ TEST(Model, WorksAfterEachAllocationHasFailed) {
     try {
       run_line(session);
       failed = false;
-    } catch (const OutOfMemory&) {
+    } catch (const OutOfMemory& error) {
+      EXPECT_THAT(error.what(), ::testing::ContainsRegex("^[a-z_]+ wanted [0-9]+ bytes"));
+      EXPECT_EQ(allocator->live, 0);
       EXPECT_THAT(run_line(session), ElementsAre(0, 7, 275));
     }
   }

@@ -30,9 +30,14 @@ ConvCase ConvRig::make_case(const Layer& layer) {
   const int stride = layer.shape.stride.values[0];
   const int grid = layer.shape.transposed ? stride : 1;
   const Points inputs = rounded_down(random_points(layer.cloud), std::vector(dimension, grid));
-  const CoordinateMap input = sites(inputs, grid);
+  return make_case(layer, sites(inputs, grid), inputs);
+}
+
+ConvCase ConvRig::make_case(const Layer& layer, const CoordinateMap& input, const Points& inputs) {
+  const int dimension = input.dimension();
   const CoordinateMap output = output_coordinates(input, layer.shape, context_);
-  const int scale = layer.shape.dilation.values[0] * (layer.shape.transposed ? -1 : 1);
+  const int scale = layer.shape.dilation.values[0] *
+                    (layer.shape.transposed ? -output.stride()[0] : input.stride()[0]);
   const Table table = neighbours(inputs, points_of(output), kernel_offsets(layer.shape, dimension),
                                  std::vector(dimension, scale));
   const std::int64_t rows = std::ssize(table[0]);
@@ -61,6 +66,44 @@ ConvCase ConvRig::make_case(const Layer& layer) {
     }
   }
   return made;
+}
+
+void ConvRig::expect_gradients(const Layer& layer, const ConvCase& made) {
+  const Table table = table_of(made.map, made.output);
+  const Tensor upstream = random(layer.dtype, {made.out.view.shape[0], layer.out});
+  const std::vector<double> features = values_of(made.features);
+  const std::vector<double> weights = values_of(made.weights);
+  const std::vector<double> gradient = values_of(upstream);
+  const auto& strides = made.weights.view.strides;
+  std::vector<double> of_features(features.size());
+  std::vector<double> of_weights(weights.size());
+  for (std::size_t offset = 0; offset < table.size(); ++offset) {
+    for (std::size_t row = 0; row < table[offset].size(); ++row) {
+      const std::int64_t from = table[offset][row];
+      for (int at = 0; from >= 0 && at < layer.in * layer.out; ++at) {
+        const std::size_t weight = offset * layer.in * layer.out + at;
+        const std::size_t feature = from * layer.in + at / layer.out;
+        const double above = gradient[row * layer.out + at % layer.out];
+        of_features[feature] += above * weights[offset * strides[0] + at / layer.out * strides[1] +
+                                                at % layer.out * strides[2]];
+        of_weights[weight] += above * features[feature];
+      }
+    }
+  }
+
+  for (const Path path : paths(layer.dtype)) {
+    SCOPED_TRACE(detail::text(path_name(path), " ", layer.dtype, " ", layer.in, " to ", layer.out));
+    const Tensor inputs = tensor(layer.dtype, {made.features.view.shape[0], layer.in});
+    input_gradient(made.map,
+                   {.features = upstream, .weights = made.weights, .out = inputs, .path = path},
+                   context_);
+    expect_close(inputs, of_features);
+    // Unrounded, so that the sums themselves are held to the accumulator's precision.
+    const Tensor sums =
+        tensor(detail::accumulator_of(layer.dtype), {std::ssize(table), layer.in, layer.out});
+    weight_gradient(made.map, {made.features, upstream, sums, path}, context_);
+    expect_close(sums, of_weights);
+  }
 }
 
 void ConvRig::expect_close(const Tensor& found, const std::vector<double>& expected) {

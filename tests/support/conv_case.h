@@ -43,6 +43,11 @@ class ConvRig : public Rig {
 
   Tensor random(DType dtype, std::initializer_list<std::int64_t> shape);
   ConvCase make_case(const Layer& layer);
+  /// On `input`, whose rows are `inputs`, in place of the layer's own cloud.
+  ConvCase make_case(const Layer& layer, const CoordinateMap& input, const Points& inputs);
+
+  /// Both gradients on every path, against sums over the map's table.
+  void expect_gradients(const Layer& layer, const ConvCase& made);
 
   /// Checks the relative norm of the error, and the largest error, against rounding to the dtype.
   void expect_close(const Tensor& found, const std::vector<double>& expected);

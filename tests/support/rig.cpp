@@ -21,16 +21,16 @@ void Rig::SetUp() {
   backend_ = detail::make_backend({.device = GetParam()});
 }
 
-Tensor Rig::tensor(DType dtype, std::initializer_list<std::int64_t> shape,
-                   const std::vector<double>& values) {
+Tensor tensor_on(detail::Backend& backend, DType dtype, std::initializer_list<std::int64_t> shape,
+                 const std::vector<double>& values) {
   std::int64_t count = 1;
   for (const std::int64_t size : shape) count *= size;
   std::vector<std::byte> bytes(count * size_of(dtype));
   const detail::Matrix host{bytes.data(), dtype, 1};
   const double poison = detail::is_integer(dtype) ? -7 : std::numeric_limits<double>::quiet_NaN();
   for (std::int64_t i = 0; i < count; ++i) host.store(i, 0, values.empty() ? poison : values.at(i));
-  const auto memory = backend_->to_device(bytes);
-  return {memory, make_view(memory.data(), dtype, shape, context_.device)};
+  const auto memory = backend.to_device(bytes);
+  return {memory, make_view(memory.data(), dtype, shape, backend.context().device)};
 }
 
 Tensor Rig::tensor(const Table& rows, DType dtype) {
@@ -39,8 +39,8 @@ Tensor Rig::tensor(const Table& rows, DType dtype) {
   return tensor(dtype, {std::ssize(rows), rows.empty() ? 4 : std::ssize(rows[0])}, values);
 }
 
-std::vector<double> Rig::values_of(const Tensor& tensor) {
-  const std::vector<std::byte> bytes = backend_->fetch_all(tensor.memory);
+std::vector<double> values_in(const Tensor& tensor, detail::Backend& backend) {
+  const std::vector<std::byte> bytes = backend.fetch_all(tensor.memory);
   const detail::ConstMatrix host{bytes.data(), tensor.view.dtype, 1};
   std::vector<double> values(bytes.size() / size_of(host.dtype));
   for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = host.load<double>(i);

@@ -25,6 +25,12 @@ struct Tensor {
   operator TensorView() const { return view; }
 };
 
+/// `values` rounded to `dtype`. With none, the tensor is NaN, or -7 for integers.
+Tensor tensor_on(detail::Backend& backend, DType dtype, std::initializer_list<std::int64_t> shape,
+                 const std::vector<double>& values);
+/// All of the tensor's memory, in its order.
+std::vector<double> values_in(const Tensor& tensor, detail::Backend& backend);
+
 /// Fills what it hands out with huge indices, so that following unwritten memory shows. It counts
 /// what is live, and can refuse one allocation.
 class WatchfulAllocator final : public Allocator {
@@ -41,12 +47,12 @@ class Rig : public ::testing::TestWithParam<Device> {
 
   [[nodiscard]] bool on_gpu() const { return context_.device.type == DeviceType::kCuda; }
 
-  /// `values` rounded to `dtype`. With none, the tensor is NaN, or -7 for integers.
   Tensor tensor(DType dtype, std::initializer_list<std::int64_t> shape,
-                const std::vector<double>& values = {});
+                const std::vector<double>& values = {}) {
+    return tensor_on(*backend_, dtype, shape, values);
+  }
   Tensor tensor(const Table& rows, DType dtype = DType::kInt32);
-  /// All of the tensor's memory, in its order.
-  std::vector<double> values_of(const Tensor& tensor);
+  std::vector<double> values_of(const Tensor& tensor) { return values_in(tensor, *backend_); }
 
   Voxels insert(const Points& points, const PerAxis<int>& stride = 1);
   CoordinateMap sites(const Points& points, const PerAxis<int>& stride = 1) {

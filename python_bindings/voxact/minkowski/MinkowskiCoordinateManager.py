@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import voxact
+from voxact._arguments import require_within_limit
 from voxact._links import Links
 from voxact._native import eager, ops
 from voxact._points import Points, related
@@ -83,6 +84,7 @@ class CoordinateManager:
                 f"the coordinates must be [rows, {1 + self.D}], batch index first, for a manager "
                 f"of D={self.D}; got {list(rows.shape)}"
             )
+        require_within_limit(len(rows), "rows")
         return rows
 
     def _enter(self, voxels: Voxels, text: str = "") -> CoordinateMapKey:

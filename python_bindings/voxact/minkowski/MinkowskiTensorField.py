@@ -2,6 +2,7 @@ from typing import Any
 
 import torch
 
+from voxact._arguments import require_within_limit
 from voxact._native import eager
 from voxact._points import Points
 from voxact._pytree import show_features
@@ -46,8 +47,9 @@ class TensorField(Tensor):
         self.quantization_mode = quantization_mode
         if coordinates is not None:
             coordinates = _as_tensor("the coordinates", coordinates, device)
-            self._C = coordinates.clone()
             check_fit(features, len(coordinates), coordinates.device)
+            require_within_limit(len(coordinates), "rows")
+            self._C = coordinates.clone()
         key = coordinate_field_map_key
         self._manager = _manager_for(coordinates, key, coordinate_manager, minkowski_algorithm)
         if coordinates is not None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from voxact import SparseTensor
+from voxact._arguments import require_within_limit
 from voxact._convolution import Epilogue, run_convolution
 from voxact._native import eager
 from voxact.sparseconvnet import _routes
@@ -55,6 +56,7 @@ class _Weights(SameSize):
         super().__init__()
         if min(nIn, nOut, groups) < 1 or nIn % groups or nOut % groups:
             raise ValueError(f"{groups} groups do not divide {nIn} and {nOut} planes")
+        require_within_limit(volume, "offsets")
         self.dimension, self.groups, self.nIn, self.nOut = dimension, groups, nIn, nOut
         self.filter_volume = volume
         deviation = (gain / nIn / volume) ** 0.5

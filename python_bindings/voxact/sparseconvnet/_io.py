@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import voxact
-from voxact._arguments import require
+from voxact._arguments import require, require_within_limit
 from voxact._dense import gather_from_grid, occupied, scatter_to_grid
 from voxact._links import link_rows
 from voxact._native import eager
@@ -21,6 +21,7 @@ from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features
 
 def checked_sites(coordinates: Tensor, size: Size, places: Tensor | None = None) -> Tensor:
     """From (x, y, ..., sample) to int64 (sample, x, y, ...). `places` numbers the points."""
+    require_within_limit(len(coordinates), "rows")
     cells = coordinates.double().trunc()
     outside = ~((cells >= 0) & (cells < cells.new_tensor([*size, 2**31]))).all(1)
     if bool(outside.any()):

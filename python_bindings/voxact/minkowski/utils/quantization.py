@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import voxact
+from voxact._arguments import require_within_limit
 from voxact._native import eager
 from voxact.minkowski.MinkowskiCommon import (
     StrideType,
@@ -120,6 +121,7 @@ def sparse_quantize(
     coordinates and maps as tensors, unless there are labels.
     """
     _as_tensor("the coordinates", coordinates[:0])
+    require_within_limit(len(coordinates), "rows")
     if features is not None and len(features) != len(coordinates):
         raise ValueError(f"got {len(features)} rows of features for {len(coordinates)} points")
     scaled = coordinates if quantization_size is None else _scaled(coordinates, quantization_size)

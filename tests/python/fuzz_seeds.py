@@ -1,0 +1,49 @@
+"""Writes the tests' own files to FOLDER/PARSER/corpus, for scripts/fuzz to start from."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cloud_samples import XYZ, las, npy, pcd, ply
+from test_cloud_text import SAME
+
+import voxact
+from examples.street_scene import simulate
+
+HERE = Path(__file__).parent
+
+
+def exported_models():
+    """Every file that the tests of export load. Between them they have each kind of node."""
+    found, load = [], voxact._native.ops.load_model
+
+    def keep(path, dtype):
+        found.append(Path(voxact._native.decode(path)).read_bytes())
+        return load(path, dtype)
+
+    voxact._native.ops.load_model = keep
+    assert pytest.main(["-q", str(HERE / "test_export.py")]) == 0
+    return found
+
+
+def seeds():
+    scan = simulate(beams=8, steps=100)[0][:60]
+    records = np.rec.fromarrays(XYZ.T, names="x,y,z")
+    return {
+        "model": exported_models(),
+        "bin": [scan.tobytes(), np.c_[scan, np.arange(60) % 32].astype("f4").tobytes()],
+        "las": [las(), las(4, 7, 50)],
+        "npy": [npy(XYZ), npy(np.asfortranarray(XYZ, ">f4")), npy(records)],
+        "pcd": [pcd(kind) for kind in ("ascii", "binary", "binary_compressed")],
+        "ply": [ply(kind) for kind in ("ascii", "binary_little_endian", "binary_big_endian")],
+        "txt": [text if isinstance(text, bytes) else text.encode() for text in SAME.values()],
+    }
+
+
+if __name__ == "__main__":
+    for parser, files in seeds().items():
+        corpus = Path(sys.argv[1], parser, "corpus")
+        corpus.mkdir(parents=True, exist_ok=True)
+        for index, data in enumerate(files):
+            (corpus / f"seed_{index}").write_bytes(data)

@@ -1,0 +1,149 @@
+#include "support/every_call.h"
+
+#include <array>
+
+#include "support/rig.h"
+
+namespace voxact::test {
+namespace {
+
+constexpr int kChannels = 8;
+constexpr DType kFloat = DType::kFloat32;
+constexpr DType kInt = DType::kInt32;
+
+class Step {
+ public:
+  explicit Step(const Context& context) : context_(context) {}
+
+  std::vector<double> run(bool libraries) {
+    const Voxels voxels = voxelize(counting(kFloat, {kEveryCallRows, 2}), {1.5}, context_);
+    const CoordinateMap& fine = voxels.map();
+    voxels.copy_inverse(blank(kInt, {kEveryCallRows}), context_);
+    const TensorView x = features(fine);
+    voxels.reduce(counting(kFloat, {kEveryCallRows, kChannels}), Reduction::kMean, x, context_);
+
+    const KernelShape halving{.size = 2, .stride = 2};
+    const CoordinateMap coarse = output_coordinates(fine, halving, context_);
+    convolve_and_differentiate(fine, fine, {}, std::nullopt);
+    convolve_and_differentiate(fine, coarse, halving, std::nullopt);
+    if (libraries) convolve_and_differentiate(fine, coarse, halving, Path::kFallback);
+    const KernelShape growing{.size = 2, .stride = 2, .transposed = true, .generative = true};
+    pool_and_differentiate(
+        kernel_map(coarse, output_coordinates(coarse, growing, context_), growing, context_),
+        features(coarse), features(output_coordinates(coarse, growing, context_)));
+    fine.wait(context_);
+
+    import_maps(fine);
+    relate(fine, x);
+    pool_and_differentiate(voxels.links(context_), counting(kFloat, {kEveryCallRows, kChannels}),
+                           x);
+    multiply(x, libraries ? x.shape[0] : 0);
+
+    std::vector<double> all;
+    for (const Tensor& tensor : tensors_) {
+      const std::vector<double> values = values_in(tensor, *backend());
+      all.insert(all.end(), values.begin(), values.end());
+    }
+    return all;
+  }
+
+ private:
+  [[nodiscard]] std::unique_ptr<detail::Backend> backend() const {
+    return detail::make_backend({.device = context_.device, .stream = context_.stream});
+  }
+
+  TensorView filled(DType dtype, std::initializer_list<std::int64_t> shape, int period) {
+    std::int64_t count = 1;
+    for (const std::int64_t size : shape) count *= size;
+    std::vector<double> values(count);
+    for (std::int64_t at = 0; at < count; ++at) values[at] = static_cast<double>(at % period);
+    return tensors_.emplace_back(tensor_on(*backend(), dtype, shape, values));
+  }
+
+  TensorView blank(DType dtype, std::initializer_list<std::int64_t> shape) {
+    return filled(dtype, shape, 1);
+  }
+  TensorView counting(DType dtype, std::initializer_list<std::int64_t> shape) {
+    return filled(dtype, shape, 29);
+  }
+  TensorView features(const CoordinateMap& rows) {
+    return counting(kFloat, {rows.fetch_rows(context_), kChannels});
+  }
+  TensorView like(const TensorView& x) { return blank(x.dtype, {x.shape[0], x.shape[1]}); }
+
+  void convolve_and_differentiate(const CoordinateMap& from, const CoordinateMap& onto,
+                                  const KernelShape& shape, std::optional<Path> path) {
+    const VerifiedMap map = kernel_map(from, onto, shape, context_);
+    const TensorView x = features(from);
+    const TensorView y = features(onto);
+    const auto weights = [&] { return counting(kFloat, {map.volume(), kChannels, kChannels}); };
+    convolve(map, {.features = x, .weights = weights(), .out = y, .path = path}, context_);
+    input_gradient(map, {.features = y, .weights = weights(), .out = like(x), .path = path},
+                   context_);
+    weight_gradient(map, {x, y, weights(), path}, context_);
+    normalize_and_differentiate(y, std::nullopt);
+  }
+
+  void normalize_and_differentiate(const TensorView& x, const std::optional<IndexMap>& samples) {
+    const std::int64_t cells = kChannels * (samples ? samples->target_rows() : 1);
+    const Moments moments{blank(kFloat, {cells}), blank(kFloat, {cells})};
+    const Normalization norm{
+        x, samples, {.mean = moments.mean, .variance = moments.variance, .epsilon = 1}};
+    measure_moments(norm, moments, context_);
+    const TensorView y = like(x);
+    normalize(norm, y, std::nullopt, context_);
+    const TensorView sums = blank(kFloat, {2, cells});
+    sum_norm_gradients(norm, {y}, sums, context_);
+    norm_gradients(norm, {y}, {sums, like(x)}, context_);
+  }
+
+  template <class Map>
+  void pool_and_differentiate(const Map& map, const TensorView& x, const TensorView& y) {
+    pool(map, {x, y, Reduction::kMean}, context_);
+    pool_gradient(map, {y, like(x), Reduction::kMean}, context_);
+  }
+
+  void import_maps(const CoordinateMap& rows) {
+    const KernelShape one{.size = 1};
+    const TensorView table = blank(kInt, {1, rows.fetch_rows(context_)});
+    kernel_map(rows, rows, one, context_).copy_table(table, context_);
+    EXPECT_TRUE(verify_table(table, rows, rows, one, context_).map);
+    const TensorView own = counting(kInt, {table.shape[1]});
+    EXPECT_TRUE(verify_pairs(std::array{PairList{own, own}}, rows, rows, one, context_).map);
+  }
+
+  void relate(const CoordinateMap& rows, const TensorView& x) {
+    const TensorView sites = blank(kInt, {x.shape[0], 3});
+    rows.copy_coordinates(sites, context_);
+    const Related kept = prune(rows, filled(kInt, {x.shape[0]}, 2), context_);
+    unite(std::array{kept.map, insert_coordinates(sites, 1, context_).map()}, context_);
+    group_by_sample(sites, context_);
+    normalize_and_differentiate(
+        x, index_map({{x.shape[0]}, {2, filled(kInt, {x.shape[0]}, 2)}}, context_));
+    place_in_grid(rows, {{1, 20, 20}, {0, 0}}, context_);
+    const IndexMap links = locate(rows, sites, Match::kCorners, context_);
+    links.copy_sources(blank(kInt, {links.links()}), context_);
+    links.copy_weights(blank(kFloat, {links.links()}), context_);
+    links.copy_by_target(blank(kInt, {links.target_rows() + 1}), blank(kInt, {links.links()}),
+                         context_);
+  }
+
+  void multiply(const TensorView& x, std::int64_t count) {
+    const IndexMap map = index_map(
+        {{x.shape[0], filled(kInt, {count}, 3)}, {x.shape[0], filled(kInt, {count}, 2)}}, context_);
+    const TensorView y = like(x);
+    multiply_sparse(map, {counting(kFloat, {count}), x, y}, context_);
+    value_gradient(map, {x, y, blank(kFloat, {count})}, context_);
+  }
+
+  const Context& context_;
+  std::vector<Tensor> tensors_;
+};
+
+}  // namespace
+
+std::vector<double> make_every_call(const Context& context, bool libraries) {
+  return Step(context).run(libraries);
+}
+
+}  // namespace voxact::test
