@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "support/conv_case.h"
 
 namespace voxact::test {
@@ -27,6 +29,28 @@ TEST_P(Gradients, MatchTheTableForEachKindOfReverse) {
                                 {.region = Region::kCross},
                                 {.size = 2, .stride = 2, .transposed = true, .generative = true}}) {
     check({.dtype = DType::kFloat16, .shape = shape, .cloud = {.points = 3000, .extent = 14}});
+  }
+}
+
+TEST_P(Gradients, AreTheSameFromManyThreadsThatRaceToBuildWhatTheyNeed) {
+  const ConvCase made = make_case({.shape = {.size = 2}, .cloud = {.points = 600}});
+  const Tensor upstream = random(DType::kFloat32, {made.out.view.shape[0], 8});
+  std::vector<std::array<Tensor, 2>> results(4);
+  for (auto& own : results)
+    own = {tensor(DType::kFloat32, {made.features.view.shape[0], 8}),
+           tensor(DType::kFloat32, {8, 8, 8})};
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(results.size());
+    for (const auto& own : results) {
+      threads.emplace_back([&] {
+        input_gradient(made.map, {upstream, made.weights, own[0]}, context_);
+        weight_gradient(made.map, {made.features, upstream, own[1]}, context_);
+      });
+    }
+  }
+  for (const auto& own : results) {
+    for (const int which : {0, 1}) EXPECT_EQ(values_of(own[which]), values_of(results[0][which]));
   }
 }
 

@@ -49,7 +49,7 @@ def kitti_path(clouds):
 
 @pytest.fixture
 def cap_memory():
-    """Call it with bytes: allocations past those fail, even where a system promises what it lacks."""
+    """Call it with bytes: allocations past those fail, even where a system overcommits."""
     limits = resource.getrlimit(resource.RLIMIT_AS)
 
     def cap(more):

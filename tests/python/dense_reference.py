@@ -1,4 +1,4 @@
-"""Layers as dense matrices [offsets, output rows, input rows]. It shares no code with the engine."""
+"""Layers as dense matrices [offsets, output rows, input rows]. No code is the engine's."""
 
 import itertools
 from dataclasses import dataclass

@@ -182,6 +182,6 @@ def test_a_file_larger_than_memory_is_reported_as_that(tmp_path):
     with (tmp_path / "sparse.bin").open("wb") as file:
         file.truncate(2**32)
     with pytest.raises(
-        torch.OutOfMemoryError, match="sparse.bin: out of memory .* 4294967296 bytes"
+        torch.OutOfMemoryError, match=r"sparse.bin: out of memory .* 4294967296 bytes"
     ):
         voxact.read_cloud(tmp_path / "sparse.bin")

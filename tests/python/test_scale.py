@@ -48,7 +48,8 @@ def test_the_last_rows_are_right_past_32_bit_offsets_in_both_directions(
         leaves = features.requires_grad_(), weight.to(features.dtype).requires_grad_()
         y = voxact.functional.conv(voxact.SparseTensor(leaves[0], sites), leaves[1], K3).features
         of_features, of_weight = torch.autograd.grad(y, leaves, upstream)
-        assert not (y[:-3].any() or of_features[:-3].any())
+        assert not y[:-3].any()
+        assert not of_features[:-3].any()
         return [x.tolist() for x in (y[-3:], of_features[-3:], of_weight)]
 
     assert run(features, sites, upstream) == run(ends[0], sites[-3:], ends[1])

@@ -115,7 +115,8 @@ TEST(Model, ServesASessionOnEachThread) {
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       Session session(model);
-      for (int copies = 1; copies < 50; ++copies)
+      // The last is large enough for each step to have several workers too.
+      for (const int copies : {1, 40, 2, 300, 7, 6000})
         EXPECT_THAT(run_line(session, copies), ElementsAre(0, 7, 275));
     });
   }

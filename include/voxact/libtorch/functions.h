@@ -154,8 +154,7 @@ inline SparseTensor conv(const SparseTensor& x, const torch::Tensor& weight,
 inline SparseTensor pool(const SparseTensor& x, const KernelShape& shape, Reduction reduction,
                          const std::optional<CoordinateMap>& onto = std::nullopt) {
   const auto [map, y] = detail::route(x, shape, onto);
-  return y.with_features(
-      detail::pool_along(map, x.features, y.rows(), reduction, {x.map, y.map}));
+  return y.with_features(detail::pool_along(map, x.features, y.rows(), reduction, {x.map, y.map}));
 }
 
 /// A row (batch, 0, ...) for each sample that has rows, by rising batch index.
