@@ -3,6 +3,7 @@
 #include <fstream>
 #include <iomanip>
 #include <iostream>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -38,8 +39,9 @@ Facts about(const ModelInfo& model) {
 
 Facts about(const PointCloud& cloud) {
   std::int64_t finite = 0;
-  std::array<double, 3> least{INFINITY, INFINITY, INFINITY};
-  std::array<double, 3> most{-INFINITY, -INFINITY, -INFINITY};
+  constexpr double kFar = std::numeric_limits<double>::infinity();
+  std::array least{kFar, kFar, kFar};
+  std::array most{-kFar, -kFar, -kFar};
   for (std::size_t first = 0; first < cloud.values.size(); first += cloud.fields.size()) {
     const double* const point = &cloud.values[first];
     if (!std::all_of(point, point + 3, [](double x) { return std::isfinite(x); })) continue;
