@@ -41,7 +41,10 @@ def simulated_scan(seed: int) -> Scan:
 
 def read_scan(path: Path, columns: int | None = None) -> Scan:
     """Points that are not finite are left out."""
-    points, labels = voxact.read_cloud(path, columns=columns).values.numpy(), _read_labels(path)
+    size, labels = path.stat().st_size, _read_labels(path)
+    if columns is None and path.suffix == ".bin" and size == 16 * len(labels):
+        columns = 4  # The labels settle the width, where the values alone might not.
+    points = voxact.read_cloud(path, columns=columns).values.numpy()
     if labels.shape != (len(points),):
         raise ValueError(f"{path} has {len(points)} points but {labels.size} labels")
     finite = np.isfinite(points[:, :3]).all(1)
