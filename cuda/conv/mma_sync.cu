@@ -11,7 +11,7 @@ template <class StageType, bool kExact>
 struct Warps : WarpSums<typename StageType::Element, kExact, StageType::kColumns / 2> {
   using Stage = StageType;
   using Element = typename Stage::Element;
-  [[maybe_unused]] static constexpr int kWarpRows = 32;  // Before sm_80, the kernel is empty.
+  static constexpr int kWarpRows = 32;
   static constexpr int kWarpColumns = Stage::kColumns / 2;
   static constexpr int kBlocksPerMultiprocessor = 2;
 

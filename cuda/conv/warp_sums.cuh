@@ -6,6 +6,12 @@
 #include "conv/ptx.cuh"
 #include "core/element.h"
 
+// Before sm_80 the kernels on this are empty, so their constants are unused. CUDA 12.1 warns of
+// that even where they are marked [[maybe_unused]].
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 namespace voxact::detail::gpu {
 
 /// A float32 as two TF32 values, whose sum is within 2^-21 of it.

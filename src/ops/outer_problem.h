@@ -88,7 +88,7 @@ struct SumPartials {
       for (int i = 0; i < kBatch; ++i) total += parts[i];
     }
     Matrix own = out;
-    own.data = static_cast<char*>(out.data) + offset * out_offset_stride * size_of(out.dtype);
+    own.data = static_cast<char*>(own.data) + offset * out_offset_stride * size_of(own.dtype);
     own.store(in, column, total);
   }
 };

@@ -35,7 +35,7 @@ class NodeReader {
       : entry_(entry), graph_(graph), file_(file), index_(static_cast<int>(graph.nodes.size())) {}
 
   Node read() {
-    const std::string& name = entry_["op"].text();
+    const std::string name = entry_["op"].text();
     const Words ops = words_of(kOps);
     node_.op = static_cast<Op>(std::ranges::find(ops, name) - ops.begin());
     node_.function = find_function(name);
