@@ -156,7 +156,14 @@ TEST_P(EngineMaps, WithAnyWordChangedFailAtTheFullLevelAndAtEitherIfItIsOutOfRan
     std::uint32_t* const mask = &raw_.layout().mask(position / kGroupRows, 0);
     const std::uint32_t used = backend_->fetch(mask);
     bool far = round % 2 == 0;
-    if (round % 4 == 3 || (used & bit_of(offset)) == 0) {
+    if ((used & bit_of(offset)) == 0) {
+      // An unused offset's entries are never written, and with no pair in them the map is right.
+      std::vector<Row> entries(kGroupRows, kNoRow);
+      entries[position % kGroupRows] = far ? kRows + below(1 << 30) : below(kRows);
+      backend_->upload(entry(position - position % kGroupRows, offset), entries.data(),
+                       entries.size() * sizeof(Row));
+      overwrite(mask, used | bit_of(offset));
+    } else if (round % 4 == 3) {
       overwrite(mask, used ^ bit_of(offset));
       far = false;
     } else {
