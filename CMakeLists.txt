@@ -44,6 +44,7 @@ add_library(voxact_engine STATIC
   src/core/backend.cpp
   src/core/checks.cpp
   src/core/group_by_key.cpp
+  src/core/recording.cpp
   src/cpu/backend.cpp
   src/cpu/convolution.cpp
   src/cpu/feature_steps.cpp
@@ -69,6 +70,7 @@ add_library(voxact_engine STATIC
   src/maps/checked_map.cpp
   src/maps/cloud.cpp
   src/maps/coordinate_map.cpp
+  src/maps/derived_sites.cpp
   src/maps/faults.cpp
   src/maps/geometry.cpp
   src/maps/index_map.cpp
@@ -80,6 +82,7 @@ add_library(voxact_engine STATIC
   src/maps/verify.cpp
   src/ops/conv_plan.cpp
   src/ops/convolution.cpp
+  src/ops/copy.cpp
   src/ops/direct.cpp
   src/ops/epilogue.cpp
   src/ops/fallback.cpp
@@ -90,16 +93,19 @@ add_library(voxact_engine STATIC
   src/ops/voxelize.cpp
   src/ops/weight_gradient.cpp
   src/runtime/cloud_input.cpp
+  src/runtime/constants.cpp
   src/runtime/executor.cpp
   src/runtime/functions.cpp
   src/runtime/fuse.cpp
   src/runtime/graph.cpp
   src/runtime/memory_plan.cpp
   src/runtime/model.cpp
+  src/runtime/passes.cpp
   src/runtime/run_maps.cpp
   src/runtime/safetensors.cpp
   src/runtime/self_test.cpp
-  src/runtime/session.cpp)
+  src/runtime/session.cpp
+  src/runtime/staged_input.cpp)
 target_include_directories(voxact_engine PUBLIC include src)
 target_link_libraries(voxact_engine PRIVATE hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
 if(VOXACT_HAS_CUDA)

@@ -12,14 +12,14 @@ from torch import Tensor
 
 import voxact
 from benchmarks.report import print_table
-from benchmarks.suites import Case, layers, maps, network
+from benchmarks.suites import Case, layers, maps, network, runtime
 from benchmarks.timing import Ceilings
 from benchmarks.training import gradients, training
 from examples.run_options import FORMATS, add_run_options, describe, device_and_dtype
 from examples.street_scene import simulate
 
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
-SUITES = {suite.__name__: suite for suite in (layers, maps, network, gradients, training)}
+SUITES = {suite.__name__: suite for suite in (layers, maps, network, runtime, gradients, training)}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,5 +1,6 @@
 """What is measured. Each suite checks its results against the baseline, then yields table rows."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from benchmarks import baseline
 from benchmarks.accuracy import lively, require_close
 from benchmarks.report import Row
 from benchmarks.timing import Ceilings, measure
+from examples.train import OnTensors
 
 SIZE_3 = voxact.KernelShape(3)
 
@@ -105,25 +107,44 @@ def network(case: Case) -> Iterator[Row]:
     with voxact.trace() as records:
         error = require_close("Voxact's network", ours(), expected)
     require_close("the baseline's network", plain(), expected)
-    timing, runtime = measure(ours, device, 0.15, 5), None
-    if device.type == "cpu":
-        compiled = voxact.compile(model, voxact.SparseTensor(features, case.coordinates))
-
-        def run() -> Tensor:
-            y: voxact.SparseTensor = compiled(voxact.SparseTensor(features, case.coordinates))
-            return y.features
-
-        require_close("Voxact's runtime", run(), expected)
-        runtime = measure(run, device).wall
+    timing = measure(ours, device, 0.15, 5)
     yield {
         "gflop": sum(work.flops for work in reference.work) / 1e9,
         "path": "+".join(dict.fromkeys(record.path for record in records)),
         "error": error,
         "gpu_us": timing.busy if timing.kernels else None,
         "voxact_us": timing.wall,
-        "runtime_us": runtime,
         "baseline_us": measure(plain, device, 0, 0).wall,
         "floor_us": case.ceilings.floor(reference.work),
+        "best_peer_us": case.peers.get("network"),
+        "kernels": timing.kernels,
+    }
+
+
+@torch.inference_mode()
+def runtime(case: Case) -> Iterator[Row]:
+    """The same, exported, on the C++ runtime. Calls take turns between two clouds."""
+    device, coordinates = case.coordinates.device, case.coordinates
+    model = lively(voxact.models.MinkUNet()).to(device, case.dtype)
+    # The second is mirrored, moved off the first's strides, and one row in a hundred shorter.
+    other = coordinates * coordinates.new_tensor([1, -1, 1, 1]) + coordinates.new_tensor(
+        [0, 5, 3, 1]
+    )
+    other = other[: len(other) - len(other) // 100]
+    clouds = [(case.random(len(rows), 4), rows) for rows in (coordinates, other)]
+    compiled = voxact.compile(OnTensors(model).eval(), tuple(x[:1000] for x in clouds[0]))
+    state = {name: tensor.double() for name, tensor in model.state_dict().items()}
+    references = [baseline.MinkUNet(state) for _ in clouds]
+    errors = [
+        require_close("Voxact's runtime", compiled(features, rows), right(features.double(), rows))
+        for (features, rows), right in zip(clouds, references, strict=True)
+    ]
+    turns = itertools.cycle(clouds)
+    timing = measure(lambda: compiled(*next(turns)), device, 0.5, 2)
+    yield {
+        "error": max(errors),
+        "voxact_us": timing.wall,
+        "floor_us": case.ceilings.floor(references[0].work),
         "best_peer_us": case.peers.get("network"),
         "kernels": timing.kernels,
     }

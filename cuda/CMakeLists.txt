@@ -19,7 +19,8 @@ endfunction()
 
 voxact_add_cuda_objects(voxact_cuda
   conv/mma_sync.cu conv/outer_products.cu conv/fused.cpp conv/operand.cpp backend.cpp
-  column_sums.cu counting_pass.cu feature_steps.cu libraries.cpp runtime.cpp scan.cu steps.cu)
+  column_sums.cu counting_pass.cu feature_steps.cu graph.cpp launch.cpp libraries.cpp runtime.cpp
+  scan.cu steps.cu)
 if(has_sm90a)
   voxact_add_cuda_objects(voxact_hopper conv/wgmma.cu)
   set_target_properties(voxact_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)

@@ -6,6 +6,7 @@
 
 #include "conv/fused.h"
 #include "core/checks.h"
+#include "graph.h"
 #include "launchers.h"
 #include "libraries.h"
 #include "ops/conv_plan.h"
@@ -77,7 +78,8 @@ DeviceTraits query_traits(int device) {
           .has_mma_sync = code.ptxVersion >= 80,
           .has_wgmma = VOXACT_HAS_SM90A != 0 && architecture == 90,
           .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
-          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+          .overlaps_kernels = code.ptxVersion >= 90};
 }
 
 const DeviceTraits& traits_of(int device) {
@@ -98,30 +100,48 @@ class CudaBackend final : public Backend {
   [[nodiscard]] const DeviceTraits& traits() const override { return traits_; }
 
   void zero(void* memory, std::size_t bytes) override {
+    if (recording() != nullptr) return launch_clear(memory, bytes, *this);
     check(cudaMemsetAsync(memory, 0, bytes, stream_of(*this)), "clearing memory");
   }
 
   void upload(void* to, const void* from, std::size_t bytes) override {
-    // A graph would keep the address of `from` and read it at each replay, long after it is gone.
-    if (bytes <= kInlineUploadBytes || is_capturing()) return launch_upload(to, from, bytes, *this);
+    // A capture would keep the address of `from` and read it at each replay, long after it is gone.
+    if (recording() == nullptr && (bytes <= kInlineUploadBytes || is_capturing()))
+      return launch_upload(to, from, bytes, *this);
     // From pageable memory, this returns only once the bytes have been read.
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_of(*this)),
           "copying to the GPU");
   }
 
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    require_running("a copy");
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_of(*this)),
+          "copying on the GPU");
+  }
+
   void download(void* to, const void* from, std::size_t bytes) override {
+    require_running("a wait");
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_of(*this)),
           "copying from the GPU");
     check(cudaStreamSynchronize(stream_of(*this)), "waiting for the GPU");
   }
 
-  std::unique_ptr<Fence> fence() override { return std::make_unique<EventFence>(*this); }
+  std::unique_ptr<Fence> fence() override {
+    return recording() != nullptr ? recording()->fence() : std::make_unique<EventFence>(*this);
+  }
+  std::shared_ptr<Recording> start_recording() override { return std::make_shared<Graph>(*this); }
   void inclusive_scan(Row* values, Row count) override {
     launch_inclusive_scan(values, count, *this);
   }
   void counting_pass(const CountingPass& pass) override { launch_counting_pass(pass, *this); }
-  void multiply(const MatrixProduct& product) override { multiply_with_cublas(product, *this); }
-  void sum_rows(const RowSums& sums) override { sum_rows_with_cusparse(sums, *this); }
+  void multiply(const MatrixProduct& product) override {
+    require_running("cuBLAS");
+    multiply_with_cublas(product, *this);
+  }
+  void sum_rows(const RowSums& sums) override {
+    require_running("cuSPARSE");
+    sum_rows_with_cusparse(sums, *this);
+  }
   void sum_columns(const ColumnTerm& term, Row rows, int packs) override {
     launch_column_sums(term, rows, packs, *this);
   }
@@ -134,6 +154,11 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  void require_running(std::string_view what) const {
+    if (recording() != nullptr)
+      throw Error(text("a graph cannot hold ", what, "; this is a fault in Voxact"));
+  }
+
   [[nodiscard]] bool is_capturing() const {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     check(cudaStreamIsCapturing(stream_of(*this), &status), "querying the stream");

@@ -6,7 +6,6 @@
 #include "core/feature_step.h"
 #include "launchers.h"
 #include "ops/conv_plan.h"
-#include "runtime.h"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -45,6 +44,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const Row first = blockIdx.x * at.block_rows;
   const Row end = min(at.rows, first + at.block_rows);
   typename Term::Sum sum = {};
+  await_predecessor();
   if (active) {
     const auto scope = term.begin(0, pack);
 #pragma unroll 1
@@ -69,6 +69,7 @@ template <class Term>
 __global__ void __launch_bounds__(kThreads)
     sum_partials(const __grid_constant__ Term term, Row rows, const typename Term::Sum* partials,
                  int blocks) {
+  await_predecessor();
   const auto scope = term.begin(0, blockIdx.x);
   typename Term::Sum sum = {};
   for (int block = threadIdx.x; block < blocks; block += kThreads) {
@@ -94,12 +95,12 @@ void launch_column_sums(const ColumnTerm& term, Row rows, int packs, Backend& ba
   std::visit(
       [&]<class Term>(const Term& own) {
         const auto partials = backend.allocate<typename Term::Sum>(std::int64_t{blocks} * packs);
-        cudaStream_t stream = stream_of(backend);
-        sum_blocks<<<dim3(blocks, columns), kThreads, 0, stream>>>(own, at, partials.data());
-        sum_partials<<<packs, kThreads, 0, stream>>>(own, rows, partials.data(), blocks);
+        launch(sum_blocks<Term>, {"a sum of columns", dim3(blocks, columns), kThreads}, backend,
+               own, at, partials.data());
+        launch(sum_partials<Term>, {"a sum of columns", packs, kThreads}, backend, own, rows,
+               partials.data(), blocks);
       },
       static_cast<const AnyColumnTerm&>(term));
-  check_launch("launching a sum of columns");
 }
 
 }  // namespace voxact::detail::gpu

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "launchers.h"
-#include "runtime.h"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -78,6 +77,7 @@ __device__ unsigned same_digit(int digit, bool valid) {
 __global__ void __launch_bounds__(kThreads)
     count_digits(CountingPass pass, int length, int* block_counts) {
   __shared__ int counts[kDigits];
+  await_predecessor();
   const Run run(pass, length);
   counts[threadIdx.x] = 0;
   __syncthreads();
@@ -106,10 +106,11 @@ __device__ int exclusive_sum(int value) {
 
 /// `block_counts` is null when there is one block.
 __global__ void __launch_bounds__(kThreads, 1)
-    place_keys(CountingPass pass, int length, const int* __restrict__ block_counts) {
+    place_keys(CountingPass pass, int length, const int* block_counts) {
   __shared__ int next[kWarps][kDigits];
   const int digit = threadIdx.x;
   int* const own = next[threadIdx.x / 32];
+  await_predecessor();
   const Run run(pass, length);
 
   // Add up the blocks' counts of this thread's digit, with many loads in flight.
@@ -174,13 +175,13 @@ __global__ void __launch_bounds__(kThreads, 1)
 void launch_counting_pass(const CountingPass& pass, Backend& backend) {
   const int run = round_up(ceil_div(pass.capacity, kMostBlocks * kWarps), 32 * kBatch);
   const int blocks = ceil_div(pass.capacity, run * kWarps);
+  const Launch shape{"a counting pass", blocks, kThreads};
   Buffer<int> block_counts;
   if (blocks > 1) {
     block_counts = backend.allocate<int>(blocks * kDigits);
-    count_digits<<<blocks, kThreads, 0, stream_of(backend)>>>(pass, run, block_counts.data());
+    launch(count_digits, shape, backend, pass, run, block_counts.data());
   }
-  place_keys<<<blocks, kThreads, 0, stream_of(backend)>>>(pass, run, block_counts.data());
-  check_launch("launching a counting pass");
+  launch(place_keys, shape, backend, pass, run, block_counts.data());
 }
 
 }  // namespace voxact::detail::gpu

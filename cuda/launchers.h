@@ -6,13 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/backend.h"
+#include "launch.h"
 
 namespace voxact::detail::gpu {
-
-inline cudaStream_t stream_of(const Backend& backend) {
-  return static_cast<cudaStream_t>(backend.context().stream);
-}
 
 void launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 void launch_step(const FeatureStep& step, std::int64_t items, const Backend& backend);
@@ -21,6 +17,8 @@ void launch_step(const FeatureStep& step, std::int64_t items, const Backend& bac
 inline constexpr std::size_t kInlineUploadBytes = 2048;
 /// Carries the bytes in a kernel's arguments, which a CUDA graph keeps by value.
 void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend);
+/// A graph's memset nodes cannot overlap a kernel.
+void launch_clear(void* memory, std::size_t bytes, const Backend& backend);
 
 /// Fails if this build has no code that the current device can run.
 cudaError_t query_loaded_code(cudaFuncAttributes& attributes);

@@ -12,8 +12,6 @@ namespace voxact::detail::gpu {
 /// Throws OutOfMemory or DeviceError, naming `what`, unless `status` is success.
 void check(cudaError_t status, std::string_view what);
 
-inline void check_launch(std::string_view kernel) { check(cudaGetLastError(), kernel); }
-
 /// A kernel gets more than 48 KiB only after asking, once on each device.
 template <auto kKernel>
 void reserve_shared_memory(int bytes, int device) {

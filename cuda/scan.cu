@@ -1,23 +1,72 @@
-// The only user of CUB's device-wide algorithms. The build wraps CUB and Thrust in a private
-// namespace, so none of their state is shared with another library in the process.
-#include <cub/device/device_scan.cuh>
+// The only user of CUB. The build wraps it in a private namespace, so none of its state is shared
+// with another library in the process. Its device-wide scan launches its own kernels, which a graph
+// could get only by capture.
+#include <cub/block/block_load.cuh>
+#include <cub/block/block_reduce.cuh>
+#include <cub/block/block_scan.cuh>
+#include <cub/block/block_store.cuh>
 
 #include "launchers.h"
-#include "runtime.h"
 
 namespace voxact::detail::gpu {
+namespace {
+
+namespace blocks = CUB_NS_QUALIFIER;
+
+constexpr int kThreads = 256;
+constexpr int kBatch = 8;
+constexpr int kTile = kThreads * kBatch;
+// Each block adds up the totals of all before it, so they are few.
+constexpr int kMostBlocks = 1024;
+
+/// The block's first thread gets it.
+__device__ Row sum_of(const Row* values, Row count) {
+  using Reduce = blocks::BlockReduce<Row, kThreads>;
+  __shared__ Reduce::TempStorage storage;
+  Row sum = 0;
+#pragma unroll kBatch
+  for (Row at = threadIdx.x; at < count; at += kThreads) sum += values[at];
+  return Reduce(storage).Sum(sum);
+}
+
+__global__ void __launch_bounds__(kThreads) sum_runs(const Row* values, Row run, Row* totals) {
+  await_predecessor();
+  const Row total = sum_of(values + blockIdx.x * run, run);
+  if (threadIdx.x == 0) totals[blockIdx.x] = total;
+}
+
+__global__ void __launch_bounds__(kThreads)
+    scan_runs(Row* values, Row count, Row run, const Row* totals) {
+  using Load = blocks::BlockLoad<Row, kThreads, kBatch, blocks::BLOCK_LOAD_WARP_TRANSPOSE>;
+  using Scan = blocks::BlockScan<Row, kThreads, blocks::BLOCK_SCAN_WARP_SCANS>;
+  using Store = blocks::BlockStore<Row, kThreads, kBatch, blocks::BLOCK_STORE_WARP_TRANSPOSE>;
+  __shared__ Load::TempStorage loading;
+  __shared__ Scan::TempStorage scanning;
+  __shared__ Store::TempStorage storing;
+  await_predecessor();
+  const Row first = blockIdx.x * run;
+  Row earlier = 0;
+  for (Row at = first; at < min(count, first + run); at += kTile) {
+    Row own[kBatch];
+    Load(loading).Load(values + at, own, min(kTile, count - at), 0);
+    if (at == first) earlier = sum_of(totals, blockIdx.x);
+    if (threadIdx.x == 0) own[0] += earlier;
+    Scan(scanning).InclusiveSum(own, own, earlier);
+    Store(storing).Store(values + at, own, min(kTile, count - at));
+    __syncthreads();
+  }
+}
+
+}  // namespace
 
 void launch_inclusive_scan(Row* values, Row count, Backend& backend) {
   if (count == 0) return;
-  const auto scan = [&](void* workspace, std::size_t& bytes) {
-    check(CUB_NS_QUALIFIER::DeviceScan::InclusiveSum(workspace, bytes, values, values, count,
-                                                     stream_of(backend)),
-          "a scan");
-  };
-  std::size_t bytes = 0;
-  scan(nullptr, bytes);
-  const Buffer<std::byte> workspace = backend.allocate<std::byte>(bytes);
-  scan(workspace.data(), bytes);
+  const Row run = round_up(ceil_div(count, kMostBlocks), kTile);
+  const unsigned runs = ceil_div(count, run);
+  const Buffer<Row> totals = backend.allocate<Row>(runs - 1);
+  if (runs > 1)
+    launch(sum_runs, {"a scan", runs - 1, kThreads}, backend, values, run, totals.data());
+  launch(scan_runs, {"a scan", runs, kThreads}, backend, values, count, run, totals.data());
 }
 
 }  // namespace voxact::detail::gpu

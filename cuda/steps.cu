@@ -12,8 +12,15 @@ using InlineBytes = std::array<std::byte, kInlineUploadBytes>;
 
 __global__ void write_bytes(std::byte* to, const __grid_constant__ InlineBytes bytes, int count) {
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
+  await_predecessor();
   if (index < count) to[index] = bytes[index];
 }
+
+struct ClearBytes {
+  std::byte* to;
+
+  __device__ void operator()(std::int64_t item, int /*plane*/) const { to[item] = {}; }
+};
 
 }  // namespace
 
@@ -26,10 +33,14 @@ void launch_upload(void* to, const void* from, std::size_t bytes, const Backend&
     const int count = static_cast<int>(std::min(bytes - done, kInlineUploadBytes));
     InlineBytes copy = {};
     std::memcpy(copy.data(), static_cast<const std::byte*>(from) + done, count);
-    write_bytes<<<ceil_div(count, 32), 32, 0, stream_of(backend)>>>(
-        static_cast<std::byte*>(to) + done, copy, count);
+    launch(write_bytes, {"an upload", ceil_div(count, 32), 32}, backend,
+           static_cast<std::byte*>(to) + done, copy, count);
   }
-  check_launch("launching an upload");
+}
+
+void launch_clear(void* memory, std::size_t bytes, const Backend& backend) {
+  launch_any<256>(std::variant<ClearBytes>(ClearBytes{static_cast<std::byte*>(memory)}), bytes, 1,
+                  backend);
 }
 
 cudaError_t query_loaded_code(cudaFuncAttributes& attributes) {

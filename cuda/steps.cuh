@@ -4,7 +4,6 @@
 #include <variant>
 
 #include "launchers.h"
-#include "runtime.h"
 
 namespace voxact::detail::gpu {
 
@@ -12,6 +11,7 @@ template <int kThreads, class Body>
 __global__ void __launch_bounds__(kThreads)
     run_step(const __grid_constant__ Body body, std::int64_t items) {
   const std::int64_t item = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  await_predecessor();
   if (item < items) body(item, static_cast<int>(blockIdx.y));
 }
 
@@ -19,11 +19,10 @@ template <int kThreads, class Variant>
 void launch_any(const Variant& step, std::int64_t items, int planes, const Backend& backend) {
   const dim3 grid(static_cast<unsigned>(ceil_div(items, kThreads)), planes);
   std::visit(
-      [&](const auto& body) {
-        run_step<kThreads><<<grid, kThreads, 0, stream_of(backend)>>>(body, items);
+      [&]<class Body>(const Body& body) {
+        launch(run_step<kThreads, Body>, {"a step", grid, kThreads}, backend, body, items);
       },
       step);
-  check_launch("launching a step");
 }
 
 }  // namespace voxact::detail::gpu

@@ -92,6 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     train_and_export(arguments, model)
     words = ["run", model, cloud, "-o", labelled, "--preview"]
+    words += ["--device", device_and_dtype(arguments)[0]]
     words += [] if arguments.columns is None else ["--columns", arguments.columns]
     print(f"Exported {model}\n\n$ voxact", *words, flush=True)
     if status := subprocess.run([COMMAND, *map(str, words)]).returncode:

@@ -6,40 +6,65 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
-MEMCHECK = [
-    "compute-sanitizer",
-    "--tool=memcheck",
-    "--error-exitcode=86",
-    # Tests ask for missing GPUs and too much memory on purpose.
-    "--report-api-errors=no",
-    # Recording the host's stack at each allocation and launch is slow.
-    "--show-backtrace=device",
-]
+# What each of compute-sanitizer's tools says of the fault that is planted for it.
+PLANTED = {
+    "memcheck": "Invalid __global__ read",
+    "racecheck": "Race reported",
+    "initcheck": "Uninitialized __global__ memory read",
+    "synccheck": "Barrier error detected",
+}
 
 
-def environment(binaries: Path, memcheck: bool) -> dict[str, str]:
+def sanitizer(tool: str) -> list[str]:
+    return [
+        "compute-sanitizer",
+        f"--tool={tool}",
+        "--error-exitcode=86",
+        # Tests ask for missing GPUs and too much memory on purpose.
+        "--report-api-errors=no",
+        # Recording the host's stack at each allocation and launch is slow.
+        "--show-backtrace=device",
+    ]
+
+
+def environment(binaries: Path, tool: str | None) -> dict[str, str]:
     # The C++ tests find cuBLAS and cuSPARSE beside torch where the system has none.
     beside_torch = [lib for site in sys.path for lib in Path(site).glob("nvidia/*/lib")]
     folders = [str(binaries), os.environ.get("LD_LIBRARY_PATH", ""), *map(str, beside_torch)]
     variables = {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
-    return variables | ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if memcheck else {})
+    variables |= {"VOXACT_INITCHECK": "1"} if tool == "initcheck" else {}
+    return variables | ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if tool else {})
 
 
-def require_memcheck_works(variables: dict[str, str]) -> None:
-    planted = [*MEMCHECK, sys.executable, str(ROOT / "tests/cuda/planted_overrun.py")]
-    result = subprocess.run(planted, env=variables, capture_output=True, text=True)
-    if result.returncode == 0 or "Invalid __global__ read" not in result.stdout:
-        sys.exit(f"memcheck missed the planted overrun:\n{result.stdout}{result.stderr}")
-    print("memcheck caught the planted overrun:", *result.stdout.splitlines()[1:4], sep="\n  ")
+def require_it_works(tool: str, binaries: Path, variables: dict[str, str]) -> None:
+    overrun = [sys.executable, str(ROOT / "tests/cuda/planted_overrun.py")]
+    planted = overrun if tool == "memcheck" else [str(binaries / "voxact_planted_faults"), tool]
+    result = subprocess.run(
+        [*sanitizer(tool), *planted], env=variables, capture_output=True, text=True
+    )
+    if result.returncode == 0 or PLANTED[tool] not in result.stdout:
+        sys.exit(f"{tool} missed the planted fault:\n{result.stdout}{result.stderr}")
+    print(f"{tool} caught the planted fault:", *result.stdout.splitlines()[1:4], sep="\n  ")
+
+
+def run_googletest(command: list[str], variables: dict[str, str], report: Path) -> int:
+    result = subprocess.run(
+        [*command, f"--gtest_output=xml:{report}"], env=variables, stdout=subprocess.PIPE, text=True
+    )
+    lines = result.stdout.splitlines()
+    kept = [x for x in lines if x.strip() not in ("", "no GPU") and not x.endswith(": Skipped")]
+    print("\n".join(kept), flush=True)
+    return result.returncode
 
 
 def count(report: Path) -> Counter[str]:
     outcomes: Counter[str] = Counter()
-    for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
+    for case in ElementTree.parse(report).iter("testcase"):
         if (skip := case.find("skipped")) is not None:
             outcomes["skipped"] += 1
             outcomes["no GPU"] += "no GPU" in skip.get("message", "")
@@ -53,42 +78,47 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path)
     parser.add_argument("--require-gpu", action="store_true")
-    parser.add_argument("--memcheck", action="store_true")
+    parser.add_argument("--tool", choices=list(PLANTED))
     split = sys.argv.index("--")
     arguments = parser.parse_args(sys.argv[1:split])
-    variables = environment(arguments.binaries, arguments.memcheck)
+    tool, variables = arguments.tool, environment(arguments.binaries, arguments.tool)
 
     gtest = [str(arguments.binaries / "voxact_tests"), "--gtest_brief=1"]
     pytest = [sys.executable, "-m", "pytest", "-q"]
-    if arguments.memcheck:
-        require_memcheck_works(variables)
-        gtest = [*MEMCHECK, *gtest, "--gtest_filter=*/cuda"]
-        pytest = [*MEMCHECK, *pytest, "-m", "gpu and not large"]
+    shards = [{"VOXACT_EVERY_KERNEL": "1"} if arguments.require_gpu else {}]
+    if tool:
+        require_it_works(tool, arguments.binaries, variables)
+        gtest = [*sanitizer(tool), *gtest, "--gtest_filter=*/cuda"]
+        pytest = [*sanitizer(tool), *pytest, "-m", "gpu and not large"]
+        # The tools spend most of their time on the host.
+        parts = max(1, len(os.sched_getaffinity(0)) // 4)
+        shards = [
+            {"GTEST_TOTAL_SHARDS": str(parts), "GTEST_SHARD_INDEX": str(at)} for at in range(parts)
+        ]
 
-    with tempfile.TemporaryDirectory() as folder:
-        cpp, python = Path(folder, "gtest.xml"), Path(folder, "pytest.xml")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(shards)) as pool:
         print("\n== GoogleTest", flush=True)
-        with subprocess.Popen(
-            [*gtest, f"--gtest_output=xml:{cpp}"], env=variables, stdout=subprocess.PIPE, text=True
-        ) as process:
-            for line in process.stdout or ():
-                if line.strip() not in ("", "no GPU") and not line.endswith(": Skipped\n"):
-                    print(line, end="", flush=True)
+        runs = [
+            pool.submit(run_googletest, gtest, variables | shard, Path(folder, f"{at}.xml"))
+            for at, shard in enumerate(shards)
+        ]
+        statuses = [run.result() for run in runs]
         example = subprocess.run(
             arguments.binaries / "voxact_example", env=variables, stdout=subprocess.PIPE
         )
-        print("\n== pytest", flush=True)
-        status = subprocess.call(
-            [*pytest, f"--junitxml={python}", *sys.argv[split + 1 :]], env=variables, cwd=ROOT
-        )
-        total = count(cpp) + count(python)
+        # The other tools would report on torch's own kernels.
+        if tool in (None, "memcheck"):
+            print("\n== pytest", flush=True)
+            options = [f"--junitxml={folder}/pytest.xml", *sys.argv[split + 1 :]]
+            statuses.append(subprocess.call([*pytest, *options], env=variables, cwd=ROOT))
+        total = sum(map(count, Path(folder).iterdir()), Counter[str]())
     total["passed" if example.stdout.startswith(b"11 11 100") else "failed"] += 1
 
     print(f"\nGPU tests skipped for want of a GPU: {total['no GPU']}")
     print(f"{total['passed']} passed, {total['failed']} failed, {total['skipped']} skipped")
     if arguments.require_gpu and total["no GPU"]:
         sys.exit("the GPU tests did not run: this build cannot see the GPU")
-    return int(bool(process.returncode or status or total["failed"]))
+    return int(any(statuses) or total["failed"] > 0)
 
 
 if __name__ == "__main__":

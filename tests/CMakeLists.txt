@@ -3,6 +3,8 @@ voxact_require(GTest google/googletest v1.15.2)
 add_library(voxact_test_support STATIC
   support/conv_case.cpp
   support/every_call.cpp
+  support/listed_work.cpp
+  support/model_file.cpp
   support/oracle.cpp
   support/rig.cpp)
 target_include_directories(voxact_test_support PUBLIC .)
@@ -29,6 +31,7 @@ add_executable(voxact_tests
   ops/conv_errors_test.cpp
   ops/conv_plan_test.cpp
   ops/convolution_test.cpp
+  ops/every_call_test.cpp
   ops/fallback_test.cpp
   ops/gradients_test.cpp
   ops/normalization_test.cpp
@@ -36,19 +39,24 @@ add_executable(voxact_tests
   ops/pool_test.cpp
   ops/voxelize_test.cpp
   runtime/model_test.cpp
+  runtime/replay_test.cpp
   sanitizers_test.cpp)
 target_link_libraries(voxact_tests PRIVATE voxact_test_support)
 set_source_files_properties(sanitizers_test.cpp PROPERTIES COMPILE_DEFINITIONS VOXACT_SANITIZE="${VOXACT_SANITIZE}")
 add_test(NAME voxact_tests COMMAND voxact_tests)
 
 if(VOXACT_HAS_CUDA)
-  target_sources(voxact_tests PRIVATE cuda/streams_test.cpp)
+  target_sources(voxact_tests PRIVATE cuda/every_kernel.cpp cuda/streams_test.cpp)
+  target_link_options(voxact_tests PRIVATE
+    LINKER:--wrap=__cudaRegisterFunction,--wrap=cudaLaunchKernel,--wrap=cudaGraphAddKernelNode)
+  add_executable(voxact_planted_faults cuda/planted_faults.cu)
+  target_link_libraries(voxact_planted_faults PRIVATE ${VOXACT_CUDART} ${CMAKE_DL_LIBS} rt Threads::Threads)
   target_include_directories(voxact_test_support SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
   add_executable(voxact_guard_tests cuda/device_guard_test.cpp cuda/two_gpus.cpp)
   target_link_libraries(voxact_guard_tests PRIVATE voxact_test_support)
   file(READ cuda/two_gpus.cpp stand_in)
-  string(REGEX MATCHALL "__wrap_[A-Za-z_]+" wrapped "${stand_in}")
+  string(REGEX MATCHALL "__wrap_[A-Za-z0-9_]+" wrapped "${stand_in}")
   list(TRANSFORM wrapped REPLACE "^__wrap_" "LINKER:--wrap=")
   target_link_options(voxact_guard_tests PRIVATE ${wrapped})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/two_gpus.cpp)

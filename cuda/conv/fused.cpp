@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "conv/operand.h"
-#include "launchers.h"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -44,8 +43,7 @@ void convolve_fused(const ConvProblem& problem, const ConvPlan& plan, Backend& b
       .tile = plan.tile,
       .layout = out_in ? WeightLayout::kOutIn : WeightLayout::kInOut,
       .allow_tf32 = problem.allow_tf32,
-      .device = backend.context().device.index,
-      .stream = stream_of(backend)};
+      .backend = backend};
 
   const bool half = problem.features.dtype == DType::kFloat16;
   if (problem.features.dtype == DType::kFloat32) {

@@ -1,8 +1,6 @@
 // The host side of the fused GPU convolutions.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 
 #include "core/backend.h"
@@ -38,8 +36,7 @@ struct FusedLaunch {
   Tile tile;
   WeightLayout layout;
   bool allow_tf32;
-  int device;
-  cudaStream_t stream;
+  const Backend& backend;
 };
 
 /// Defined for Float16 and BFloat16, and mma.sync for float too.

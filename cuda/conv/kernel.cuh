@@ -8,6 +8,7 @@
 
 #include "conv/epilogue.cuh"
 #include "conv/stage.cuh"
+#include "launch.h"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
@@ -107,7 +108,10 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
   // Stop at the device's count, which is 0 if the map failed verification.
   const auto live_rows = static_cast<Row>(ptx::load_now(map.live_rows));
   Masks masks = load_masks<Stage>(map, group, 0);
-  if (group * kGroupRows >= round_up(live_rows, kTileRows)) return;
+  if (group * kGroupRows >= round_up(live_rows, kTileRows)) {
+    if (blockIdx.x == 0) await_predecessor();
+    return;
+  }
   constexpr int kCopiers = kGroupRows / 4;
   const int four_rows = thread % kCopiers * 4;
   if (thread < kCopiers) {
@@ -135,6 +139,8 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
     }
     ptx::wait_copies<0>();
     __syncthreads();
+    // A graph builds its maps on other branches, so only the features have to wait.
+    if (word == 0) await_predecessor();
     sum_word(unit, args, ptx::shared_address(shared), loader, masks, word * kWordBits, own_group);
   }
 
@@ -152,15 +158,16 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
 }
 
 template <class Unit>
-void launch_fused(const FusedLaunch& launch) {
+void launch_fused(const FusedLaunch& call) {
   constexpr Tile kTile = Unit::Stage::kTile;
-  reserve_shared_memory<fused_convolution<Unit>>(kTile.shared_bytes(kWordBits), launch.device);
-  const FusedArgs& args = launch.args;
+  reserve_shared_memory<fused_convolution<Unit>>(kTile.shared_bytes(kWordBits),
+                                                 call.backend.context().device.index);
+  const FusedArgs& args = call.args;
   const int column_tiles = ceil_div(args.out_channels, kTile.columns);
-  fused_convolution<Unit>
-      <<<args.map.positions / kTile.rows() * column_tiles, kTile.threads(),
-         kTile.shared_bytes(args.map.volume), launch.stream>>>(args, column_tiles);
-  check_launch("launching a convolution");
+  launch(fused_convolution<Unit>,
+         {"a convolution", args.map.positions / kTile.rows() * column_tiles, kTile.threads(),
+          static_cast<unsigned>(kTile.shared_bytes(args.map.volume))},
+         call.backend, args, column_tiles);
 }
 
 /// Launches the instance of `Unit` for the launch's tile, which is one of `kTiles`, and layout.

@@ -175,6 +175,7 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
 #if __CUDA_ARCH__ >= 800
   constexpr int kStages = SquareTile::kStages;
   extern __shared__ __align__(16) char stages[];
+  await_predecessor();
   const auto stage = [&](unsigned step) {
     return ptx::shared_address(stages) + step % kStages * Shape::kStageBytes;
   };
@@ -214,9 +215,9 @@ void launch_square(const OuterArgs& args, int side, const Backend& backend) {
     constexpr int kSharedBytes = Shape::kTile.shared_bytes();
     reserve_shared_memory<outer_products<Shape, kExact>>(kSharedBytes,
                                                          backend.context().device.index);
-    outer_products<Shape, kExact><<<args.chunks.count() * args.in_tiles * args.out_tiles, kThreads,
-                                    kSharedBytes, stream_of(backend)>>>(args);
-    check_launch("launching a weight gradient");
+    const auto blocks = static_cast<unsigned>(args.chunks.count() * args.in_tiles * args.out_tiles);
+    launch(outer_products<Shape, kExact>, {"a weight gradient", blocks, kThreads, kSharedBytes},
+           backend, args);
   }
 }
 

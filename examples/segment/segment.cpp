@@ -12,7 +12,8 @@ int main(int count, char** arguments) try {
   }
   const voxact::Model model = voxact::Model::load(arguments[1]);
   const std::vector<std::string>& classes = model.info().classes;
-  voxact::Session session(model);
+  const bool has_gpu = voxact::cuda_device_count() > 0;
+  voxact::Session session(model, {{has_gpu ? voxact::Device::cuda() : voxact::Device::cpu()}});
 
   for (int at = 2; at < count; ++at) {
     std::map<int, int> points;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "voxact/cloud_file.h"
@@ -61,13 +62,22 @@ class VOXACT_API Model {
 };
 
 struct SessionOptions {
-  /// Its device must be the CPU.
+  /// Its stream must outlive the session.
   Context context = {};
   /// A cloud of more points is an error. Absent: the session's memory grows to fit.
   std::optional<std::int64_t> max_points = std::nullopt;
+  /// Lets float32 layers on a GPU round their operands to TF32.
+  bool allow_tf32 = false;
 };
 
-/// Views of a session's memory, valid until its next call begins: copy one to pass it back in.
+/// Whether a session runs as one CUDA graph, and why. `reason` points to static text.
+struct GraphChoice {
+  bool replays = false;
+  std::string_view reason;
+};
+
+/// Views of a session's memory, on the device that the features came from. They are valid until its
+/// next call begins: copy one to pass it back in.
 struct Output {
   ConstTensorView features;  ///< [rows, channels], in the model's dtype.
   /// int32 [rows, 1 + dimension]; or the caller's own, if the rows are the input's points.
@@ -76,7 +86,7 @@ struct Output {
   std::vector<int> stride;
 };
 
-/// The memory that a model runs in. Each thread needs its own.
+/// The memory and the graph that a model runs in. Each thread or stream needs its own.
 class VOXACT_API Session {
  public:
   explicit Session(const Model& model, const SessionOptions& options = {});
@@ -84,8 +94,11 @@ class VOXACT_API Session {
   Session& operator=(Session&& other) noexcept;
   ~Session();
 
+  [[nodiscard]] GraphChoice graph_choice() const;
+
   /// `coordinates` is [points, 1 + dimension], batch index first, in voxels; floats are rounded
   /// down where the model voxelises. `features` is [points, channels], in any floating dtype.
+  /// Each is on the session's device or the CPU. It returns when the outputs are complete.
   std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features);
 
   /// The class with the highest score in the first output, for each point. It is -1 for a point

@@ -20,7 +20,7 @@ from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
 from voxact._native import Handle, decode, eager, ops
 from voxact._normalization import Norm, normalize, wide
-from voxact._options import ConvRecord, settings
+from voxact._options import ConvRecord, allows_tf32, settings
 from voxact._tensor import SparseTensor, require_same_rows
 
 
@@ -57,11 +57,6 @@ def autocast(tensor: Tensor) -> Tensor:
     return _as(tensor, compute_dtype(tensor))
 
 
-def _allows_tf32(dtype: torch.dtype) -> bool:
-    # Unlike `allow_tf32`, this can be read whichever of torch's two switches was set.
-    return dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
 @dataclass(slots=True)
 class Layer:
     """A convolution but for its tensors: a `Form`. It keeps the options of the forward pass, since
@@ -83,7 +78,7 @@ class Layer:
     ) -> "Layer":
         require_within_limit(max(weight.shape[1:], default=0), "channels")
         now, dtype = settings.get(), compute_dtype(weight)
-        options = now.path, _allows_tf32(dtype), now.full
+        options = now.path, dtype == torch.float32 and allows_tf32(), now.full
         return Layer(route[0], input, route[1], weight.shape, weight.dtype, dtype, groups, options)
 
     def convolve(

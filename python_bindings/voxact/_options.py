@@ -38,6 +38,11 @@ class Settings:
 settings = ContextVar("voxact_settings", default=Settings())  # noqa: B039 (it is frozen)
 
 
+def allows_tf32() -> bool:
+    # Unlike `allow_tf32`, this can be read whichever of torch's two switches was set.
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
 @contextmanager
 def _using(new: Settings) -> Iterator[None]:
     token = settings.set(new)

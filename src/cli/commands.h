@@ -34,6 +34,7 @@ struct RunArguments {
   std::vector<std::string> fields;
   ReadOptions reading;
   ModelOptions loading;
+  std::optional<Device> device;  ///< Absent: the first GPU, if there is one.
 };
 
 struct CheckArguments {

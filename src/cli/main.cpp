@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <charconv>
 #include <iostream>
 
 #include "cli/commands.h"
@@ -11,6 +12,17 @@ constexpr const char* kCloudFormats = "KITTI or nuScenes .bin, NPY, PLY, PCD, LA
 
 void add_reading(CLI::App& command, ReadOptions& reading) {
   command.add_option("--columns", reading.columns, "The float32 values per point in a .bin");
+}
+
+std::optional<Device> device_named(const std::string& name) {
+  if (name == "cpu") return Device::cpu();
+  if (name == "cuda") return Device::cuda();
+  int index = 0;
+  const char* const end = name.data() + name.size();
+  if (!name.starts_with("cuda:")) return std::nullopt;
+  const auto [stop, error] = std::from_chars(name.data() + 5, end, index);
+  return error == std::errc() && stop == end && index >= 0 ? std::optional(Device::cuda(index))
+                                                           : std::nullopt;
 }
 
 CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
@@ -39,6 +51,12 @@ CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
   command.add_option("--dtype", set_dtype, "Default: the model's own")
       ->type_name("TEXT")
       ->check(CLI::IsMember(std::vector<std::string>(kDTypeNames.begin(), kDTypeNames.end())));
+  const auto set_device = [&](const CLI::results_t& given) {
+    arguments.device = device_named(given.back());
+    return arguments.device.has_value();
+  };
+  command.add_option("--device", set_device, "Default: cuda if there is a GPU")
+      ->type_name("cpu|cuda[:N]");
   add_reading(command, arguments.reading);
   return command;
 }

@@ -105,7 +105,13 @@ int run(const RunArguments& arguments) {
   const bool folder = writes_to_a_folder(arguments);
   const std::vector<Job> jobs = plan(arguments, folder);
   const Model model = Model::load(arguments.model, arguments.loading);
-  Session session(model);
+  const Device device =
+      arguments.device.value_or(cuda_device_count() > 0 ? Device::cuda() : Device::cpu());
+  Session session(model, {{device}});
+  if (const auto [replays, reason] = session.graph_choice(); device != Device::cpu()) {
+    std::cerr << "Running on cuda:" << device.index
+              << (replays ? ", as one graph" : ", without a graph: " + std::string(reason)) << '\n';
+  }
   if (folder) fs::create_directories(arguments.out);
   if (jobs.size() == 1) {
     std::cout << run_job(jobs[0], arguments, model, session) << '\n';

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "core/checks.h"
+#include "core/recording.h"
 
 namespace voxact::detail {
 
@@ -21,8 +22,11 @@ std::shared_ptr<void> Backend::allocate_bytes(std::size_t bytes) {
 }
 
 std::unique_ptr<Backend> make_backend(const Context& context, std::string_view operation) {
-  auto backend = context.device.type == DeviceType::kCpu ? make_cpu_backend(context)
-                                                         : make_cuda_backend(context);
+  auto* const recording = dynamic_cast<Recording*>(context.allocator.get());
+  auto backend = recording != nullptr                      ? recording->backend(context)
+                 : context.device.type == DeviceType::kCpu ? make_cpu_backend(context)
+                                                           : make_cuda_backend(context);
+  backend->recording_ = recording;
   backend->operation_ = operation;
   return backend;
 }

@@ -25,6 +25,7 @@ struct OuterProblem;
 struct OuterPlan;
 struct Partials;
 struct DeviceTraits;
+class Recording;
 
 /// Owns uninitialised memory on a back end's device. Copies share it.
 template <class T>
@@ -110,6 +111,10 @@ class Backend {
 
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] virtual const DeviceTraits& traits() const = 0;
+  /// Where the work goes in place of the device; null if it runs.
+  [[nodiscard]] Recording* recording() const { return recording_; }
+  /// An empty one, on this context's memory. Null where a replay would save nothing.
+  virtual std::shared_ptr<Recording> start_recording() = 0;
 
   /// Calls `step(item, plane)` for each item below `items` and plane below `planes`, in any order.
   void run(const Step& step, std::int64_t items, int planes = 1) {
@@ -122,6 +127,7 @@ class Backend {
 
   virtual void zero(void* memory, std::size_t bytes) = 0;
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
   /// Marks the work queued so far.
   virtual std::unique_ptr<Fence> fence() = 0;
@@ -191,6 +197,7 @@ class Backend {
 
   Context context_;
   std::string_view operation_;
+  Recording* recording_ = nullptr;
 };
 
 /// The back end for a context's device. `operation` is static text, for when memory runs out.

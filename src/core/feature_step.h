@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "ops/direct_steps.h"
+#include "ops/function_steps.h"
 #include "ops/norm_steps.h"
 #include "ops/pool_steps.h"
 
@@ -19,7 +20,9 @@ using StepsFor = std::variant<
     ConvolveDepthwise<E>..., ConvolveGroups<E>..., ReduceTree<SumPairProducts<E>>...,
     // Normalisation
     FoldNorm<E>..., ReduceTree<SumMoments<E>>..., NormalizeRows<E>...,
-    ReduceTree<SumNormGradients<E>>..., WriteNormGradients<E>...>;
+    ReduceTree<SumNormGradients<E>>..., WriteNormGradients<E>...,
+    // Functions
+    MapElements<float>, MapElements<double>, MapRows<float>, MapRows<double>>;
 
 using AnyFeatureStep = StepsFor<Float16, BFloat16, float, double>;
 

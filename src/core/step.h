@@ -7,6 +7,7 @@
 #include "maps/import_steps.h"
 #include "maps/link_steps.h"
 #include "maps/order_steps.h"
+#include "maps/padded_steps.h"
 #include "maps/pair_list_steps.h"
 #include "maps/pair_steps.h"
 #include "maps/relation_steps.h"
@@ -29,8 +30,10 @@ using AnyStep = std::variant<
     // Pair lists and weight gradients
     FindPresent, CountGroupPairs, WritePairs, CheckListedPairs, SumPartials,
     // Index maps
-    CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, ExportRows, ExportStarts,
-    StageKept, KeySamples, StageSamples, LocatePoints, ListMatches, FindCells,
+    CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, VoidGroups, ExportRows,
+    ExportStarts, StageKept, KeySamples, StageSamples, LocatePoints, ListMatches, FindCells,
+    // Rows that only the device has counted
+    StageCells, StageLine, LinkRows, KeepOneLink, CollectStatus, StageInput,
     // Sparse products
     MarkEntries, WriteCsr, CheckCsr, DotLinks,
     // Verification

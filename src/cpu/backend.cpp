@@ -45,8 +45,10 @@ class CpuBackend final : public Backend {
   void upload(void* to, const void* from, std::size_t bytes) override {
     std::memcpy(to, from, bytes);
   }
+  void copy(void* to, const void* from, std::size_t bytes) override { upload(to, from, bytes); }
   void download(void* to, const void* from, std::size_t bytes) override { upload(to, from, bytes); }
   std::unique_ptr<Fence> fence() override { return std::make_unique<NoFence>(); }
+  std::shared_ptr<Recording> start_recording() override { return nullptr; }
 
   void inclusive_scan(Row* values, Row count) override {
     std::inclusive_scan(values, values + count, values);

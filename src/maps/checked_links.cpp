@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/group_by_key.h"
+#include "core/recording.h"
 #include "core/step.h"
 #include "voxact/coordinate_map.h"
 
@@ -81,6 +82,7 @@ VerifiedLinks::VerifiedLinks(const RawLinks& raw, bool reversed)
 }
 
 IndexMap CheckedLinks::verify(RawLinks raw, Backend& backend) {
+  Recording* const recording = backend.recording();
   const auto broken = backend.allocate_zeros<FirstBroken>(1);
   for (const RawLinks::Side* side : {&raw.sources, &raw.targets}) {
     const bool listed = side->row_of.size() > 0;
@@ -88,11 +90,15 @@ IndexMap CheckedLinks::verify(RawLinks raw, Backend& backend) {
       throw VerificationError("an index map has the wrong length; this is a fault in Voxact");
     }
     if (!listed) continue;
-    backend.run(
-        CheckIndices{{side->row_of.data(), DType::kInt32, 1}, side->rows, nullptr, broken.data()},
-        raw.count);
+    Row* const rows = side->row_of.data();
+    backend.run(CheckIndices{{rows, DType::kInt32, 1},
+                             side->rows,
+                             recording != nullptr ? rows : nullptr,
+                             broken.data()},
+                raw.count);
   }
-  require_intact(broken.data(), "an index map", backend);
+  recording != nullptr ? recording->watch(&broken.data()->complement)
+                       : require_intact(broken.data(), "an index map", backend);
   return {std::shared_ptr<const CheckedLinks>(new CheckedLinks(std::move(raw), backend)), false};
 }
 
@@ -160,9 +166,17 @@ std::unique_ptr<const CheckedLinks::Groups> CheckedLinks::group(const VerifiedLi
   backend.run(
       CheckGroups{groups->view(links), links.sources.row_of, links.targets.row_of, verdict.data()},
       std::max(links.count, targets));
-  const GroupingVerdict found = backend.fetch(verdict.data());
-  found.broken.require_none("the grouping of an index map");
-  groups->longest = static_cast<Row>(found.longest);
+  if (backend.recording() != nullptr) {
+    backend.run(VoidGroups{verdict.data(), groups->starts.data()}, targets + 1);
+    backend.recording()->watch(&verdict.data()->broken.complement);
+    // A sum's tree then has each level that a segment could use, so no bit depends on the capacity.
+    groups->longest =
+        static_cast<Row>(std::min<std::int64_t>(2 * std::int64_t{links.count}, INT32_MAX));
+  } else {
+    const GroupingVerdict found = backend.fetch(verdict.data());
+    found.broken.require_none("the grouping of an index map");
+    groups->longest = static_cast<Row>(found.longest);
+  }
   groups->fence = backend.fence();
   return groups;
 }

@@ -39,7 +39,7 @@ class VerifiedLinks {
 
 class CheckedLinks {
  public:
-  /// For links that the engine made. Waits.
+  /// For links that the engine made. Waits, unless it is recorded.
   static IndexMap verify(RawLinks raw, Backend& backend);
   /// For the caller's. Waits.
   static IndexMap import(const Links& links, const Checks& checks, Backend& backend);

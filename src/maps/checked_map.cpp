@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/recording.h"
 #include "core/step.h"
 #include "maps/cloud.h"
 #include "maps/faults.h"
@@ -59,6 +60,7 @@ CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)
   backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data()}, layout.positions,
               ceil_div(raw_.volume, kPlaneOffsets));
   fence_ = backend.fence();
+  if (backend.recording() != nullptr) backend.recording()->watch(&raw_.verdict.data()->faults);
 }
 
 VerifiedLayout CheckedMap::layout(const Backend& backend) const {
@@ -85,7 +87,8 @@ std::vector<Fault> CheckedMap::fetch_faults(Verification level, Backend& backend
 
 void CheckedMap::require_passed(Backend& backend) const {
   const Verification level = backend.context().verification;
-  if (level == Verification::kFull ? passed_fully_ : passed_) return;
+  if (backend.recording() != nullptr || (level == Verification::kFull ? passed_fully_ : passed_))
+    return;
   const std::vector<Fault> faults = fetch_faults(level, backend);
   if (!faults.empty()) throw VerificationError(failure_summary(name(), faults));
 }

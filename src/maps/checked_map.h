@@ -53,7 +53,7 @@ class CheckedMap {
   /// Waits, and returns what the checks of `level` found.
   [[nodiscard]] std::vector<Fault> fetch_faults(Verification level, Backend& backend) const;
   /// Throws VerificationError unless the map passes at the context's level. Waits only until it
-  /// has once passed at that level.
+  /// has once passed at that level. A recording cannot wait, and has the map's alarm.
   void require_passed(Backend& backend) const;
 
  private:

@@ -1,63 +1,12 @@
 #include "voxact/coordinate_map.h"
 
-#include <algorithm>
-#include <bit>
-
 #include "core/step.h"
 #include "maps/cloud.h"
+#include "maps/derived_sites.h"
 
 namespace voxact {
 
 using namespace detail;
-
-namespace {
-
-Cloud::Sites strided(const Cloud::Sites& source, const std::vector<int>& stride,
-                     const Checks& checks, Backend& backend) {
-  const Row rows = source->bound();
-  const Candidates candidates(rows, source->dimension(), backend);
-  backend.run(StageStrided{candidates.staging(), source->view(backend), as_stride(stride)}, rows);
-  auto sites = std::make_shared<const SiteSet>(
-      candidates, SiteSet::Lineage{SiteSet::Origin::kStrided, stride, source}, backend);
-  // The lowest int32 is a multiple of every power of two, so rounding down to one cannot pass it.
-  if (std::ranges::all_of(stride, [](unsigned step) { return std::has_single_bit(step); })) {
-    return sites;
-  }
-  if (const auto row = sites->fetch_rejected(backend)) {
-    checks.fail("row ", *row, " leaves int32 when it is rounded down to stride ",
-                tuple_text(stride), "; shift the coordinates towards 0");
-  }
-  return sites;
-}
-
-Cloud::Sites generated(const Cloud::Sites& source, const Geometry& geometry, const Checks& checks,
-                       Backend& backend) {
-  const int volume = geometry.volume();
-  const std::int64_t count = std::int64_t{source->fetch_rows(backend)} * volume;
-  if (count > kMaxRows) {
-    checks.fail(source->bound(), " rows at ", volume, " offsets make ", count,
-                " candidates, but the limit is ", kMaxRows);
-  }
-  const Candidates candidates(count, source->dimension(), backend);
-  const Buffer<Quad> deltas = backend.to_device(geometry.packed_deltas());
-  const SiteSetView view = source->view(backend);
-  backend.run(StageGenerated{.staging = candidates.staging(),
-                             .source = view,
-                             .deltas = {deltas.data(), view.table.sites.wide},
-                             .volume = volume,
-                             .stride = as_stride(geometry.output_stride)},
-              count);
-  auto sites = std::make_shared<const SiteSet>(
-      candidates, SiteSet::Lineage{SiteSet::Origin::kGenerated, geometry.output_stride, source},
-      backend);
-  if (const auto item = sites->fetch_rejected(backend)) {
-    checks.fail("row ", *item / volume, " at offset ", *item % volume,
-                " generates a coordinate outside int32; shift the coordinates towards 0");
-  }
-  return sites;
-}
-
-}  // namespace
 
 int CoordinateMap::dimension() const { return sites_->dimension(); }
 Device CoordinateMap::device() const { return sites_->device(); }
@@ -101,13 +50,13 @@ CoordinateMap output_coordinates(const CoordinateMap& input, const KernelShape& 
 
   if (shape.generative) {
     return cloud.derived(*source, stride, geometry.deltas, [&] {
-      return generated(source, geometry, checks, *make_backend(context, checks.operation()));
+      return generated_sites(source, geometry, checks, *make_backend(context, checks.operation()));
     });
   }
   if (stride == input.stride()) return input;
   if (!shape.transposed) {
     return cloud.derived(*source, stride, {}, [&] {
-      return strided(source, stride, checks, *make_backend(context, checks.operation()));
+      return strided_sites(source, stride, checks, *make_backend(context, checks.operation()));
     });
   }
   Cloud::Sites finer = source->ancestor(stride);

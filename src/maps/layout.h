@@ -113,6 +113,7 @@ struct Verdict {
 
   Row live_rows;
   Row unused;
+  Word64 faults;  ///< 1 if there are any.
   std::array<Record, kFaultKinds> records;
 
   VOXACT_HD void report(FaultKind kind, const FaultSite& site) {
@@ -125,6 +126,7 @@ struct Verdict {
                  ~(key | (part >> piece % kValuePieces * kPieceBits & 0xffffU)));
     }
     atomic_add(&record.count, 1);
+    raise_to(&faults, 1);
     atomic_clear(&live_rows);
   }
 };

@@ -23,7 +23,7 @@ struct GroupedLinks {
   const double* weights;  ///< By link. Null: 1.
 };
 
-/// Checks indices against `rows`, and keeps a copy if `kept` is not null.
+/// Checks indices against `rows`. If `kept` is not null it gets a copy, with 0 for a bad one.
 struct CheckIndices {
   ConstMatrix indices;
   Row rows;
@@ -32,8 +32,9 @@ struct CheckIndices {
 
   VOXACT_HD void operator()(std::int64_t link, int /*plane*/) const {
     const auto row = indices.load<std::int64_t>(link);
-    if (row < 0 || row >= rows) broken->report(link);
-    if (kept != nullptr) kept[link] = static_cast<Row>(row);
+    const bool good = row >= 0 && row < rows;
+    if (!good) broken->report(link);
+    if (kept != nullptr) kept[link] = good ? static_cast<Row>(row) : 0;
   }
 };
 
@@ -133,6 +134,16 @@ struct CheckGroups {
     return grouped.source_at[place] == source_of[link] && begin <= place &&
            place < grouped.targets.end(target_of[link]) &&
            (place == begin || (place > 0 && grouped.link_at[place - 1] < link));
+  }
+};
+
+/// Empties every segment of a grouping that failed, so that nothing follows it.
+struct VoidGroups {
+  const GroupingVerdict* verdict;
+  Row* starts;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    if (verdict->broken.complement != 0) starts[item] = 0;
   }
 };
 

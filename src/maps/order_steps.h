@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/element.h"
+#include "core/segments.h"
 #include "maps/layout.h"
 
 namespace voxact::detail {
@@ -37,7 +38,7 @@ struct KeyRows {
 struct MaskGroups {
   PairTable pairs;
   const Row* count;
-  const Row* ranked_rows;
+  RowList ranked_rows;
   std::uint32_t* group_masks;
 
   VOXACT_HD void operator()(std::int64_t rank, int word) const {
@@ -71,8 +72,8 @@ struct KeyTiles {
 struct PackEntries {
   PairTable pairs;
   const Row* count;
-  const Row* ranked_rows;
-  const Row* ranked_tiles;
+  RowList ranked_rows;
+  RowList ranked_tiles;
   const std::uint32_t* group_masks;
   MapLayout layout;
 

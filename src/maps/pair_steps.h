@@ -19,7 +19,8 @@ struct BeginMap {
     if (item % kGroupRows == 0 && group_masks != nullptr) {
       group_masks[item / kGroupRows * pairs.words + word] = 0;
     }
-    if (item == 0 && word == 0) *verdict = {.live_rows = *output_count, .unused = 0, .records = {}};
+    if (item == 0 && word == 0)
+      *verdict = {.live_rows = *output_count, .unused = 0, .faults = 0, .records = {}};
   }
 };
 

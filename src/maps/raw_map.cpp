@@ -89,28 +89,39 @@ void MapBuilder::find_pairs() {
                mirrored ? ceil_div(map_.volume, 2) : map_.volume);
 }
 
-RawMap MapBuilder::finish() {
+Buffer<Row> MapBuilder::rank_rows(const Row* count) const {
   const PairTable found = pairs();
-  const MapLayout layout = map_.layout();
-  const Row* const count = map_.output->view(backend_).count;
-  const Row tiles = layout.positions / kTileRows;
   const auto* const codes = reinterpret_cast<const std::uint32_t*>(
       map_.deltas.data() + std::int64_t{map_.volume} * quads_for(map_.input->dimension()));
-
   // Where the host knows the count, the passes need not wait to load it.
   const bool exact = map_.output->is_counted() && map_.output->bound() == found.rows;
   const auto keys = backend_.allocate<std::uint32_t>(found.rows);
   backend_.run(KeyRows{found, count, codes, keys.data()}, found.rows);
-  const Buffer<Row> rows =
-      group_by_key(keys.data(), found.rows, exact ? nullptr : count, codes_.bits, backend_).items;
-  backend_.run(MaskGroups{found, count, rows.data(), group_masks_.data()}, found.rows, found.words);
+  return group_by_key(keys.data(), found.rows, exact ? nullptr : count, codes_.bits, backend_)
+      .items;
+}
 
-  backend_.run(KeyTiles{count, group_masks_.data(), found.words, keys.data()}, tiles);
-  const Grouping by_weight = group_by_key(keys.data(), tiles, nullptr, KeyTiles::kBits, backend_);
+Buffer<Row> MapBuilder::rank_tiles(const Row* count) const {
+  const Row tiles = map_.layout().positions / kTileRows;
+  const auto keys = backend_.allocate<std::uint32_t>(tiles);
+  backend_.run(KeyTiles{count, group_masks_.data(), pairs().words, keys.data()}, tiles);
+  return group_by_key(keys.data(), tiles, nullptr, KeyTiles::kBits, backend_).items;
+}
+
+RawMap MapBuilder::finish() {
+  const PairTable found = pairs();
+  const MapLayout layout = map_.layout();
+  const Row* const count = map_.output->view(backend_).count;
+  // With one offset, no order does less work than another.
+  const bool ordered = map_.volume > 1;
+  const Buffer<Row> rows = ordered ? rank_rows(count) : Buffer<Row>();
+  backend_.run(MaskGroups{found, count, {rows.data()}, group_masks_.data()}, found.rows,
+               found.words);
+  const Buffer<Row> tiles = ordered ? rank_tiles(count) : Buffer<Row>();
   backend_.run(PackEntries{.pairs = found,
                            .count = count,
-                           .ranked_rows = rows.data(),
-                           .ranked_tiles = by_weight.items.data(),
+                           .ranked_rows = {rows.data()},
+                           .ranked_tiles = {tiles.data()},
                            .group_masks = group_masks_.data(),
                            .layout = layout},
                layout.positions, ceil_div(map_.volume, kPlaneOffsets));

@@ -40,6 +40,9 @@ class MapBuilder {
   RawMap finish();
 
  private:
+  [[nodiscard]] Buffer<Row> rank_rows(const Row* count) const;
+  [[nodiscard]] Buffer<Row> rank_tiles(const Row* count) const;
+
   const Geometry& geometry_;
   Backend& backend_;
   OrderCodes codes_;

@@ -27,23 +27,38 @@ struct StageKept {
 /// With the sign bit flipped, unsigned order is the batch indices' own.
 inline constexpr std::uint32_t kSignBit = 1U << 31;
 
-/// A batch index that is not an int32 is left for LocatePoints to report.
+/// Rows (batch, x, y, ...), in memory for `bound` of them.
+struct PaddedRows {
+  ConstMatrix coordinates;
+  const Row* count;  ///< On the device; null when it is `bound`.
+  Row bound;
+
+  [[nodiscard]] VOXACT_HD bool has(std::int64_t row) const {
+    return count == nullptr || row < *count;
+  }
+};
+
 struct KeySamples {
-  ConstMatrix points;
+  PaddedRows rows;
   std::uint32_t* keys;
 
-  VOXACT_HD void operator()(std::int64_t point, int /*plane*/) const {
-    const auto batch = points.load<double>(point);
-    keys[point] = static_cast<std::uint32_t>(is_int32(batch) ? static_cast<Row>(batch) : 0);
-    keys[point] ^= kSignBit;
+  VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
+    if (!rows.has(row)) return;
+    const auto batch = rows.coordinates.load<double>(row);
+    keys[row] =
+        static_cast<std::uint32_t>(is_int32(batch) ? static_cast<Row>(batch) : 0) ^ kSignBit;
   }
 };
 
 struct StageSamples {
   Staging staging;
+  PaddedRows rows;
   const std::uint32_t* grouped_keys;
 
   VOXACT_HD void operator()(std::int64_t place, int /*plane*/) const {
+    if (!rows.has(place)) return staging.skip(place);
+    // This item also answers for the row that has its number.
+    if (!is_int32(rows.coordinates.load<double>(place))) return staging.reject(place);
     if (place > 0 && grouped_keys[place - 1] == grouped_keys[place]) return staging.skip(place);
     Site site;
     site[0] = static_cast<std::int32_t>(grouped_keys[place] ^ kSignBit);
@@ -59,19 +74,24 @@ struct PointMatches {
   double* weights;  ///< Null unless corners are matched.
 };
 
-/// One item per point and corner.
-struct LocatePoints {
+/// Finds the site of an item, which is a point and a corner.
+struct Locator {
+  struct Found {
+    Row row;
+    double weight;
+    bool is_valid;  ///< Whether the point is.
+  };
+
   SiteSetView sites;
   ConstMatrix points;
   int dimension;
   Site stride;
   Match match;
-  PointMatches matches;
-  FirstBroken* bad_point;
+  int corners;
 
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const std::int64_t point = item / matches.corners;
-    const auto corner = static_cast<int>(item - point * matches.corners);
+  [[nodiscard]] VOXACT_HD Found find(std::int64_t item) const {
+    const std::int64_t point = item / corners;
+    const auto corner = static_cast<int>(item - point * corners);
     const auto batch = points.load<double>(point);
     bool valid = is_int32(batch);
     bool fits = valid;
@@ -90,8 +110,18 @@ struct LocatePoints {
       fits &= is_int32(coordinate);
       site[lane] = fits ? static_cast<std::int32_t>(coordinate) : 0;
     }
-    if (!valid) bad_point->report(point);
-    const Row row = fits ? sites.table.find(site) : kNoRow;
+    return {fits ? sites.table.find(site) : kNoRow, weight, valid};
+  }
+};
+
+struct LocatePoints {
+  Locator locator;
+  PointMatches matches;
+  FirstBroken* bad_point;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const auto [row, weight, is_valid] = locator.find(item);
+    if (!is_valid) bad_point->report(item / matches.corners);
     matches.row_of[item] = row;
     matches.found[item] = row != kNoRow ? 1 : 0;
     if (matches.weights != nullptr) matches.weights[item] = weight;

@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "core/group_by_key.h"
 #include "core/step.h"
 #include "maps/checked_links.h"
 #include "maps/cloud.h"
+#include "maps/derived_sites.h"
 #include "voxact/voxelize.h"
 
 namespace voxact {
@@ -49,14 +49,13 @@ IndexMap match_points(const SiteSet& sites, const ConstTensorView& points, Match
   const auto weights = backend.allocate<double>(match == Match::kCorners ? items : 0);
   const PointMatches matches{corners, row_of.data(), found.data(), weights.data()};
   const auto bad = backend.allocate_zeros<FirstBroken>(1);
-  backend.run(LocatePoints{.sites = sites.view(backend),
-                           .points = as_matrix(points),
-                           .dimension = sites.dimension(),
-                           .stride = as_stride(sites.stride()),
-                           .match = match,
-                           .matches = matches,
-                           .bad_point = bad.data()},
-              items);
+  const Locator locator{sites.view(backend),
+                        as_matrix(points),
+                        sites.dimension(),
+                        as_stride(sites.stride()),
+                        match,
+                        corners};
+  backend.run(LocatePoints{locator, matches, bad.data()}, items);
   backend.inclusive_scan(found.data(), items);
   if (const auto point = fetch_first(bad.data(), backend)) explain(points, *point, checks, backend);
 
@@ -131,14 +130,7 @@ Related group_by_sample(const ConstTensorView& points, const Context& context) {
   const int dimension = check_points(points, 1, checks);
   const auto count = static_cast<Row>(points.shape[0]);
   const auto backend = make_backend(context, checks.operation());
-  const auto keys = backend->allocate<std::uint32_t>(count);
-  backend->run(KeySamples{as_matrix(points), keys.data()}, count);
-  const Grouping grouped = group_by_key(keys.data(), count, nullptr, 32, *backend);
-  const Candidates candidates(count, dimension, *backend);
-  backend->run(StageSamples{candidates.staging(), grouped.keys.data()}, count);
-  const auto sites = std::make_shared<const SiteSet>(
-      candidates, SiteSet::Lineage{SiteSet::Origin::kGenerated, std::vector(dimension, 1)},
-      *backend);
+  const auto sites = sample_sites({as_matrix(points), nullptr, count}, dimension, *backend);
   return {Cloud::found(sites),
           match_points(*sites, points, Match::kSample, checks, *backend).reversed()};
 }

@@ -1,8 +1,10 @@
 #include "maps/site_set.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
+#include "core/recording.h"
 #include "core/step.h"
 
 namespace voxact::detail {
@@ -50,34 +52,37 @@ Staging Candidates::staging() const {
   return {table_over(slots_, sites_, dimension_), slot_of_.data(), header_.data(), slot_of_.size()};
 }
 
-SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend)
+SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend, Row most_rows)
     : identity_(next_identity()),
       device_(backend.context().device),
       lineage_(std::move(lineage)),
-      capacity_(static_cast<Row>(candidates.slot_of_.size())),
+      capacity_(std::min(most_rows, static_cast<Row>(candidates.slot_of_.size()))),
       sites_(backend.allocate<Quad>(candidates.sites_.size())),
       slots_(candidates.slots_),
       header_(candidates.header_) {
   const Staging staging = candidates.staging();
-  const Buffer<Row> rows = backend.allocate<Row>(capacity_);
-  const Buffer<Row> winners = backend.allocate<Row>(capacity_);
+  const auto count = static_cast<Row>(staging.candidates);
+  const Buffer<Row> rows = backend.allocate<Row>(count);
+  const Buffer<Row> winners = backend.allocate<Row>(count);
   const Origin origin = lineage_.origin;
   if (origin == Origin::kPoints || origin == Origin::kStrided) row_of_candidate_ = rows;
   if (origin == Origin::kPoints || origin == Origin::kKept) {
-    first_candidate_ = backend.allocate<Row>(capacity_);
+    first_candidate_ = backend.allocate<Row>(count);
   }
 
-  backend.run(InsertSites{staging}, capacity_);
+  backend.run(InsertSites{staging}, count);
   backend.run(
       MarkWinners{.staging = staging, .winner_of = rows.data(), .is_winner = winners.data()},
-      capacity_);
-  backend.inclusive_scan(winners.data(), capacity_);
+      count);
+  backend.inclusive_scan(winners.data(), count);
   backend.run(NumberSites{.staging = staging,
                           .winners_so_far = winners.data(),
                           .winner_then_row = rows.data(),
                           .first_of = first_candidate_.data(),
-                          .sites = table_over(slots_, sites_, dimension()).sites},
-              capacity_);
+                          .sites = table_over(slots_, sites_, dimension()).sites,
+                          .capacity = capacity_},
+              count);
+  if (backend.recording() != nullptr) backend.recording()->watch(&header_.data()->rejected);
   fence_ = backend.fence();
 }
 

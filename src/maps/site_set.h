@@ -12,6 +12,8 @@
 
 namespace voxact::detail {
 
+inline constexpr Row kAnyRows = INT32_MAX;
+
 /// A per-axis list as a site, with 1 in the batch lane and the padding.
 Site as_stride(const std::vector<int>& values);
 
@@ -43,7 +45,9 @@ class SiteSet {
     std::shared_ptr<const SiteSet> source = nullptr;
   };
 
-  SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend);
+  /// Its capacity is the number of candidates, or `most_rows` if that is less.
+  SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend,
+          Row most_rows = kAnyRows);
 
   [[nodiscard]] std::int64_t identity() const { return identity_; }
   [[nodiscard]] Device device() const { return device_; }

@@ -12,7 +12,9 @@ namespace voxact::detail {
 
 /// What the host reads back from a coordinate map. Starts as zeros.
 struct SiteHeader {
-  Word64 rejected;  ///< The complement of the first rejected candidate, or 0.
+  /// The complement of the first rejected candidate, or 0. More rows than there is capacity for are
+  /// rejected too, and the count is then 0.
+  Word64 rejected;
   Row count;
   Row unused;
 };
@@ -103,6 +105,7 @@ struct StageGenerated {
   Site stride;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    if (item / volume >= *source.count) return staging.skip(item);
     Site site = source[item / volume];
     const Site delta = deltas[item % volume];
     VOXACT_UNROLL
@@ -146,9 +149,14 @@ struct NumberSites {
   Row* winner_then_row;
   Row* first_of;  ///< Each row's first candidate. May be null.
   SiteArray sites;
+  Row capacity;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    if (item == staging.candidates - 1) staging.header->count = winners_so_far[item];
+    if (item == staging.candidates - 1) {
+      const bool fits = winners_so_far[item] <= capacity;
+      staging.header->count = fits ? winners_so_far[item] : 0;
+      if (!fits) atomic_max(&staging.header->rejected, ~static_cast<Word64>(item));
+    }
     const Row winner = winner_then_row[item];
     if (winner == kNoRow) return;
     const Row row = winners_so_far[winner] - 1;

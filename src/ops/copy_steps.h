@@ -44,4 +44,26 @@ struct CopyMatrices {
   }
 };
 
+/// Copies a caller's points to where recorded work reads them. One item per point, and at least
+/// one.
+struct StageInput {
+  ConstMatrix coordinates;
+  ConstMatrix features;
+  Row points;
+  int width;
+  int channels;
+  double* kept_coordinates;
+  Matrix kept_features;
+  Row* count;
+
+  VOXACT_HD void operator()(std::int64_t point, int /*plane*/) const {
+    if (point == 0) *count = points;
+    if (point >= points) return;
+    for (int lane = 0; lane < width; ++lane)
+      kept_coordinates[point * width + lane] = coordinates.load<double>(point, lane);
+    for (int channel = 0; channel < channels; ++channel)
+      kept_features.store(point, channel, features.load<double>(point, channel));
+  }
+};
+
 }  // namespace voxact::detail

@@ -4,78 +4,201 @@
 #include <numeric>
 #include <utility>
 
-#include "core/checks.h"
-#include "voxact/normalization.h"
-#include "voxact/pool.h"
+#include "core/step.h"
+#include "ops/conv_plan.h"
 
 namespace voxact::detail {
 namespace {
 
-constexpr RowFunction kConvert{"convert"};
-
-ConstTensorView vector_of(const std::vector<double>& values) {
-  return make_view(values.data(), {std::ssize(values)});
+/// So that a stream of like clouds soon stops growing a capacity.
+Row with_headroom(Row rows) {
+  return static_cast<Row>(std::min<std::int64_t>(rows + rows / 4 + 16, kMaxRows));
 }
 
-Reduction reduction_of(Combine combine) {
-  return combine == Combine::kMean  ? Reduction::kMean
-         : combine == Combine::kMax ? Reduction::kMax
-                                    : Reduction::kSum;
+GraphChoice choose_graph(const Program& program, const Backend& backend) {
+  if (!backend.traits().is_gpu) return {false, "the session is on the CPU"};
+  if (backend.context().verification == Verification::kFull)
+    return {false, "full verification waits for each layer"};
+  const auto falls_back = [&](const Pass& pass) {
+    const TensorView& weight = pass.weight.view;
+    if (weight.data == nullptr) return false;
+    const int groups = program.graph.nodes[pass.operation.value_or(0)].groups;
+    return plan_conv({.dtype = weight.dtype,
+                      .volume = static_cast<int>(weight.shape[0]),
+                      .in_channels = static_cast<int>(weight.shape[1]),
+                      .out_channels = static_cast<int>(weight.shape[2] / groups),
+                      .groups = groups},
+                     backend.traits())
+               .choice.path == Path::kFallback;
+  };
+  if (std::ranges::none_of(program.passes, falls_back))
+    return {true, "no layer waits for the host"};
+  return {false, program.graph.info.dtype == DType::kFloat64
+                     ? "float64 takes the fallback path, which waits for each layer"
+                     : "before sm_80, layers take the fallback path, which waits for each"};
 }
 
 }  // namespace
 
-Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions& options)
-    : program_(std::move(program)),
-      max_points_(options.max_points),
-      slots_(program_->slots.size()) {
-  if (options.context.device.type != DeviceType::kCpu) {
-    throw InvalidArgument(
-        text("Session: exported models run only on the CPU, not on ", options.context.device));
-  }
+Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
+                   Recorder recorder)
+    : program_(std::move(program)), options_(options), recorder_(std::move(recorder)) {
   if (options.max_points.value_or(0) < 0) throw InvalidArgument("Session: max_points is negative");
-  backend_ = make_backend(options.context, "run");
+  choice_ = recorder_ ? GraphChoice{true, "it was given a recorder"}
+                      : choose_graph(*program_, *make_backend(options.context, "Session"));
+  constants_ = program_->constants->on(options.context.device, *program_);
 }
 
 void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& features) const {
-  const Checks checks("run", backend_->context().device);
+  const auto checks_for = [&](const ConstTensorView& view) {
+    return Checks("run", view.device == Device::cpu() ? view.device : options_.context.device);
+  };
   const ModelInfo& info = graph().info;
-  checks.tensor("the coordinates", coordinates, 2, "[points, 1 + dimension]");
+  checks_for(coordinates).tensor("the coordinates", coordinates, 2, "[points, 1 + dimension]");
   const std::int64_t points = coordinates.shape[0];
-  checks.shaped("the coordinates", coordinates, {points, 1 + info.dimension},
-                "[points, 1 + dimension]");
+  checks_for(coordinates)
+      .shaped("the coordinates", coordinates, {points, 1 + info.dimension},
+              "[points, 1 + dimension]");
+  const Checks checks = checks_for(features);
   checks.shaped("the features", features, {points, info.channels}, "[points, channels]");
   checks.floating("the features", features);
-  const std::int64_t most = std::min(max_points_.value_or(kMaxRows), kMaxRows);
+  const std::int64_t most = std::min(options_.max_points.value_or(kMaxRows), kMaxRows);
   if (points > most) checks.fail("got ", points, " points, but this session takes at most ", most);
 }
 
 std::vector<Output> Executor::run(const ConstTensorView& coordinates,
                                   const ConstTensorView& features) {
   check(coordinates, features);
-  maps_.reset();
+  const auto backend = make_backend(options_.context, "run");
   try {
-    maps_ = std::make_unique<RunMaps>(graph(), coordinates, *backend_);
-    fit_slots();
-    for (const Pass& pass : program_->passes) run_pass(pass, features);
-    return outputs();
+    stage(coordinates, features, *backend);
+    choice_.replays ? run_recorded(*backend) : run_counted(*backend);
+    return outputs(coordinates, features.device, *backend);
   } catch (const OutOfMemory&) {
-    // What this cloud made them grow to may be what the next one lacks.
-    maps_.reset();
-    std::ranges::fill(slots_, Buffer<std::byte>());
+    // What this cloud made it grow to may be what the next one lacks.
+    memory_ = {};
     throw;
   }
 }
 
-std::vector<Output> Executor::outputs() {
+void Executor::stage(const ConstTensorView& coordinates, const ConstTensorView& features,
+                     Backend& backend) {
+  points_ = static_cast<Row>(coordinates.shape[0]);
+  if (points_ > memory_.input.capacity()) {
+    memory_.maps = nullptr;
+    memory_.recording = nullptr;
+    memory_.input = StagedInput(graph().info, with_headroom(points_), backend);
+  }
+  memory_.input.fill(coordinates, features, backend);
+}
+
+void Executor::queue(Row points, Backend& target, Backend& backend) {
+  memory_.maps = nullptr;
+  memory_.maps =
+      std::make_unique<RunMaps>(graph(), memory_.input.points(points), memory_.capacities, target);
+  fit_slots(memory_.slots, *program_, *memory_.maps, backend);
+  Passes{*program_,     *constants_, memory_.input.features(), memory_.slots,
+         *memory_.maps, target,      options_.allow_tf32}
+      .queue();
+}
+
+void Executor::run_counted(Backend& backend) {
+  queue(points_, backend, backend);
+  backend.fetch(memory_.input.points(points_).count);
+  output_rows_.clear();
+  for (const int output : graph().outputs)
+    output_rows_.push_back(memory_.maps->bound(graph().nodes[output].rows));
+}
+
+void Executor::run_recorded(Backend& backend) {
+  const bool was_recorded = memory_.recording != nullptr;
+  if (was_recorded && replay(backend)) return;
+  // An alarm means bad input, which growing refuses, or too many rows, or else a fault.
+  if (!grow(backend) && was_recorded) fail_verification(backend);
+  record(backend);
+  if (!replay(backend)) fail_verification(backend);
+}
+
+bool Executor::grow(Backend& backend) {
+  const RunMaps counted(graph(), memory_.input.points(points_), {}, backend);
+  memory_.capacities.resize(graph().nodes.size(), -1);
+  const auto is_short = [&](int node) {
+    return !graph().nodes[node].is_features() && counted.bound(node) > memory_.capacities[node];
+  };
+  bool grew = false;
+  for (int node = 1; node < std::ssize(graph().nodes); ++node) grew |= is_short(node);
+  // One level that overflows is a sign that the others soon would.
+  for (int node = 1; grew && node < std::ssize(graph().nodes); ++node) {
+    if (!graph().nodes[node].is_features())
+      memory_.capacities[node] =
+          std::max(memory_.capacities[node], with_headroom(counted.bound(node)));
+  }
+  return grew;
+}
+
+void Executor::record(Backend& backend) {
+  memory_.maps = nullptr;
+  memory_.recording = nullptr;
+  const std::shared_ptr<Recording> recording =
+      recorder_ ? recorder_(backend) : backend.start_recording();
+  Context context = options_.context;
+  context.allocator = recording;
+  const auto target = make_backend(context, "run");
+  queue(memory_.input.capacity(), *target, backend);
+
+  std::vector<const Row*> counts;
+  counts.reserve(graph().outputs.size());
+  for (const int output : graph().outputs)
+    counts.push_back(memory_.maps->rows(graph().nodes[output].rows, *target).count);
+  memory_.status = target->allocate<Row>(std::ssize(counts) + std::ssize(recording->alarms()));
+  recording->join();
+  target->run(CollectStatus{target->to_device(counts).data(), static_cast<int>(counts.size()),
+                            target->to_device(recording->alarms()).data(), memory_.status.data()},
+              memory_.status.size());
+  memory_.recording = recording;
+}
+
+bool Executor::replay(Backend& backend) {
+  memory_.recording->replay(backend);
+  const std::vector<Row> status = backend.fetch_all(memory_.status);
+  const auto alarms = status.begin() + std::ssize(graph().outputs);
+  output_rows_.assign(status.begin(), alarms);
+  return std::find(alarms, status.end(), 1) == status.end();
+}
+
+void Executor::fail_verification(Backend& backend) {
+  const Memory failed = std::exchange(memory_, {});
+  failed.maps->require_passed(backend);
+  throw VerificationError(
+      "an index map failed verification; this is a fault in Voxact or the device, not in the "
+      "input");
+}
+
+std::vector<Output> Executor::outputs(const ConstTensorView& coordinates, Device device,
+                                      Backend& backend) {
+  const Device own = options_.context.device;
+  memory_.copies.clear();
+  const auto copy = [&](const ConstTensorView& view) -> ConstTensorView {
+    return memory_.copies.emplace_back(copy_to(device, view, backend)).view;
+  };
   std::vector<Output> outputs;
   for (const int output : graph().outputs) {
+    const Row count = output_rows_[outputs.size()];
     const int where = graph().nodes[output].coordinates;
     const Node& rows = graph().nodes[where];
+    const ConstTensorView features = features_of(output, count, *program_, memory_.slots, own);
+    ConstTensorView sites = coordinates;
+    if (where != 0) {
+      const ConstMatrix padded = memory_.maps->rows(where, backend).coordinates;
+      sites = make_view(padded.data, padded.dtype, {count, 1 + graph().info.dimension}, own);
+      sites.strides[0] = padded.row_stride;
+      if (device != own || !is_dense(sites)) sites = copy(sites);
+    }
     outputs.push_back(
-        {view(output), maps_->coordinates(where),
+        {device == own ? features : copy(features), sites,
          rows.op == Op::kSamples ? std::vector<int>(rows.stride.size()) : rows.stride});
   }
+  if (device == own && !memory_.copies.empty()) backend.fetch(memory_.input.points(points_).count);
   return outputs;
 }
 
@@ -84,127 +207,16 @@ std::vector<int> Executor::rows_of_points() {
   const Node& rows = graph().nodes[where];
   if (rows.rescaled)
     throw InvalidArgument("label: the model's output lies on another grid than its points");
-  std::vector<int> row_of(maps_->rows(0), -1);
-  if (where == 0) {
-    std::iota(row_of.begin(), row_of.end(), 0);
-    return row_of;
-  }
-  const IndexMap& links =
-      maps_->links(where, 0, rows.op == Op::kSamples ? Match::kSample : Match::kCell);
-  std::vector<int> sites(links.links());
-  std::vector<int> points(links.links());
-  links.copy_sources(make_view(sites.data(), {links.links()}), backend_->context());
-  links.reversed().copy_sources(make_view(points.data(), {links.links()}), backend_->context());
-  for (std::size_t link = 0; link < sites.size(); ++link) row_of[points[link]] = sites[link];
+  std::vector<int> row_of(points_);
+  std::iota(row_of.begin(), row_of.end(), 0);
+  if (where == 0) return row_of;
+  const auto backend = make_backend(options_.context, "label");
+  const RawLinks links = memory_.maps->locate(
+      where, 0, rows.op == Op::kSamples ? Match::kSample : Match::kCell, *backend);
+  row_of = backend->fetch_all(links.sources.row_of);
+  row_of.resize(points_);
+  std::ranges::replace_if(row_of, [&](int row) { return row < 0 || row >= output_rows_[0]; }, -1);
   return row_of;
-}
-
-void Executor::fit_slots() {
-  for (std::size_t at = 0; at < slots_.size(); ++at) {
-    const Slot slot = program_->slots[at];
-    const std::int64_t bytes = maps_->rows(slot.rows) * slot.width * size_of(graph().info.dtype);
-    if (bytes <= slots_[at].size()) continue;
-    slots_[at] = {};
-    // With room to spare, so that a stream of like clouds soon stops growing it.
-    slots_[at] = backend_->allocate<std::byte>(bytes + bytes / 8);
-  }
-}
-
-TensorView Executor::view(int node) const {
-  const Place place = program_->places[node];
-  const DType dtype = graph().info.dtype;
-  const Matrix whole{slots_[place.slot].data(), dtype, place.pitch};
-  TensorView found =
-      make_view(whole.from_column(place.column).data, dtype,
-                {maps_->rows(graph().nodes[node].rows), graph().nodes[node].channels});
-  found.strides[0] = place.pitch;
-  return found;
-}
-
-Epilogue Executor::epilogue(const Pass& pass) const {
-  Epilogue terms;
-  if (!pass.scale.empty()) {
-    terms.scale = vector_of(pass.scale);
-    terms.bias = vector_of(pass.bias);
-  }
-  if (pass.residual) terms.residual = view(*pass.residual);
-  if (pass.slope) {
-    terms.activation = *pass.slope == 0 ? Activation::kRelu : Activation::kLeakyRelu;
-    terms.negative_slope = *pass.slope;
-  }
-  return terms;
-}
-
-void Executor::run_pass(const Pass& pass, const ConstTensorView& input) {
-  const Context& context = backend_->context();
-  const TensorView out = view(pass.result);
-  if (!pass.operation) return normalize_rows(pass, out);
-  const Node& node = graph().nodes[*pass.operation];
-  const auto convolution = [&](const CoordinateMap& from, const CoordinateMap& onto,
-                               const KernelShape& shape) {
-    convolve(kernel_map(from, onto, shape, context),
-             {.features = view(pass.source),
-              .weights = pass.weight.view,
-              .out = out,
-              .epilogue = epilogue(pass),
-              .groups = node.groups},
-             context);
-  };
-  switch (node.op) {
-    case Op::kInput: return apply(kConvert, {input, {}, out, {}}, *context.threads);
-    case Op::kFunction:
-      return apply(*node.function,
-                   {view(node.inputs.front()), view(node.inputs.back()), out, node.parameters},
-                   *context.threads);
-    case Op::kConv:
-      return convolution(maps_->sites(node.inputs[1]), maps_->sites(node.inputs[2]), node.kernel);
-    case Op::kLinear:
-      return convolution(maps_->any_sites(node.rows), maps_->any_sites(node.rows), {.size = 1});
-    case Op::kInstanceNorm: return normalize_samples(pass, node, out);
-    default: return move_rows(node, out);
-  }
-}
-
-/// An epilogue alone is a norm whose moments change nothing.
-void Executor::normalize_rows(const Pass& pass, const TensorView& out) {
-  const TensorView source = view(pass.source);
-  TensorView columns = out;
-  columns.data = as_matrix(out).from_column(pass.column).data;
-  columns.shape[1] = source.shape[1];
-  const std::vector<double> zeros(source.shape[1], 0);
-  const std::vector<double> ones(source.shape[1], 1);
-  Epilogue terms = epilogue(pass);
-  terms.mean = vector_of(zeros);
-  terms.variance = vector_of(ones);
-  normalize({.features = source, .terms = terms}, columns, std::nullopt, backend_->context());
-}
-
-void Executor::normalize_samples(const Pass& pass, const Node& node, const TensorView& out) {
-  const Context& context = backend_->context();
-  Normalization norm{view(pass.source), maps_->samples(node.rows), epilogue(pass)};
-  const std::int64_t cells = maps_->samples(node.rows).target_rows() * node.channels;
-  const OwnedTensor mean = new_tensor(accumulator_of(out.dtype), {cells}, *backend_);
-  const OwnedTensor variance = new_tensor(accumulator_of(out.dtype), {cells}, *backend_);
-  measure_moments(norm, {mean.view, variance.view}, context);
-  norm.terms.mean = mean.view;
-  norm.terms.variance = variance.view;
-  norm.terms.epsilon = node.parameters[0];
-  normalize(norm, out, std::nullopt, context);
-}
-
-void Executor::move_rows(const Node& node, const TensorView& out) {
-  const Context& context = backend_->context();
-  const int from = node.inputs[1];
-  const int onto = node.inputs[2];
-  const Pooling pooling{view(node.inputs[0]), out, reduction_of(node.combine)};
-  if (node.op == Op::kPool) {
-    pool(kernel_map(maps_->sites(from), maps_->sites(onto), node.kernel, context), pooling,
-         context);
-  } else if (node.op == Op::kGather) {
-    pool(maps_->links(from, onto, node.match, node.combine), pooling, context);
-  } else {
-    pool(maps_->links(onto, from, node.match, node.combine).reversed(), pooling, context);
-  }
 }
 
 }  // namespace voxact::detail

@@ -1,20 +1,27 @@
-// Runs a program's passes in one session's memory.
+// One session: its memory, its capacities and its recording.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "runtime/run_maps.h"
-#include "voxact/convolution.h"
+#include "core/recording.h"
+#include "runtime/passes.h"
+#include "runtime/staged_input.h"
 
 namespace voxact::detail {
 
 class Executor {
  public:
-  Executor(std::shared_ptr<const Program> program, const SessionOptions& options);
+  using Recorder = std::function<std::shared_ptr<Recording>(Backend&)>;
+
+  /// `recorder` stands in for the back end's own, so that tests can replay on the CPU.
+  Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
+           Recorder recorder = nullptr);
 
   [[nodiscard]] const Graph& graph() const { return program_->graph; }
+  [[nodiscard]] GraphChoice graph_choice() const { return choice_; }
 
   std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features);
 
@@ -22,21 +29,36 @@ class Executor {
   std::vector<int> rows_of_points();
 
  private:
+  /// All that a cloud makes grow.
+  struct Memory {
+    StagedInput input;
+    Slots slots;
+    std::vector<Row> capacities;  ///< By node.
+    std::shared_ptr<Recording> recording;
+    std::unique_ptr<RunMaps> maps;
+    Buffer<Row> status;
+    std::vector<OwnedTensor> copies;  ///< Of outputs.
+  };
+
   void check(const ConstTensorView& coordinates, const ConstTensorView& features) const;
-  void fit_slots();
-  std::vector<Output> outputs();
-  [[nodiscard]] TensorView view(int node) const;
-  [[nodiscard]] Epilogue epilogue(const Pass& pass) const;
-  void run_pass(const Pass& pass, const ConstTensorView& input);
-  void normalize_rows(const Pass& pass, const TensorView& out);
-  void normalize_samples(const Pass& pass, const Node& node, const TensorView& out);
-  void move_rows(const Node& node, const TensorView& out);
+  void stage(const ConstTensorView& coordinates, const ConstTensorView& features, Backend& backend);
+  void run_counted(Backend& backend);
+  void run_recorded(Backend& backend);
+  void queue(Row points, Backend& target, Backend& backend);
+  void record(Backend& backend);
+  [[nodiscard]] bool replay(Backend& backend);
+  [[nodiscard]] bool grow(Backend& backend);
+  [[noreturn]] void fail_verification(Backend& backend);
+  std::vector<Output> outputs(const ConstTensorView& coordinates, Device device, Backend& backend);
 
   std::shared_ptr<const Program> program_;
-  std::optional<std::int64_t> max_points_;
-  std::unique_ptr<Backend> backend_;
-  std::vector<Buffer<std::byte>> slots_;
-  std::unique_ptr<RunMaps> maps_;
+  SessionOptions options_;
+  Recorder recorder_;
+  GraphChoice choice_;
+  std::shared_ptr<const Constants> constants_;
+  Memory memory_;
+  Row points_ = 0;
+  std::vector<Row> output_rows_;
 };
 
 }  // namespace voxact::detail

@@ -46,7 +46,7 @@ class Fuser {
   }
 
   [[nodiscard]] bool is_plain_addition(const Node& node) const {
-    return node.op == Op::kFunction && node.function->name == "add" &&
+    return node.op == Op::kFunction && node.function->kind == Function::kAdd &&
            nodes_[node.inputs[0]].channels == nodes_[node.inputs[1]].channels;
   }
 

@@ -161,7 +161,7 @@ class NodeReader {
   }
 
   void read_rowwise() {
-    const bool binary = node_.op == Op::kFunction && node_.function->binary != nullptr;
+    const bool binary = node_.op == Op::kFunction && is_binary(node_.function->kind);
     expect(std::string(node_.op == Op::kCat ? std::max<std::size_t>(1, node_.inputs.size())
                        : binary             ? 2
                                             : 1,
@@ -194,7 +194,7 @@ class NodeReader {
         break;
       case Op::kFunction:
         read_parameters(node_.function->parameters);
-        if (node_.function->reduces) node_.channels = 1;
+        if (reduces(node_.function->kind)) node_.channels = 1;
         break;
       default: read_parameters(1);
     }
@@ -229,6 +229,17 @@ void read_cloud_settings(const Json& root, ModelInfo& info) {
   const double size = root["voxel_size"].real();
   if (size <= 0) root["voxel_size"].fail("is not positive");
   info.voxel_size = size;
+}
+
+/// An instance norm needs them, whether or not the file lists them.
+void add_samples(Graph& graph) {
+  const auto has = [&](Op op) { return std::ranges::count(graph.nodes, op, &Node::op) > 0; };
+  if (!has(Op::kInstanceNorm) || has(Op::kSamples)) return;
+  Node samples;
+  samples.op = Op::kSamples;
+  samples.rows = static_cast<int>(graph.nodes.size());
+  samples.stride.assign(graph.info.dimension, 1);
+  graph.nodes.push_back(samples);
 }
 
 }  // namespace
@@ -277,6 +288,7 @@ Graph read_graph(const Safetensors& file) {
     info.output_channels.push_back(graph.nodes[output].channels);
   }
   read_cloud_settings(root, info);
+  add_samples(graph);
   return graph;
 }
 

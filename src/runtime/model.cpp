@@ -32,13 +32,6 @@ OwnedTensor converted(const StoredTensor& weight, DType dtype, Backend& backend)
 
 }  // namespace
 
-OwnedTensor new_tensor(DType dtype, std::initializer_list<std::int64_t> shape, Backend& backend) {
-  std::int64_t bytes = size_of(dtype);
-  for (const std::int64_t length : shape) bytes *= length;
-  const auto memory = backend.allocate<std::byte>(bytes);
-  return {memory, make_view(memory.data(), dtype, shape, backend.context().device)};
-}
-
 Program load_program(std::string_view bytes, const ModelOptions& options) {
   const Safetensors file = parse_safetensors(bytes, require_known_format);
   Program program{read_graph(file), {}, {}, {}};

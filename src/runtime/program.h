@@ -5,19 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/backend.h"
+#include "runtime/constants.h"
 #include "runtime/graph.h"
 
 namespace voxact::detail {
-
-/// Memory and a view of it.
-struct OwnedTensor {
-  Buffer<std::byte> memory;
-  TensorView view;
-};
-
-/// Dense and uninitialised, on the back end's device.
-OwnedTensor new_tensor(DType dtype, std::initializer_list<std::int64_t> shape, Backend& backend);
 
 /// One pass over a node's features: an operation, and then what was fused into it.
 struct Pass {
@@ -54,6 +45,7 @@ struct Program {
   std::vector<Pass> passes;
   std::vector<Slot> slots;
   std::vector<Place> places;  ///< By node.
+  std::shared_ptr<ConstantsCache> constants = std::make_shared<ConstantsCache>();
 };
 
 /// Fuses affine maps, additions and ReLUs into the pass before them. A concatenation gets a pass

@@ -2,173 +2,182 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "core/checks.h"
-#include "voxact/voxelize.h"
+#include "core/recording.h"
+#include "core/step.h"
 
 namespace voxact::detail {
 namespace {
 
-double cell_of(double coordinate, int stride) { return std::floor(coordinate / stride) * stride; }
+Checks checks_on(const Backend& backend) { return {"run", backend.context().device}; }
 
-/// Whether a row (batch, x, y, ...) lies in the node's box.
-bool is_inside(const ConstMatrix& coordinates, std::int64_t row, const Node& node) {
-  for (int axis = 0; axis < std::ssize(node.size); ++axis) {
-    const double cell = coordinates.load<double>(row, 1 + axis) / node.stride[axis];
-    if (!(cell >= 0 && cell < node.size[axis])) return false;
-  }
-  return true;
+std::int64_t with_corners(Row rows, int corners, const Backend& backend) {
+  const std::int64_t items = std::int64_t{rows} * corners;
+  if (items > kMaxRows)
+    checks_on(backend).fail(rows, " rows have ", items, " corners, but the limit is ", kMaxRows);
+  return items;
 }
 
-template <class T>
-TensorView list_of(const Buffer<T>& list) {
-  return make_view(list.data(), {list.size()});
+/// Uninitialised, with a spare row on each side.
+RawLinks new_links(std::int64_t count, Row sites, Row rows, Backend& backend) {
+  return {static_cast<Row>(count),
+          {sites + 1, backend.allocate<Row>(count)},
+          {rows + 1, backend.allocate<Row>(count)}};
+}
+
+PaddedLinks view_of(const RawLinks& raw) {
+  return {raw.sources.row_of.data(), raw.targets.row_of.data(), raw.sources.rows - 1,
+          raw.targets.rows - 1};
+}
+
+IndexMap one_link_each(const IndexMap& all, bool last, Backend& backend) {
+  const GroupedLinks by_site = CheckedLinks::grouped(all.reversed(), backend);
+  const auto sites = static_cast<Row>(all.source_rows() - 1);
+  const RawLinks raw = new_links(sites, sites, static_cast<Row>(all.target_rows() - 1), backend);
+  backend.run(KeepOneLink{by_site, last, view_of(raw)}, sites);
+  return CheckedLinks::verify(raw, backend);
 }
 
 }  // namespace
 
-RunMaps::RunMaps(const Graph& graph, const ConstTensorView& points, Backend& backend)
-    : graph_(graph), points_(points), backend_(backend), width_(1 + graph.info.dimension) {
+RunMaps::RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
+                 Backend& backend)
+    : graph_(graph), points_(points) {
+  const bool waits = backend.recording() == nullptr;
   for (int index = 1; index < std::ssize(graph.nodes); ++index) {
-    if (!graph.nodes[index].is_features()) sites_.emplace(index, build(graph.nodes[index]));
+    const Node& node = graph.nodes[index];
+    if (node.is_features()) continue;
+    const Recording::Branch branch(backend);
+    const Cloud::Sites& sites = sites_[index] =
+        build(node, waits ? kAnyRows : capacities[index], backend);
+    if (!waits || sites->is_counted()) continue;
+    if (const auto item = sites->fetch_rejected(backend)) explain(node, *item, backend);
   }
 }
 
-std::int64_t RunMaps::rows(int node) const {
-  return node == 0 ? points_.shape[0] : sites(node).fetch_rows(backend_.context());
-}
-
-const CoordinateMap& RunMaps::any_sites(int node) {
-  if (!sites_.contains(node)) {
-    const auto line = backend_.allocate<int>(2 * rows(node));
-    std::iota(line.data(), line.data() + line.size(), 0);
-    sites_.emplace(
-        node,
-        insert_coordinates(make_view(line.data(), {rows(node), 2}), 1, backend_.context()).map());
-  }
-  return sites(node);
-}
-
-ConstTensorView RunMaps::coordinates(int node) {
+PaddedRows RunMaps::rows(int node, const Backend& backend) const {
   if (node == 0) return points_;
-  if (!coordinates_.contains(node)) {
-    const OwnedTensor copy = new_tensor(DType::kInt32, {rows(node), width_}, backend_);
-    sites(node).copy_coordinates(copy.view, backend_.context());
-    coordinates_.emplace(node, copy);
-  }
-  return coordinates_.at(node).view;
+  const SiteSetView sites = sites_.at(node)->view(backend);
+  return {{sites.table.sites.quads, DType::kInt32, sites.table.sites.wide ? kLanes : kLanes / 2},
+          sites.count,
+          bound(node)};
 }
 
-const IndexMap& RunMaps::links(int from, int onto, Match match, Combine combine) {
+Cloud::Sites RunMaps::build(const Node& node, Row most_rows, Backend& backend) const {
+  if (node.op == Op::kSamples)
+    return sample_sites(points_, graph_.info.dimension, backend, most_rows);
+  if (node.op != Op::kAfter) return cells(node, most_rows, backend);
+  const Cloud::Sites& source = sites_.at(node.inputs[0]);
+  const Checks checks = checks_on(backend);
+  if (node.kernel.generative)
+    return generated_sites(source, {node.kernel, source->stride(), checks}, checks, backend,
+                           most_rows);
+  if (node.stride == source->stride()) return source;
+  return strided_sites(source, node.stride, checks, backend, most_rows);
+}
+
+Cloud::Sites RunMaps::cells(const Node& node, Row most_rows, Backend& backend) const {
+  const int dimension = graph_.info.dimension;
+  const int source = node.inputs[0];
+  const int corners = node.op == Op::kCorners ? 1 << dimension : 1;
+  const std::int64_t items = with_corners(bound(source), corners, backend);
+  const Candidates candidates(items, dimension, backend);
+  backend.run(StageCells{.staging = candidates.staging(),
+                         .rows = rows(source, backend),
+                         .dimension = dimension,
+                         .corners = corners,
+                         .cell = as_stride(node.op == Op::kRescale ? graph_.nodes[source].stride
+                                                                   : node.stride),
+                         .stride = as_stride(node.stride),
+                         .box = node.size.empty() ? Site() : as_stride(node.size),
+                         .crops = node.op == Op::kCrop},
+              items);
+  return std::make_shared<const SiteSet>(
+      candidates, SiteSet::Lineage{SiteSet::Origin::kGenerated, node.stride}, backend, most_rows);
+}
+
+void RunMaps::explain(const Node& node, std::int64_t item, Backend& backend) const {
+  const int source = node.inputs.empty() ? 0 : node.inputs[0];
+  const std::int64_t row = node.op == Op::kCorners ? item >> graph_.info.dimension : item;
+  std::vector<double> values(1 + graph_.info.dimension);
+  for (int lane = 0; lane < std::ssize(values); ++lane)
+    values[lane] = backend.fetch_element<double>(rows(source, backend).coordinates, row, lane);
+  const Checks checks = checks_on(backend);
+  const std::string subject = text(source == 0 ? "point " : "row ", row, " is ");
+  if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); }))
+    checks.fail(subject, tuple_text(values), ", which is not finite; drop such rows first");
+  if (!is_int32(values[0]))
+    checks.fail(subject, tuple_text(values),
+                ", whose batch index is not an int32; is it the first column?");
+  if (!node.size.empty())
+    checks.fail(subject, "outside the model's spatial size, which is from 0 to ",
+                tuple_text(node.size));
+  checks.fail(subject, tuple_text(values),
+              ", whose voxel is outside the int32 range; shift the coordinates towards 0 or use "
+              "larger voxels");
+}
+
+VerifiedMap RunMaps::windows(int from, int onto, const KernelShape& shape, Backend& backend) {
+  const Recording::Branch branch(backend);
+  if (from == 0 && !sites_.contains(0)) {
+    const Candidates line(points_.bound, 1, backend);
+    backend.run(StageLine{line.staging(), points_.count}, points_.bound);
+    sites_[0] = std::make_shared<const SiteSet>(
+        line, SiteSet::Lineage{SiteSet::Origin::kGenerated, {1}}, backend);
+  }
+  return kernel_map(cloud_->handle(sites_.at(from)), cloud_->handle(sites_.at(onto)), shape,
+                    backend.context());
+}
+
+RawLinks RunMaps::locate(int sites, int node, Match match, Backend& backend) const {
+  const SiteSet& table = *sites_.at(sites);
+  const int corners = match == Match::kCorners ? 1 << table.dimension() : 1;
+  const PaddedRows given = rows(node, backend);
+  RawLinks raw =
+      new_links(with_corners(given.bound, corners, backend), table.bound(), given.bound, backend);
+  raw.weights = backend.allocate<double>(corners > 1 ? raw.count : 0);
+  const Locator locator{table.view(backend),
+                        given.coordinates,
+                        table.dimension(),
+                        as_stride(table.stride()),
+                        match,
+                        corners};
+  backend.run(LinkRows{locator, given.count, view_of(raw), raw.weights.data()}, raw.count);
+  return raw;
+}
+
+const IndexMap& RunMaps::from_sites(int sites, int node, Match match, Combine combine,
+                                    Backend& backend) {
   const bool single = combine == Combine::kFirst || combine == Combine::kLast;
-  const std::tuple key{from, onto, match, single ? combine : Combine::kSum};
+  const std::tuple key{sites, node, match, single ? combine : Combine::kSum};
   if (!links_.contains(key)) {
-    links_.emplace(key, single ? one_link_each(links(from, onto, match), combine == Combine::kLast)
-                               : locate(sites(from), coordinates(onto), match, backend_.context()));
+    links_.emplace(key, single
+                            ? one_link_each(from_sites(sites, node, match, Combine::kSum, backend),
+                                            combine == Combine::kLast, backend)
+                            : CheckedLinks::verify(locate(sites, node, match, backend), backend));
   }
   return links_.at(key);
 }
 
-const IndexMap& RunMaps::samples(int node) {
-  if (!samples_.contains(node))
-    samples_.emplace(node, group_by_sample(coordinates(node), backend_.context()).links);
-  return samples_.at(node);
+IndexMap RunMaps::links(const Node& move, Backend& backend) {
+  const Recording::Branch branch(backend);
+  const int from = move.inputs[1];
+  const int onto = move.inputs[2];
+  const IndexMap map = move.op == Op::kGather
+                           ? from_sites(from, onto, move.match, move.combine, backend)
+                           : from_sites(onto, from, move.match, move.combine, backend).reversed();
+  CheckedLinks::grouped(map, backend);
+  return map;
 }
 
-CoordinateMap RunMaps::build(const Node& node) {
-  switch (node.op) {
-    case Op::kVoxelize: return voxelize(node);
-    case Op::kCorners: return corners(node);
-    case Op::kSamples: return group_by_sample(points_, backend_.context()).map;
-    case Op::kAfter:
-      return output_coordinates(sites(node.inputs[0]), node.kernel, backend_.context());
-    case Op::kCrop: return crop(node);
-    default: return rescale(node);
-  }
-}
-
-template <class Change>
-Buffer<double> RunMaps::changed(int node, const Change& change) {
-  const ConstMatrix given = as_matrix(coordinates(node));
-  const auto result = backend_.allocate<double>(rows(node) * width_);
-  for (std::int64_t at = 0; at < result.size(); ++at) {
-    const auto lane = static_cast<int>(at % width_);
-    const auto value = given.load<double>(at / width_, lane);
-    result.data()[at] = lane == 0 ? value : change(value, lane - 1);
-  }
-  return result;
-}
-
-CoordinateMap RunMaps::insert(const Buffer<double>& coordinates, const std::vector<int>& stride) {
-  const auto view = make_view(coordinates.data(), {coordinates.size() / width_, width_});
-  return insert_coordinates(view, stride, backend_.context()).map();
-}
-
-CoordinateMap RunMaps::voxelize(const Node& node) {
-  const int source = node.inputs[0];
-  const ConstTensorView given = coordinates(source);
-  for (std::int64_t row = 0; !node.size.empty() && row < given.shape[0]; ++row) {
-    if (!is_inside(as_matrix(given), row, node)) {
-      throw InvalidArgument(text("run: point ", row,
-                                 " is outside the model's spatial size, which is from 0 to ",
-                                 tuple_text(node.size)));
-    }
-  }
-  if (std::ranges::max(node.stride) == 1)
-    return insert_coordinates(given, 1, backend_.context()).map();
-  return insert(changed(source, [&](double x, int axis) { return cell_of(x, node.stride[axis]); }),
-                node.stride);
-}
-
-CoordinateMap RunMaps::corners(const Node& node) {
-  const auto cells =
-      changed(node.inputs[0], [&](double x, int axis) { return cell_of(x, node.stride[axis]); });
-  const int count = 1 << (width_ - 1);
-  const auto all = backend_.allocate<double>(cells.size() * count);
-  double* next = all.data();
-  for (std::int64_t first = 0; first < cells.size(); first += width_) {
-    for (int corner = 0; corner < count; ++corner) {
-      for (int lane = 0; lane < width_; ++lane) {
-        const bool above = (corner >> (width_ - 1 - lane) & 1) != 0;
-        *next++ = cells.data()[first + lane] + (above ? node.stride[lane - 1] : 0);
-      }
-    }
-  }
-  return insert(all, node.stride);
-}
-
-CoordinateMap RunMaps::crop(const Node& node) {
-  const ConstTensorView given = coordinates(node.inputs[0]);
-  const auto keep = backend_.allocate<int>(given.shape[0]);
-  for (std::int64_t row = 0; row < keep.size(); ++row)
-    keep.data()[row] = static_cast<int>(is_inside(as_matrix(given), row, node));
-  return prune(sites(node.inputs[0]), list_of(keep), backend_.context()).map;
-}
-
-CoordinateMap RunMaps::rescale(const Node& node) {
-  const std::vector<int>& before = graph_.nodes[node.inputs[0]].stride;
-  return insert(changed(node.inputs[0],
-                        [&](double x, int axis) { return x / before[axis] * node.stride[axis]; }),
-                node.stride);
-}
-
-IndexMap RunMaps::one_link_each(const IndexMap& all, bool last) {
-  const auto starts = backend_.allocate<int>(all.source_rows() + 1);
-  const auto members = backend_.allocate<int>(all.links());
-  all.reversed().copy_by_target(list_of(starts), list_of(members), backend_.context());
-  const auto sources = backend_.allocate<int>(all.source_rows());
-  const auto targets = backend_.allocate<int>(all.source_rows());
-  std::int64_t kept = 0;
-  for (int site = 0; site < all.source_rows(); ++site) {
-    const int* const start = starts.data() + site;
-    if (start[0] == start[1]) continue;
-    sources.data()[kept] = site;
-    targets.data()[kept++] = members.data()[last ? start[1] - 1 : start[0]];
-  }
-  return index_map({{all.source_rows(), make_view(sources.data(), {kept})},
-                    {all.target_rows(), make_view(targets.data(), {kept})}},
-                   backend_.context());
+const IndexMap& RunMaps::samples(int node, Backend& backend) {
+  if (samples_.contains(node)) return samples_.at(node);
+  const Recording::Branch branch(backend);
+  const auto all = std::ranges::find(graph_.nodes, Op::kSamples, &Node::op) - graph_.nodes.begin();
+  const RawLinks found = locate(static_cast<int>(all), node, Match::kSample, backend);
+  const IndexMap map = CheckedLinks::verify({found.count, {found.count}, found.sources}, backend);
+  CheckedLinks::grouped(map, backend);
+  return samples_.emplace(node, map).first->second;
 }
 
 }  // namespace voxact::detail

@@ -1,50 +1,53 @@
-// The rows and links of one run of a graph. Each is built and verified when it is first needed.
+// The rows and links of a graph. Each is built and verified once, on a branch of its own.
 #pragma once
 
 #include <map>
-#include <optional>
+#include <span>
 #include <tuple>
-#include <vector>
 
-#include "runtime/program.h"
+#include "maps/checked_links.h"
+#include "maps/derived_sites.h"
+#include "runtime/graph.h"
 
 namespace voxact::detail {
 
 class RunMaps {
  public:
-  /// Builds every node's rows, so that bad coordinates are refused before any feature is touched.
-  RunMaps(const Graph& graph, const ConstTensorView& points, Backend& backend);
+  /// Builds every node's rows. A back end that runs counts each of them, and refuses bad
+  /// coordinates before any feature is touched. One that records needs `capacities`, by node.
+  RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
+          Backend& backend);
 
-  [[nodiscard]] std::int64_t rows(int node) const;
-  [[nodiscard]] const CoordinateMap& sites(int node) const { return sites_.at(node); }
-  /// A map with as many rows as `node`, for a layer that looks at no neighbour.
-  const CoordinateMap& any_sites(int node);
-  ConstTensorView coordinates(int node);
+  /// The count, or in a recording the capacity.
+  [[nodiscard]] Row bound(int node) const {
+    return node == 0 ? points_.bound : sites_.at(node)->bound();
+  }
+  [[nodiscard]] PaddedRows rows(int node, const Backend& backend) const;
 
-  /// From the sites of one node to the rows of another. With kFirst or kLast, each site keeps only
-  /// that one of its links.
-  const IndexMap& links(int from, int onto, Match match, Combine combine = Combine::kSum);
-  /// From each row of `node` to its sample.
-  const IndexMap& samples(int node);
+  /// The points can stand on both sides of a kernel that looks at no neighbour.
+  VerifiedMap windows(int from, int onto, const KernelShape& shape, Backend& backend);
+
+  /// A gather's or a scatter's, grouped by the rows that it writes. Each side has one more row than
+  /// its bound: see PaddedLinks.
+  IndexMap links(const Node& move, Backend& backend);
+  /// From each row of `node` to its sample, or to the spare one.
+  const IndexMap& samples(int node, Backend& backend);
+  /// For each row of `node` and each of its corners: a row of `sites`, or the spare one.
+  [[nodiscard]] RawLinks locate(int sites, int node, Match match, Backend& backend) const;
+
+  /// Waits, and throws VerificationError for a kernel map that failed.
+  void require_passed(Backend& backend) const { cloud_->require_passed(backend); }
 
  private:
-  CoordinateMap build(const Node& node);
-  CoordinateMap voxelize(const Node& node);
-  CoordinateMap corners(const Node& node);
-  CoordinateMap crop(const Node& node);
-  CoordinateMap rescale(const Node& node);
-  IndexMap one_link_each(const IndexMap& all, bool last);
-  /// A node's coordinates, [rows, width], with each spatial one passed through `change(it, axis)`.
-  template <class Change>
-  Buffer<double> changed(int node, const Change& change);
-  CoordinateMap insert(const Buffer<double>& coordinates, const std::vector<int>& stride);
+  [[nodiscard]] Cloud::Sites build(const Node& node, Row most_rows, Backend& backend) const;
+  [[nodiscard]] Cloud::Sites cells(const Node& node, Row most_rows, Backend& backend) const;
+  [[noreturn]] void explain(const Node& node, std::int64_t item, Backend& backend) const;
+  const IndexMap& from_sites(int sites, int node, Match match, Combine combine, Backend& backend);
 
   const Graph& graph_;
-  ConstTensorView points_;
-  Backend& backend_;
-  int width_;
-  std::map<int, CoordinateMap> sites_;
-  std::map<int, OwnedTensor> coordinates_;
+  PaddedRows points_;
+  std::shared_ptr<Cloud> cloud_ = std::make_shared<Cloud>();
+  std::map<int, Cloud::Sites> sites_;
   std::map<int, IndexMap> samples_;
   std::map<std::tuple<int, int, Match, Combine>, IndexMap> links_;
 };

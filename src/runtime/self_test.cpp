@@ -2,7 +2,7 @@
 
 #include "core/checks.h"
 #include "ops/conv_plan.h"
-#include "runtime/program.h"
+#include "ops/copy.h"
 #include "voxact/voxelize.h"
 
 namespace voxact::detail {

@@ -48,6 +48,8 @@ Session::Session(Session&& other) noexcept = default;
 Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
 
+GraphChoice Session::graph_choice() const { return executor_->graph_choice(); }
+
 std::vector<Output> Session::run(const ConstTensorView& coordinates,
                                  const ConstTensorView& features) {
   return executor_->run(coordinates, features);

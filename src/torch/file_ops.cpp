@@ -1,10 +1,11 @@
 // Operators that read clouds and run exported models.
 #include <climits>
-#include <cstring>
+#include <map>
 #include <mutex>
 #include <tuple>
 
 #include "operator.h"
+#include "ops/copy.h"
 #include "options.h"
 #include "registry.h"
 
@@ -12,9 +13,13 @@ namespace voxact::binding {
 
 /// A model, and the sessions that no call is using.
 struct LoadedModel {
+  /// A session serves one stream, which also orders its next run after the copies of its results.
+  using Key = std::tuple<DeviceType, int, void*, bool>;
+  using Sessions = std::multimap<Key, Session>;
+
   Model model;
   std::mutex mutex = {};
-  std::vector<Session> idle = {};
+  Sessions idle = {};
 };
 
 namespace {
@@ -35,19 +40,10 @@ std::string path_of(const Tensor& bytes) {
   return text;
 }
 
-/// Of a matrix on the CPU.
-Tensor copy_of(std::string_view operation, const ConstTensorView& view) {
-  Tensor copy =
-      new_tensor(operation, std::array{view.shape[0], view.shape[1]}, view.dtype, view.device);
-  const auto size = static_cast<std::int64_t>(copy.element_size());
-  const std::int64_t run = view.strides[1] == 1 ? view.shape[1] : 1;
-  auto* to = static_cast<char*>(copy.mutable_data_ptr());
-  for (std::int64_t row = 0; row < view.shape[0]; ++row) {
-    for (std::int64_t column = 0; column < view.shape[1]; column += run, to += run * size) {
-      const std::int64_t from = row * view.strides[0] + column * view.strides[1];
-      std::memcpy(to, static_cast<const char*>(view.data) + from * size, run * size);
-    }
-  }
+Tensor copy_of(std::string_view operation, const ConstTensorView& matrix) {
+  Tensor copy = new_tensor(operation, std::array{matrix.shape[0], matrix.shape[1]}, matrix.dtype,
+                           matrix.device);
+  detail::copy_matrix(matrix, write(copy, "a copy"), context_on(matrix.device));
   return copy;
 }
 
@@ -77,28 +73,55 @@ Tensor model_calling(std::int64_t id) {
   return text_tensor(metadata.contains("voxact.python") ? metadata.at("voxact.python") : "");
 }
 
-/// Three tensors for each output: copies of its features and coordinates, and its stride.
-std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const Tensor& features) {
-  const auto loaded = find<std::shared_ptr<LoadedModel>>(id);
-  const ConstTensorView input = read(features, "the features tensor");
-  std::unique_lock lock(loaded->mutex);
-  if (loaded->idle.empty() || input.device != Device::cpu()) {
-    loaded->idle.emplace_back(loaded->model, SessionOptions{context_on(input.device)});
+/// An idle session of a model, or a new one, for as long as this lives.
+class Lease {
+ public:
+  Lease(std::int64_t id, Device device, bool allow_tf32)
+      : loaded_(find<std::shared_ptr<LoadedModel>>(id)) {
+    const Context context = context_on(device);
+    const LoadedModel::Key key{device.type, device.index, context.stream, allow_tf32};
+    const std::scoped_lock lock(loaded_->mutex);
+    if (!loaded_->idle.contains(key))
+      loaded_->idle.emplace(
+          key, Session(loaded_->model, {.context = context, .allow_tf32 = allow_tf32}));
+    held_ = loaded_->idle.extract(key);
   }
-  Session session = std::move(loaded->idle.back());
-  loaded->idle.pop_back();
-  lock.unlock();
 
+  ~Lease() {
+    const std::scoped_lock lock(loaded_->mutex);
+    loaded_->idle.insert(std::move(held_));
+  }
+
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  Session* operator->() const { return &held_.mapped(); }
+
+ private:
+  std::shared_ptr<LoadedModel> loaded_;
+  LoadedModel::Sessions::node_type held_;
+};
+
+/// Why the model runs with no graph on the device of `features`. Empty if it has one.
+Tensor model_obstacle(std::int64_t id, const Tensor& features, bool allow_tf32) {
+  const GraphChoice choice =
+      Lease(id, read(features, "the features tensor").device, allow_tf32)->graph_choice();
+  return text_tensor(choice.replays ? "" : choice.reason);
+}
+
+/// Three tensors for each output: copies of its features and coordinates, and its stride.
+std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const Tensor& features,
+                              bool allow_tf32) {
+  const ConstTensorView input = read(features, "the features tensor");
+  const Lease session(id, input.device, allow_tf32);
   std::vector<Tensor> results;
-  for (const Output& output : session.run(read(coordinates, "the coordinates"), input)) {
+  for (const Output& output : session->run(read(coordinates, "the coordinates"), input)) {
     results.push_back(copy_of("run", output.features));
     results.push_back(copy_of("run", output.coordinates));
     results.push_back(
         new_tensor("run", std::array{std::ssize(output.stride)}, DType::kInt32, Device::cpu()));
     std::ranges::copy(output.stride, static_cast<int*>(results.back().mutable_data_ptr()));
   }
-  lock.lock();
-  loaded->idle.push_back(std::move(session));
   return results;
 }
 
@@ -108,7 +131,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def("read_cloud(Tensor path, int[] columns) -> (Tensor, Tensor)");
   library.def("load_model(Tensor path, int dtype) -> int");
   library.def("model_calling(int model) -> Tensor");
-  library.def("run_model(int model, Tensor coordinates, Tensor features) -> Tensor[]");
+  library.def(
+      "run_model(int model, Tensor coordinates, Tensor features, bool allow_tf32=False) -> "
+      "Tensor[]");
+  library.def("model_obstacle(int model, Tensor features, bool allow_tf32) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
@@ -116,6 +142,7 @@ STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
   library.impl("load_model", kOperator<load_model>);
   library.impl("model_calling", kOperator<model_calling>);
   library.impl("run_model", kOperator<run_model>);
+  library.impl("model_obstacle", kOperator<model_obstacle>);
 }
 
 }  // namespace voxact::binding

@@ -3,6 +3,7 @@
 
 #include "cuda/two_gpus.h"
 #include "support/every_call.h"
+#include "support/model_file.h"
 #include "support/rig.h"
 
 namespace voxact::test {
@@ -24,6 +25,26 @@ TEST_F(SecondGpu, GetsAllOfEveryCallsWorkOnItsStreamWhileTheFirstStaysCurrent) {
   EXPECT_GT(gpus_.launches, 200);
   EXPECT_THAT(gpus_.strays, IsEmpty());
   EXPECT_EQ(gpus_.current, 0);
+  EXPECT_EQ(gpus_.live_allocations, 0);
+}
+
+TEST_F(SecondGpu, RunsAModelInTwoLaunches) {
+  // A model's weights go through the default stream.
+  gpus_.stream = context_.stream = nullptr;
+  {
+    Session session(load_model(model_of_everything()), {context_});
+    const std::vector<float> ones(std::size_t{8} * kEveryCallRows, 1);
+    const auto run = [&] {
+      gpus_.launches = 0;
+      session.run(make_view(ones.data(), {kEveryCallRows, 3}, context_.device),
+                  make_view(ones.data(), {kEveryCallRows, 8}, context_.device));
+    };
+    run();
+    run();
+    EXPECT_EQ(gpus_.launches, 2);
+    EXPECT_EQ(gpus_.current, 0);
+  }
+  EXPECT_THAT(gpus_.strays, IsEmpty());
   EXPECT_EQ(gpus_.live_allocations, 0);
 }
 

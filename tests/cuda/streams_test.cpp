@@ -1,9 +1,11 @@
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <chrono>
 #include <thread>
 
 #include "support/conv_case.h"
+#include "support/model_file.h"
 
 namespace voxact::test {
 namespace {
@@ -83,6 +85,26 @@ TEST_P(Streams, CaptureUploadsByValue) {
   values.assign(values.size(), 8);
   replay(graph);
   EXPECT_THAT(backend_->fetch_all(buffer), ::testing::Each(7));
+}
+
+TEST_P(Streams, EachGrowASessionWhileAnotherThreadWaitsForTheDevice) {
+  const Model model = load_model(model_of_everything());
+  std::atomic<int> running = 2;
+  const auto grow = [&](int stream) {
+    Session session(model, {on(stream)});
+    for (int points = 10; points < 700; points *= 2) {
+      const std::vector<float> ones(std::size_t{8} * points, 1);
+      const Output first =
+          session.run(make_view(ones.data(), {points, 3}), make_view(ones.data(), {points, 8}))[0];
+      EXPECT_EQ(first.features.shape[0], 1);
+    }
+    --running;
+  };
+  const std::array threads{std::jthread(grow, 0), std::jthread(grow, 1)};
+  while (running > 0) {
+    ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
 }
 
 TEST_P(Streams, ThatDifferByThreadAreRefused) {

@@ -31,13 +31,6 @@ cudaError_t answer(T* to, T value) {
   return cudaSuccess;
 }
 
-cudaError_t launch(void* stream) {
-  ++two_gpus().launches;
-  return work(stream);
-}
-
-cudaStream_t configured_stream = nullptr;
-
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier, misc-unused-parameters): the linker sets these names.
@@ -49,7 +42,6 @@ cudaError_t __wrap_cudaSetDevice(int device) {
   return device < 2 ? answer(&two_gpus().current, device) : cudaErrorInvalidDevice;
 }
 cudaError_t __wrap_cudaGetLastError() { return cudaSuccess; }
-cudaError_t __wrap_cudaPeekAtLastError() { return cudaSuccess; }
 
 cudaError_t __wrap_cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*device*/) {
   switch (which) {
@@ -64,11 +56,6 @@ cudaError_t __wrap_cudaFuncGetAttributes(cudaFuncAttributes* attributes, const v
   return two_gpus().too_new ? cudaErrorNoKernelImageForDevice : work();
 }
 cudaError_t __wrap_cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return work(); }
-cudaError_t __wrap_cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*,
-                                                                          int, std::size_t,
-                                                                          unsigned) {
-  return answer(blocks, 1);
-}
 
 cudaError_t __wrap_cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t stream) {
   ++two_gpus().live_allocations;
@@ -99,21 +86,27 @@ cudaError_t __wrap_cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureS
   return work(stream);
 }
 
-unsigned __wrap___cudaPushCallConfiguration(dim3, dim3, std::size_t, cudaStream_t stream) {
-  return answer(&configured_stream, stream);
-}
-cudaError_t __wrap___cudaPopCallConfiguration(dim3*, dim3*, std::size_t*, cudaStream_t* stream) {
-  return answer(stream, configured_stream);
-}
-// CUDA 12 launches through the first of these, and 13 through the other two.
 cudaError_t __wrap_cudaLaunchKernel(const void*, dim3, dim3, void**, std::size_t,
                                     cudaStream_t stream) {
-  return launch(stream);
+  ++two_gpus().launches;
+  return work(stream);
 }
-cudaError_t __wrap___cudaGetKernel(cudaKernel_t*, const void*) { return cudaSuccess; }
-cudaError_t __wrap___cudaLaunchKernel(cudaKernel_t, dim3, dim3, void**, std::size_t,
-                                      cudaStream_t stream) {
-  return launch(stream);
+
+cudaError_t __wrap_cudaGraphCreate(cudaGraph_t*, unsigned) { return work(); }
+cudaError_t __wrap_cudaGraphAddKernelNode(cudaGraphNode_t*, cudaGraph_t, const cudaGraphNode_t*,
+                                          std::size_t, const cudaKernelNodeParams*) {
+  return work();
+}
+// CUDA 12 adds an edge through the second of these.
+cudaError_t __wrap_cudaGraphAddDependencies() { return work(); }
+cudaError_t __wrap_cudaGraphAddDependencies_v2() { return work(); }
+cudaError_t __wrap_cudaGraphInstantiateWithFlags(cudaGraphExec_t*, cudaGraph_t,
+                                                 unsigned long long) {
+  return work();
+}
+cudaError_t __wrap_cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) {
+  ++two_gpus().launches;
+  return work(stream);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier, misc-unused-parameters)

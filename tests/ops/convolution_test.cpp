@@ -208,6 +208,32 @@ TEST_P(Conv, GivesTheSameBitsWithAnyThreadsOrTile) {
   }
 }
 
+TEST_P(Conv, RoundsToTf32OnlyWhereItMay) {
+  if (!backend_->traits().has_mma_sync) GTEST_SKIP() << "only mma.sync has TF32";
+  const auto expect_rounded = [&](const Tensor& out, const std::function<void(bool)>& work) {
+    work(false);
+    const std::vector<double> exact = values_of(out);
+    work(true);
+    EXPECT_NE(values_of(out), exact);
+    EXPECT_THAT(values_of(out),
+                ::testing::Pointwise(::testing::DoubleNear(2e-3 * std::ranges::max(exact)), exact));
+  };
+  for (const auto& [width, out_in] : {std::pair{32, false}, {64, true}}) {
+    const ConvCase made = make_case({.in = width, .out = width, .weights_out_in = out_in});
+    Convolution conv = made.on(Path::kMmaSync);
+    for (const detail::Tile& tile : detail::tiles_of(Path::kMmaSync, DType::kFloat32)) {
+      expect_rounded(made.out, [&](bool allowed) {
+        conv.allow_tf32 = allowed;
+        detail::convolve_with_tile(made.map, conv, tile, context_);
+      });
+    }
+    const Tensor sums = tensor(DType::kFloat32, {27, width, width});
+    expect_rounded(sums, [&](bool allowed) {
+      weight_gradient(made.map, {made.features, made.out, sums, std::nullopt, allowed}, context_);
+    });
+  }
+}
+
 VOXACT_ON_EACH_DEVICE(Conv);
 
 }  // namespace

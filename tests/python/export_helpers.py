@@ -1,7 +1,10 @@
+import tempfile
+from pathlib import Path
+
 import torch
 
 import voxact
-from benchmarks.accuracy import lively
+from benchmarks.accuracy import TOLERANCE, lively
 from voxact._export.outputs import flatten
 
 
@@ -46,24 +49,41 @@ def assert_same(found, expected):
     ours, theirs = [], []
     assert flatten(found, ours) == flatten(expected, theirs)
     for a, b in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(a.features, b.features, rtol=1e-9, atol=1e-9)
+        if a.features.dtype == b.features.dtype:
+            torch.testing.assert_close(a.features, b.features, rtol=1e-9, atol=1e-9)
+        else:
+            assert a.features.shape == b.features.shape
+            assert (a.features - b.features).norm() <= TOLERANCE[torch.float32] * b.features.norm()
         if isinstance(a.rows, voxact.CoordinateMap):
             sites = (x.coordinates() // torch.tensor([1, *x.stride]) for x in (a.rows, b.rows))
             assert torch.equal(*sites)
 
 
+def exported(model, example):
+    """In the model's float64; and in float32, which a GPU runs as a graph."""
+    with tempfile.TemporaryDirectory() as folder:
+        voxact.export(model, example, path := Path(folder, "model"))
+        return voxact.load(path), voxact.load(path, dtype=torch.float32)
+
+
 def assert_round_trip(model, make):
     """`make(count, samples)` gives an input. The others are smaller, larger and empty."""
-    compiled = voxact.compile(model, make(300, 2))
-    for count, samples in ((40, 1), (900, 4), (0, 1)):
+    both = exported(model, make(300, 2))
+    for count, samples in ((40, 1), (900, 4), (0, 1), (500, 3)):
         x = make(count, samples)
         arguments = x if type(x) is tuple else (x,)
         with torch.no_grad():
-            assert_same(compiled(*arguments), model(*arguments))
+            results, expected = [compiled(*arguments) for compiled in both], model(*arguments)
+        for found in results:
+            assert_same(found, expected)
 
 
 def small_u_net(channels=2, classes=3):
-    return lively(voxact.models.MinkUNet(channels, classes, stem=4, encoder=[4, 8], decoder=[8, 4]))
+    with torch.device("cpu"):
+        model = lively(
+            voxact.models.MinkUNet(channels, classes, stem=4, encoder=[4, 8], decoder=[8, 4])
+        )
+    return model.to(torch.get_default_device())
 
 
 def export_segmenter(path, **options):

@@ -13,6 +13,7 @@ from export_helpers import export_segmenter, shaken
 
 import voxact
 import voxact.sparseconvnet as scn
+from examples.run_options import has_gpu
 from examples.street_scene import simulate
 
 COMMAND = Path(voxact.__file__).parent / "lib" / "voxact"
@@ -46,10 +47,12 @@ def assert_best(labels, scores):
     torch.testing.assert_close(chosen, scores.amax(1))
 
 
-def test_run_labels_each_point_as_the_model_does(scan):
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_run_labels_each_point_as_the_model_does(scan, name):
     model, finite = export_segmenter("m"), scan.isfinite().all(1)
-    assert "(1 with no label)" in run("run m scan.bin -o out.npy")
-    run("run m scan.bin -o out.ply")
+    assert "(1 with no label)" in run(f"run m scan.bin -o out.npy --device {name}")
+    said = run(f"run m scan.bin -o out.ply --device {name} --dtype float64")
+    assert ("without a graph: float64" in said) == (name != "cpu")
     labels, cloud = np.load("out.npy"), voxact.read_cloud("out.ply")
     assert (labels.dtype, labels[5]) == (np.int32, -1)
     assert cloud.select("label")[:, 0].tolist() == labels.tolist()
@@ -126,6 +129,7 @@ def test_many_clouds_show_progress_and_one_failure_stops_no_other(scan, folder):
         ("m old.ply -o old.ply", "would overwrite an input"),
         ("m scan.bin scan.bin -o old.ply", "must be a folder"),
         ("m scan.bin ./scan.bin -o out", "or another output"),
+        ("m scan.bin -o old.ply --device cuda:99", "CUDA" if not has_gpu() else "cuda:99"),
         ("m scan.bin -o out.las", "takes a .ply or .npy"),
     ],
 )
@@ -165,6 +169,7 @@ def test_doctor_and_usage():
     assert "cpu: float16 ok, bfloat16 ok, float32 ok, float64 ok" in run("doctor")
     assert run("--version") == voxact.build_info() + "\n"
     assert "doctor" in run("", status=2)
+    assert "--device" in run("run m a.bin -o out --device cuda:x", status=2)
     assert "--voxel-size is required" in run("check a.bin", status=2)
 
 

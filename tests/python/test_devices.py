@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from export_helpers import small_u_net
 from helpers import K2S2, K3, assert_baseline_works, line, on_x, random_cloud, summed, values
 
 import voxact
@@ -53,6 +54,28 @@ def test_follows_a_side_stream():
             torch.cuda._sleep(200_000_000)
             late_features.copy_(features)
             assert values(summed(x)) == [11, 11, 100]
+
+
+@pytest.mark.gpu
+def test_a_loaded_model_follows_a_side_stream():
+    with torch.device("cuda"):
+        model, x = small_u_net(), random_cloud(2)
+    compiled, late = voxact.compile(model, x), torch.zeros_like(x.features)
+    expected = compiled(x).features
+    with torch.cuda.stream(torch.cuda.Stream()):
+        compiled(x.with_features(2 * x.features))
+        torch.cuda._sleep(200_000_000)
+        assert torch.equal(compiled(x.with_features(late.copy_(x.features))).features, expected)
+
+
+@pytest.mark.gpu
+def test_a_loaded_model_says_once_that_it_has_no_graph(recwarn):
+    for dtype, warnings in ((torch.float32, 0), (torch.float64, 1)):
+        x = random_cloud(2, dtype)
+        compiled = voxact.compile(small_u_net().to(dtype), x)
+        for device in ("cpu", "cuda", "cuda"):
+            assert compiled(x.to(device)).features.device.type == device
+        assert sum("without a CUDA graph: float64" in str(w.message) for w in recwarn) == warnings
 
 
 @pytest.mark.gpu

@@ -6,7 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from export_helpers import Of, assert_round_trip, assert_same, cells, points, shaken, small_u_net
+from export_helpers import (
+    Of,
+    assert_round_trip,
+    assert_same,
+    cells,
+    exported,
+    points,
+    shaken,
+    small_u_net,
+)
 from helpers import DTYPES
 
 import voxact
@@ -16,6 +25,10 @@ from benchmarks.accuracy import TOLERANCE, relative_error
 from voxact import functional, nn
 
 Sequential = torch.nn.Sequential
+pytestmark = [
+    pytest.mark.usefixtures("device"),
+    pytest.mark.filterwarnings("ignore:this model runs without a CUDA graph"),
+]
 
 
 def sparse(count, samples):
@@ -99,10 +112,13 @@ def in_place(f):
     return y
 
 
-WEIGHTS = torch.tensor([0.5, -2.0, 3.0], dtype=torch.float64)
+def weights():
+    return torch.tensor([0.5, -2.0, 3.0], dtype=torch.float64)
+
+
 ON_FEATURES = {
-    "arithmetic": lambda f: (1 - f) * WEIGHTS / 3 + 2 / (f * f + 1) - f / (f.abs() + 1) - (-f),
-    "alpha": lambda f: torch.add(f, f.sin(), alpha=2) + torch.sub(WEIGHTS, f.cos(), alpha=3),
+    "arithmetic": lambda f: (1 - f) * weights() / 3 + 2 / (f * f + 1) - f / (f.abs() + 1) - (-f),
+    "alpha": lambda f: torch.add(f, f.sin(), alpha=2) + torch.sub(weights(), f.cos(), alpha=3),
     "powers": lambda f: (
         f.square() + f.abs().sqrt() + (f**2 + 1).rsqrt().log() + f.exp().reciprocal()
     ),
@@ -116,24 +132,26 @@ ON_FEATURES = {
     "more activations": lambda f: (
         F.gelu(f, approximate="tanh") + F.celu(f, 2) + F.hardsigmoid(4 * f)
     ),
-    "prelu": lambda f: F.prelu(f, WEIGHTS) + F.prelu(f, WEIGHTS[1:2]) + F.leaky_relu(f, 0.3),
+    "prelu": lambda f: F.prelu(f, weights()) + F.prelu(f, weights()[1:2]) + F.leaky_relu(f, 0.3),
     "clamps": lambda f: f.clamp(-0.5, 1) + f.clamp(min=0.2) + torch.maximum(f, -f).minimum(f.exp()),
     "softmax": lambda f: F.softmax(f, 1) + F.log_softmax(50 * f, -1),
     "reductions": lambda f: f.sum(1) + f.mean(-1) * f.amax(1) + f.max(1).values + f.norm(dim=1),
-    "broadcasts": lambda f: f * f[:, :1] + f.sum(1)[:, None] * WEIGHTS + F.normalize(f),
+    "broadcasts": lambda f: f * f[:, :1] + f.sum(1)[:, None] * weights() + F.normalize(f),
     "norms": lambda f: (
-        F.layer_norm(f, [3], WEIGHTS, -WEIGHTS) + F.batch_norm(f, WEIGHTS, WEIGHTS.abs())
+        F.layer_norm(f, [3], weights(), -weights()) + F.batch_norm(f, weights(), weights().abs())
     ),
-    "group norm": lambda f: F.group_norm(torch.cat([f, f.exp()], 1), 2, WEIGHTS.repeat(2)),
+    "group norm": lambda f: F.group_norm(torch.cat([f, f.exp()], 1), 2, weights().repeat(2)),
     "columns": lambda f: torch.cat([*f.chunk(2, 1)[::-1], f[:, ::2], f[:, [2, 0]], f[..., 1:]], -1),
-    "products": lambda f: f @ WEIGHTS.outer(WEIGHTS) + F.linear(f, WEIGHTS.diag(), WEIGHTS),
+    "products": lambda f: f @ weights().outer(weights()) + F.linear(f, weights().diag(), weights()),
     "nothing": lambda f: F.dropout(
         f.contiguous().view(f.size(0), -1).detach().double(), training=False
     ),
     "constants": lambda f: (
         torch.ones_like(f) + torch.zeros_like(f) + torch.full_like(f, 3) * f.shape[1]
     ),
-    "tensors of one number": lambda f: f.clamp(min=1e-6).pow(WEIGHTS[2:]) + f.maximum(WEIGHTS[0]),
+    "tensors of one number": lambda f: (
+        f.clamp(min=1e-6).pow(weights()[2:]) + f.maximum(weights()[0])
+    ),
     "shapes": lambda f: f.view(f.shape)[:, :1].squeeze(1) * f.shape[1:].numel(),
     "in place": in_place,
     "unused": lambda f: (f.argmax(0), f.cumsum(0), f"{f.shape[0]:,}", f.shape == f.relu().shape, f)[
@@ -145,8 +163,9 @@ ON_FEATURES = {
 @pytest.mark.parametrize("name", ON_FEATURES)
 def test_torch_operations(name):
     model = Of(lambda m, x: ON_FEATURES[name](m.conv(x).features), conv=nn.Conv(3, 3))
-    compiled, x = voxact.compile(model, sparse(300, 2)), sparse(700, 3)
-    assert_same(compiled(x), model(x))
+    x = sparse(700, 3)
+    for compiled in exported(model, sparse(300, 2)):
+        assert_same(compiled(x), model(x))
 
 
 def minkowski_u_net(m, given):
@@ -235,10 +254,10 @@ def test_minkowski_returns_to_the_points_of_its_input():
         assert_round_trip(minkowski_model(function), lambda n, b, kind=kind: kind(*points(n, 3, b)))
 
 
-def test_a_head_under_autocast_is_held_to_its_precision():
+def test_a_head_under_autocast_is_held_to_its_precision(device):
     def run(m, x):
         features = m.conv(x).features
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16):
             return m.head(features)
 
     model = Of(run, conv=nn.Conv(3, 8), head=torch.nn.Linear(8, 2)).float()
@@ -316,12 +335,12 @@ def test_a_model_is_exported_and_loaded_in_any_dtype(dtype, tmp_path):
 
 
 def test_threads_share_a_model_and_results_outlive_the_next_call():
-    model = small_u_net(3).double()
-    compiled, clouds = voxact.compile(model, sparse(100, 1)), [sparse(50 * n, 2) for n in range(24)]
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(compiled, clouds))
-    for found, x in zip(results, clouds, strict=True):
-        assert_same(found, model(x))
+    model, clouds = small_u_net(3).double(), [sparse(50 * n, 2) for n in range(24)]
+    for compiled in exported(model, sparse(100, 1)):
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(compiled, clouds))
+        for found, x in zip(results, clouds, strict=True):
+            assert_same(found, model(x))
 
 
 def test_a_loaded_model_refuses_other_input_and_then_works():

@@ -5,8 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 from helpers import run_python
 
+from benchmarks.accuracy import paths_for
 from examples.street_scene import CLASSES, simulate
 from scripts import check_isolation
 
@@ -28,17 +30,18 @@ def test_the_street_has_every_class_and_follows_its_seed():
     assert not np.array_equal(points[:99], simulate(4, steps=600)[0][:99])
 
 
-def test_the_demo_verifies_trains_exports_and_segments(tmp_path, points):
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_demo_verifies_trains_exports_and_segments(tmp_path, points, name):
     np.save(tmp_path / "scan.npy", np.vstack([points[:, :3], [np.nan] * 3]))
     result = run(
-        "examples.demo", tmp_path / "scan.npy", "--device", "cpu", "--steps", 2, "--out", tmp_path
+        "examples.demo", tmp_path / "scan.npy", "--device", name, "--steps", 2, "--out", tmp_path
     )
     voxels = len(np.unique(np.floor(points[:, :3].astype(float) / 0.05), axis=0))
     for expected in (
         f"Voxels: {voxels:,} at",
         "1 more are not finite",
         "Verified 13",
-        "50 layers on cpu",
+        "50 layers on " + paths_for(torch.device(name), torch.float16)[0],
         "(1 with no label)",
         "Labels: ",
     ):
@@ -55,6 +58,7 @@ def test_the_benchmarks_write_a_table_and_json(tmp_path, points):
         (row,) = json.loads(report.read_text())[suite]
         assert (row["workload"], row["best_peer_us"]) == ("scan", None)
         assert {"voxact_us", "baseline_us", "floor_us"} <= row.keys()
+    assert json.loads(report.read_text())["runtime"][0]["error"] < 1e-4
     for suite in ("gradients", "training"):
         (row,) = json.loads(report.read_text())[suite]
         assert {"voxact_us", "baseline_us", "error"} <= row.keys()

@@ -66,8 +66,8 @@ def use_every_operator(folder):
     str(built), voxact.build_info(), K3.list_offsets(3), ops.live_objects()
     voxact.verify_table(built.table(), rows, K3), voxact.verify_pairs(built.pairs(), rows, K3)
     voxact.read_cloud(folder / "cloud.txt")
-    with torch.device("cpu"):
-        voxact.load(folder / "model")(random_cloud(2))
+    loaded = voxact.load(folder / "model")
+    loaded(random_cloud(2)), ops.model_obstacle(loaded._handle.id, x.features, False)
 
 
 def emptied(tensor):

@@ -122,8 +122,8 @@ def test_memory_is_flat_while_training_on_new_clouds(device):
     assert_memory_is_flat(device, lambda: model(random_cloud(2)).features.sum().backward())
 
 
-def test_memory_is_flat_while_the_runtime_takes_changing_clouds():
+def test_memory_is_flat_while_the_runtime_takes_changing_clouds(device):
     compiled = voxact.compile(small_u_net(), random_cloud(2))
     assert_memory_is_flat(
-        torch.device("cpu"), lambda: compiled(random_cloud(2, points=int(torch.randint(900, ()))))
+        device, lambda: compiled(random_cloud(2, points=int(torch.randint(900, ()))))
     )

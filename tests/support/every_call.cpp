@@ -8,19 +8,18 @@ namespace voxact::test {
 namespace {
 
 constexpr int kChannels = 8;
-constexpr DType kFloat = DType::kFloat32;
 constexpr DType kInt = DType::kInt32;
 
 class Step {
  public:
-  explicit Step(const Context& context) : context_(context) {}
+  Step(const Context& context, DType dtype) : context_(context), dtype_(dtype) {}
 
   std::vector<double> run(bool libraries) {
-    const Voxels voxels = voxelize(counting(kFloat, {kEveryCallRows, 2}), {1.5}, context_);
+    const Voxels voxels = voxelize(counting(kInt, {kEveryCallRows, 2}), {1.5}, context_);
     const CoordinateMap& fine = voxels.map();
     voxels.copy_inverse(blank(kInt, {kEveryCallRows}), context_);
     const TensorView x = features(fine);
-    voxels.reduce(counting(kFloat, {kEveryCallRows, kChannels}), Reduction::kMean, x, context_);
+    voxels.reduce(counting(dtype_, {kEveryCallRows, kChannels}), Reduction::kMean, x, context_);
 
     const KernelShape halving{.size = 2, .stride = 2};
     const CoordinateMap coarse = output_coordinates(fine, halving, context_);
@@ -35,7 +34,7 @@ class Step {
 
     import_maps(fine);
     relate(fine, x);
-    pool_and_differentiate(voxels.links(context_), counting(kFloat, {kEveryCallRows, kChannels}),
+    pool_and_differentiate(voxels.links(context_), counting(dtype_, {kEveryCallRows, kChannels}),
                            x);
     multiply(x, libraries ? x.shape[0] : 0);
 
@@ -56,7 +55,8 @@ class Step {
     std::int64_t count = 1;
     for (const std::int64_t size : shape) count *= size;
     std::vector<double> values(count);
-    for (std::int64_t at = 0; at < count; ++at) values[at] = static_cast<double>(at % period);
+    for (std::int64_t at = 0; at < count; ++at)
+      values[at] = static_cast<double>(at % period) / (dtype == kInt ? 1 : 128);
     return tensors_.emplace_back(tensor_on(*backend(), dtype, shape, values));
   }
 
@@ -67,7 +67,7 @@ class Step {
     return filled(dtype, shape, 29);
   }
   TensorView features(const CoordinateMap& rows) {
-    return counting(kFloat, {rows.fetch_rows(context_), kChannels});
+    return counting(dtype_, {rows.fetch_rows(context_), kChannels});
   }
   TensorView like(const TensorView& x) { return blank(x.dtype, {x.shape[0], x.shape[1]}); }
 
@@ -76,29 +76,37 @@ class Step {
     const VerifiedMap map = kernel_map(from, onto, shape, context_);
     const TensorView x = features(from);
     const TensorView y = features(onto);
-    const auto weights = [&] { return counting(kFloat, {map.volume(), kChannels, kChannels}); };
+    const auto weights = [&] { return counting(dtype_, {map.volume(), kChannels, kChannels}); };
     convolve(map, {.features = x, .weights = weights(), .out = y, .path = path}, context_);
     input_gradient(map, {.features = y, .weights = weights(), .out = like(x), .path = path},
                    context_);
     weight_gradient(map, {x, y, weights(), path}, context_);
     normalize_and_differentiate(y, std::nullopt);
+    if (path) return;
+    for (const int groups : {kChannels / 2, kChannels}) {
+      const TensorView narrow = counting(dtype_, {map.volume(), kChannels / groups, kChannels});
+      convolve(map, {.features = x, .weights = narrow, .out = like(y), .groups = groups}, context_);
+      weight_gradient(map, {.features = x, .out_gradient = y, .out = narrow, .groups = groups},
+                      context_);
+    }
   }
 
   void normalize_and_differentiate(const TensorView& x, const std::optional<IndexMap>& samples) {
     const std::int64_t cells = kChannels * (samples ? samples->target_rows() : 1);
-    const Moments moments{blank(kFloat, {cells}), blank(kFloat, {cells})};
+    const Moments moments{blank(dtype_, {cells}), blank(dtype_, {cells})};
     const Normalization norm{
         x, samples, {.mean = moments.mean, .variance = moments.variance, .epsilon = 1}};
     measure_moments(norm, moments, context_);
     const TensorView y = like(x);
     normalize(norm, y, std::nullopt, context_);
-    const TensorView sums = blank(kFloat, {2, cells});
+    const TensorView sums = blank(dtype_, {2, cells});
     sum_norm_gradients(norm, {y}, sums, context_);
     norm_gradients(norm, {y}, {sums, like(x)}, context_);
   }
 
   template <class Map>
   void pool_and_differentiate(const Map& map, const TensorView& x, const TensorView& y) {
+    pool(map, {x, like(y), Reduction::kMax}, context_);
     pool(map, {x, y, Reduction::kMean}, context_);
     pool_gradient(map, {y, like(x), Reduction::kMean}, context_);
   }
@@ -123,7 +131,7 @@ class Step {
     place_in_grid(rows, {{1, 20, 20}, {0, 0}}, context_);
     const IndexMap links = locate(rows, sites, Match::kCorners, context_);
     links.copy_sources(blank(kInt, {links.links()}), context_);
-    links.copy_weights(blank(kFloat, {links.links()}), context_);
+    links.copy_weights(blank(dtype_, {links.links()}), context_);
     links.copy_by_target(blank(kInt, {links.target_rows() + 1}), blank(kInt, {links.links()}),
                          context_);
   }
@@ -132,18 +140,19 @@ class Step {
     const IndexMap map = index_map(
         {{x.shape[0], filled(kInt, {count}, 3)}, {x.shape[0], filled(kInt, {count}, 2)}}, context_);
     const TensorView y = like(x);
-    multiply_sparse(map, {counting(kFloat, {count}), x, y}, context_);
-    value_gradient(map, {x, y, blank(kFloat, {count})}, context_);
+    multiply_sparse(map, {counting(dtype_, {count}), x, y}, context_);
+    value_gradient(map, {x, y, blank(dtype_, {count})}, context_);
   }
 
   const Context& context_;
+  DType dtype_;
   std::vector<Tensor> tensors_;
 };
 
 }  // namespace
 
-std::vector<double> make_every_call(const Context& context, bool libraries) {
-  return Step(context).run(libraries);
+std::vector<double> make_every_call(const Context& context, bool libraries, DType dtype) {
+  return Step(context, dtype).run(libraries);
 }
 
 }  // namespace voxact::test

@@ -12,6 +12,7 @@ inline constexpr int kEveryCallRows = 12;
 
 /// Returns everything that the calls wrote. Its own tensors are not from `context.allocator`.
 /// Without `libraries` it leaves out the work that cuBLAS and cuSPARSE would do.
-std::vector<double> make_every_call(const Context& context, bool libraries = true);
+std::vector<double> make_every_call(const Context& context, bool libraries = true,
+                                    DType dtype = DType::kFloat32);
 
 }  // namespace voxact::test

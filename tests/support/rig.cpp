@@ -1,5 +1,6 @@
 #include "support/rig.h"
 
+#include <cstdlib>
 #include <limits>
 
 namespace voxact::test {
@@ -9,7 +10,10 @@ using detail::size_of;
 std::shared_ptr<void> WatchfulAllocator::allocate(std::size_t bytes, Device device, void* stream) {
   if (refuse_in-- == 0) throw OutOfMemory("refused by the test");
   const auto backend = detail::make_backend({.device = device, .stream = stream});
-  const auto memory = backend->to_device(std::vector<std::byte>(bytes, std::byte{0x7e}));
+  // compute-sanitizer's initcheck would take the filling for a write.
+  static const bool kFills = std::getenv("VOXACT_INITCHECK") == nullptr;
+  const auto memory = kFills ? backend->to_device(std::vector<std::byte>(bytes, std::byte{0x7e}))
+                             : backend->allocate<std::byte>(static_cast<std::int64_t>(bytes));
   ++live;
   return {memory.data(), [this, memory](void* /*held*/) { --live; }};
 }

@@ -67,8 +67,9 @@ def export(
 
 
 def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Callable[..., Any]:
-    """An exported model on the C++ runtime. It takes what the model took, on the CPU, and returns
-    what it returned, in `dtype` or else the one that it was exported in."""
+    """An exported model on the C++ runtime. It takes what the model took, runs where the
+    features are, and returns what it returned, in `dtype` or else the one that it was exported in.
+    """
     from voxact._export.loaded import Loaded
 
     return Loaded(path, dtype)

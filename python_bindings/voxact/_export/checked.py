@@ -13,6 +13,7 @@ from voxact._coordinates import CoordinateMap
 from voxact._export import graph, inputs, outputs
 from voxact._export.loaded import Loaded
 from voxact._export.recording import Recording, record
+from voxact._options import allows_tf32
 from voxact._voxels import Reduction
 
 # By relative norm. The runtime rounds less often than the model, since it fuses.
@@ -67,8 +68,7 @@ def _require_self_contained(model: torch.nn.Module, example: Any, run: Recording
 
 
 def _require_same_results(loaded: Loaded, run: Recording, reduction: Reduction) -> None:
-    cloud = inputs.Cloud(run.cloud.form, run.cloud.coordinates.cpu(), run.cloud.features.cpu())
-    result = loaded(*inputs.put_together(cloud, reduction))
+    result = loaded._run(inputs.put_together(run.cloud, reduction), warn=False)
     if difference := _difference(result, run, _tolerance(run)):
         raise RuntimeError(f"export: the file does not give the model's results: {difference}")
 
@@ -86,7 +86,7 @@ def _tolerance(run: Recording) -> float:
     """That of the model's narrowest dtype."""
     weights = (node.attributes.get("weight") for node in run.nodes)
     dtypes = {x.dtype for x in (run.cloud.features, *weights) if x is not None}
-    rounded = run.cloud.features.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    rounded = run.cloud.features.is_cuda and allows_tf32()
     return max(_TOLERANCE[dtype] for dtype in dtypes | ({torch.float16} if rounded else set()))
 
 

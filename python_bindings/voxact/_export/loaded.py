@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from voxact._export import inputs, outputs
 from voxact._export.graph import DTYPES
 from voxact._native import Handle, decode, eager, encode, ops
+from voxact._options import allows_tf32
 
 _KEYS = ("takes", "dimension", "batch_first", "integers", "needs_points", "returns")
 
@@ -22,6 +24,7 @@ class Loaded:
         # For Python's own error about a file that is missing or cannot be read.
         open(path, "rb").close()
         self._handle = Handle(ops.load_model(encode(path), [*DTYPES, None].index(dtype)))
+        self._devices: set[torch.device] = set()
         try:
             calling = json.loads(decode(ops.model_calling(self._handle.id)))
             self._calling = {key: calling[key] for key in _KEYS}
@@ -30,12 +33,22 @@ class Loaded:
 
     @eager
     def __call__(self, *arguments: Any) -> Any:
+        return self._run(arguments, warn=True)
+
+    def _run(self, arguments: tuple[Any, ...], warn: bool) -> Any:
         calling = self._calling
         form, coordinates, features, _ = inputs.take_apart(arguments, calling)
         if form != calling["takes"]:
             raise ValueError(f"the model was exported for {calling['takes']}, but got {form}")
         rows = inputs.batch_first(coordinates.detach(), calling)
-        tensors = ops.run_model(self._handle.id, rows, features.detach())
+        if rows.device != features.device:
+            rows = rows.to(features.device)
+        features, tf32 = features.detach(), features.is_cuda and allows_tf32()
+        if warn and features.is_cuda and features.device not in self._devices:
+            self._devices.add(features.device)
+            if obstacle := decode(ops.model_obstacle(self._handle.id, features, tf32)):
+                warnings.warn(f"this model runs without a CUDA graph: {obstacle}", stacklevel=4)
+        tensors = ops.run_model(self._handle.id, rows, features, tf32)
         found = (
             outputs.Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
             for at in range(0, len(tensors), 3)

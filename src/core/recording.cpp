@@ -1,0 +1,60 @@
+#include "core/recording.h"
+
+#include <utility>
+
+namespace voxact::detail {
+
+class Recording::Mark final : public Fence {
+ public:
+  Mark(Recording& recording, Predecessors nodes)
+      : recording_(recording), nodes_(std::move(nodes)) {}
+
+  void admit(void* /*stream*/, bool /*finished*/) override {
+    if (nodes_.previous != kNoNode) recording_.follow(nodes_.previous);
+    for (const int node : nodes_.admitted) recording_.follow(node);
+  }
+
+ private:
+  Recording& recording_;
+  Predecessors nodes_;
+};
+
+Recording::Branch::Branch(const Backend& backend) : recording_(backend.recording()) {
+  if (recording_ != nullptr) recording_->strands_.emplace_back();
+}
+
+Recording::Branch::~Branch() {
+  if (recording_ != nullptr) recording_->strands_.pop_back();
+}
+
+std::shared_ptr<void> Recording::allocate(std::size_t bytes, Device device, void* stream) {
+  return memory_.emplace_back(upstream_->allocate(bytes, device, stream));
+}
+
+std::unique_ptr<Fence> Recording::fence() {
+  return std::make_unique<Mark>(*this, strands_.back().next);
+}
+
+void Recording::join() {
+  for (int node = 0; node < std::ssize(is_followed_); ++node) {
+    if (!is_followed_[node]) follow(node);
+  }
+}
+
+void Recording::follow(int node) {
+  Strand& strand = strands_.back();
+  if (strand.behind.insert(node).second) strand.next.admitted.push_back(node);
+}
+
+Recording::Predecessors Recording::add_node() {
+  Strand& strand = strands_.back();
+  const auto node = static_cast<int>(is_followed_.size());
+  is_followed_.push_back(false);
+  strand.behind.insert(node);
+  Predecessors before = std::exchange(strand.next, {.previous = node});
+  if (before.previous != kNoNode) is_followed_[before.previous] = true;
+  for (const int other : before.admitted) is_followed_[other] = true;
+  return before;
+}
+
+}  // namespace voxact::detail

@@ -1,0 +1,76 @@
+// Work that is listed once and run many times, with no wait inside it. On a GPU, a CUDA graph.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "core/backend.h"
+
+namespace voxact::detail {
+
+/// A call whose context has this as its allocator adds its work here in place of running it. All
+/// that it allocates lasts as long as this does, and what it uploads is uploaded once, at once.
+///
+/// No check can wait for its verdict. It must stop whatever would follow a bad index, on the
+/// device, and leave an alarm for whoever replays the work.
+class Recording : public Allocator {
+ public:
+  /// While it lives, work that `backend` records follows only the fences that it is admitted by.
+  class Branch {
+   public:
+    explicit Branch(const Backend& backend);
+    ~Branch();
+    Branch(const Branch&) = delete;
+    Branch& operator=(const Branch&) = delete;
+
+   private:
+    Recording* recording_;
+  };
+
+  explicit Recording(std::shared_ptr<Allocator> upstream) : upstream_(std::move(upstream)) {}
+
+  std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* stream) final;
+
+  /// What `make_backend` gives for a context that records here.
+  virtual std::unique_ptr<Backend> backend(const Context& context) = 0;
+  /// Queues all the work on a back end that does not record. Nothing can be added afterwards.
+  virtual void replay(Backend& backend) = 0;
+
+  std::unique_ptr<Fence> fence();
+  /// Makes the next work follow all that is recorded.
+  void join();
+
+  /// A word that each replay leaves at 0 unless a check fails.
+  void watch(const Word64* alarm) { alarms_.push_back(alarm); }
+  [[nodiscard]] const std::vector<const Word64*>& alarms() const { return alarms_; }
+
+ protected:
+  static constexpr int kNoNode = -1;
+
+  /// Nodes are numbered from 0 as they are added.
+  struct Predecessors {
+    int previous = kNoNode;  ///< On the same branch.
+    std::vector<int> admitted = {};
+  };
+
+  Predecessors add_node();
+
+ private:
+  class Mark;
+
+  struct Strand {
+    Predecessors next = {};
+    std::set<int> behind = {};  ///< Nodes that need no further edge.
+  };
+
+  void follow(int node);
+
+  std::shared_ptr<Allocator> upstream_;
+  std::vector<std::shared_ptr<void>> memory_;
+  std::vector<const Word64*> alarms_;
+  std::vector<Strand> strands_{1};
+  std::vector<bool> is_followed_;
+};
+
+}  // namespace voxact::detail

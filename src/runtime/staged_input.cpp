@@ -1,0 +1,39 @@
+#include "runtime/staged_input.h"
+
+#include <algorithm>
+
+#include "core/step.h"
+
+namespace voxact::detail {
+
+StagedInput::StagedInput(const ModelInfo& info, Row capacity, Backend& backend)
+    : capacity_(capacity),
+      coordinates_(new_tensor(DType::kFloat64, {capacity, 1 + info.dimension}, backend)),
+      features_(new_tensor(info.dtype, {capacity, info.channels}, backend)),
+      count_(backend.allocate<Row>(1)) {}
+
+void StagedInput::fill(const ConstTensorView& coordinates, const ConstTensorView& features,
+                       Backend& backend) const {
+  const Device device = backend.context().device;
+  std::vector<OwnedTensor> uploads;
+  const auto here = [&](const ConstTensorView& view) {
+    if (view.device == device) return as_matrix(view);
+    return as_matrix(uploads.emplace_back(copy_to(device, view, backend)).view).read_only();
+  };
+  const auto points = static_cast<Row>(coordinates.shape[0]);
+  backend.run(StageInput{.coordinates = here(coordinates),
+                         .features = here(features),
+                         .points = points,
+                         .width = static_cast<int>(coordinates.shape[1]),
+                         .channels = static_cast<int>(features.shape[1]),
+                         .kept_coordinates = static_cast<double*>(coordinates_.view.data),
+                         .kept_features = as_matrix(features_.view),
+                         .count = count_.data()},
+              std::max(points, 1));
+}
+
+PaddedRows StagedInput::points(Row bound) const {
+  return {as_matrix(coordinates_.view).read_only(), count_.data(), bound};
+}
+
+}  // namespace voxact::detail

@@ -1,0 +1,83 @@
+#include "support/listed_work.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/feature_step.h"
+#include "core/step.h"
+#include "ops/conv_plan.h"
+
+namespace voxact::test {
+
+using namespace detail;
+
+class ListedWork::Lister final : public Backend {
+ public:
+  Lister(const Context& context, ListedWork& list) : Backend(context), list_(list) {}
+
+  [[nodiscard]] const DeviceTraits& traits() const override { return traits_; }
+  std::unique_ptr<Fence> fence() override { return list_.fence(); }
+  void upload(void* to, const void* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  void zero(void* memory, std::size_t bytes) override {
+    add([=](Backend& cpu) { cpu.zero(memory, bytes); });
+  }
+  void inclusive_scan(Row* values, Row count) override {
+    add([=](Backend& cpu) { cpu.inclusive_scan(values, count); });
+  }
+  void counting_pass(const CountingPass& pass) override {
+    add([=](Backend& cpu) { cpu.counting_pass(pass); });
+  }
+  void convolve(const ConvProblem& problem, const ConvPlan& plan) override {
+    add([=](Backend& cpu) { cpu.convolve(problem, plan); });
+  }
+
+  std::shared_ptr<Recording> start_recording() override { refuse(); }
+  void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { refuse(); }
+  void download(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { refuse(); }
+  void multiply(const MatrixProduct& /*product*/) override { refuse(); }
+  void sum_rows(const RowSums& /*sums*/) override { refuse(); }
+  void sum_columns(const ColumnTerm& /*term*/, Row /*rows*/, int /*packs*/) override { refuse(); }
+  Partials sum_outer_products(const OuterProblem& /*problem*/, const OuterPlan& /*plan*/) override {
+    refuse();
+  }
+
+ private:
+  [[noreturn]] static void refuse() { throw std::logic_error("a model must not record this"); }
+
+  void add(Work work) { list_.nodes_.push_back({std::move(work), list_.add_node()}); }
+
+  void run_step(const Step& step, std::int64_t items, int planes) override {
+    add([=, &spy = list_.spy_](Backend& cpu) {
+      cpu.run(step, items, planes);
+      spy(step);
+    });
+  }
+  void run_feature_step(const FeatureStep& step, std::int64_t items) override {
+    add([=](Backend& cpu) { cpu.run(step, items); });
+  }
+
+  ListedWork& list_;
+  DeviceTraits traits_;
+};
+
+std::unique_ptr<Backend> ListedWork::backend(const Context& context) {
+  return std::make_unique<Lister>(context, *this);
+}
+
+void ListedWork::replay(Backend& backend) {
+  std::vector<bool> done(nodes_.size());
+  const auto is_done = [&](int node) { return node == kNoNode || done[node]; };
+  for (std::size_t at = nodes_.size(); at-- > 0;) {
+    const auto& [work, before] = nodes_[at];
+    if (done[at] || !is_done(before.previous) || !std::ranges::all_of(before.admitted, is_done))
+      continue;
+    work(backend);
+    done[at] = true;
+    at = nodes_.size();
+  }
+}
+
+}  // namespace voxact::test
