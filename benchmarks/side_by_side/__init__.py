@@ -1,0 +1,1 @@
+"""Voxact and whichever other engines are installed, checked and timed in one run."""
