@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import voxact
+from benchmarks.dialect import minkowski
 from benchmarks.report import print_table
 from benchmarks.suites import Case, layers, maps, network, runtime
 from benchmarks.timing import Ceilings
@@ -19,7 +20,10 @@ from examples.run_options import FORMATS, add_run_options, describe, device_and_
 from examples.street_scene import simulate
 
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
-SUITES = {suite.__name__: suite for suite in (layers, maps, network, runtime, gradients, training)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (layers, maps, network, runtime, minkowski, gradients, training)
+}
 
 
 def parse_arguments() -> argparse.Namespace:

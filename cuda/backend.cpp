@@ -78,8 +78,7 @@ DeviceTraits query_traits(int device) {
           .has_mma_sync = code.ptxVersion >= 80,
           .has_wgmma = VOXACT_HAS_SM90A != 0 && architecture == 90,
           .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
-          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-          .overlaps_kernels = code.ptxVersion >= 90};
+          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
 const DeviceTraits& traits_of(int device) {

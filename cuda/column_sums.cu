@@ -44,7 +44,6 @@ __global__ void __launch_bounds__(kThreads, 2)
   const Row first = blockIdx.x * at.block_rows;
   const Row end = min(at.rows, first + at.block_rows);
   typename Term::Sum sum = {};
-  await_predecessor();
   if (active) {
     const auto scope = term.begin(0, pack);
 #pragma unroll 1
@@ -69,7 +68,6 @@ template <class Term>
 __global__ void __launch_bounds__(kThreads)
     sum_partials(const __grid_constant__ Term term, Row rows, const typename Term::Sum* partials,
                  int blocks) {
-  await_predecessor();
   const auto scope = term.begin(0, blockIdx.x);
   typename Term::Sum sum = {};
   for (int block = threadIdx.x; block < blocks; block += kThreads) {

@@ -77,7 +77,6 @@ __device__ unsigned same_digit(int digit, bool valid) {
 __global__ void __launch_bounds__(kThreads)
     count_digits(CountingPass pass, int length, int* block_counts) {
   __shared__ int counts[kDigits];
-  await_predecessor();
   const Run run(pass, length);
   counts[threadIdx.x] = 0;
   __syncthreads();
@@ -106,11 +105,10 @@ __device__ int exclusive_sum(int value) {
 
 /// `block_counts` is null when there is one block.
 __global__ void __launch_bounds__(kThreads, 1)
-    place_keys(CountingPass pass, int length, const int* block_counts) {
+    place_keys(CountingPass pass, int length, const int* __restrict__ block_counts) {
   __shared__ int next[kWarps][kDigits];
   const int digit = threadIdx.x;
   int* const own = next[threadIdx.x / 32];
-  await_predecessor();
   const Run run(pass, length);
 
   // Add up the blocks' counts of this thread's digit, with many loads in flight.

@@ -1,30 +1,19 @@
 #include "graph.h"
 
-#include <cstdlib>
-
 #include "core/checks.h"
-#include "ops/conv_plan.h"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
 
-Graph::Graph(const Backend& backend)
-    : Recording(backend.context().allocator),
-      overlaps_(CUDART_VERSION >= 12030 && backend.traits().overlaps_kernels &&
-                !getenv("X_NO_PDL")) {
+Graph::Graph(const Backend& backend) : Recording(backend.context().allocator) {
   cudaGraph_t graph = nullptr;
   check(cudaGraphCreate(&graph, 0), "creating a graph");
   graph_.reset(graph);
 }
 
 void Graph::add(const void* kernel, const Launch& shape, void** arguments) {
-  const Predecessors before = add_node();
   std::vector<cudaGraphNode_t> finished;
-  finished.reserve(before.admitted.size() + 1);
-  for (const int node : before.admitted) finished.push_back(nodes_[node]);
-  const bool follows = before.previous != kNoNode;
-  const bool overlap = follows && overlaps_ && (finished.empty() || !getenv("X_PURE_PDL"));
-  if (follows && !overlap) finished.push_back(nodes_[before.previous]);
+  for (const int node : add_node()) finished.push_back(nodes_[node]);
   const cudaKernelNodeParams parameters{.func = const_cast<void*>(kernel),
                                         .gridDim = shape.blocks,
                                         .blockDim = shape.threads,
@@ -34,22 +23,7 @@ void Graph::add(const void* kernel, const Launch& shape, void** arguments) {
   cudaGraphNode_t node = nullptr;
   check(cudaGraphAddKernelNode(&node, graph_.get(), finished.data(), finished.size(), &parameters),
         text("recording ", shape.what));
-  if (overlap) add_overlap(nodes_[before.previous], node);
   nodes_.push_back(node);
-}
-
-void Graph::add_overlap([[maybe_unused]] cudaGraphNode_t from,
-                        [[maybe_unused]] cudaGraphNode_t to) {
-#if CUDART_VERSION >= 12030
-  cudaGraphEdgeData edge = {};
-  edge.from_port = cudaGraphKernelNodePortProgrammatic;
-  edge.type = cudaGraphDependencyTypeProgrammatic;
-#if CUDART_VERSION >= 13000
-  check(cudaGraphAddDependencies(graph_.get(), &from, &to, &edge, 1), "recording an edge");
-#else
-  check(cudaGraphAddDependencies_v2(graph_.get(), &from, &to, &edge, 1), "recording an edge");
-#endif
-#endif
 }
 
 void Graph::replay(Backend& backend) {

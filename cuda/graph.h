@@ -22,9 +22,6 @@ class Graph final : public Recording {
   void add(const void* kernel, const Launch& shape, void** arguments);
 
  private:
-  void add_overlap(cudaGraphNode_t from, cudaGraphNode_t to);
-
-  bool overlaps_;
   std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph_{nullptr, cudaGraphDestroy};
   std::unique_ptr<CUgraphExec_st, decltype(&cudaGraphExecDestroy)> ready_{nullptr,
                                                                           cudaGraphExecDestroy};

@@ -24,23 +24,11 @@ struct Launch {
 
 void submit(const void* kernel, const Launch& shape, void** arguments, const Backend& backend);
 
-/// The kernel must call `await_predecessor`.
 template <class... Parameters>
 void launch(void (*kernel)(Parameters...), const Launch& shape, const Backend& backend,
             std::type_identity_t<Parameters>... arguments) {
   std::array<void*, sizeof...(Parameters)> addresses{&arguments...};
   submit(reinterpret_cast<const void*>(kernel), shape, addresses.data(), backend);
 }
-
-#ifdef __CUDACC__
-/// In a graph on Hopper, a kernel may start while the one before it on its branch still runs. Until
-/// this call it may only read constants and what other branches wrote. At least one of its blocks
-/// must get here, since later kernels wait only for this one.
-__device__ __forceinline__ void await_predecessor() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-#endif
 
 }  // namespace voxact::detail::gpu

@@ -17,7 +17,7 @@ void launch_step(const FeatureStep& step, std::int64_t items, const Backend& bac
 inline constexpr std::size_t kInlineUploadBytes = 2048;
 /// Carries the bytes in a kernel's arguments, which a CUDA graph keeps by value.
 void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend);
-/// A graph's memset nodes cannot overlap a kernel.
+/// For a graph, which holds only kernels.
 void launch_clear(void* memory, std::size_t bytes, const Backend& backend);
 
 /// Fails if this build has no code that the current device can run.

@@ -30,7 +30,6 @@ __device__ Row sum_of(const Row* values, Row count) {
 }
 
 __global__ void __launch_bounds__(kThreads) sum_runs(const Row* values, Row run, Row* totals) {
-  await_predecessor();
   const Row total = sum_of(values + blockIdx.x * run, run);
   if (threadIdx.x == 0) totals[blockIdx.x] = total;
 }
@@ -43,7 +42,6 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ Load::TempStorage loading;
   __shared__ Scan::TempStorage scanning;
   __shared__ Store::TempStorage storing;
-  await_predecessor();
   const Row first = blockIdx.x * run;
   Row earlier = 0;
   for (Row at = first; at < min(count, first + run); at += kTile) {

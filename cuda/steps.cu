@@ -12,7 +12,6 @@ using InlineBytes = std::array<std::byte, kInlineUploadBytes>;
 
 __global__ void write_bytes(std::byte* to, const __grid_constant__ InlineBytes bytes, int count) {
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
-  await_predecessor();
   if (index < count) to[index] = bytes[index];
 }
 

@@ -11,7 +11,6 @@ template <int kThreads, class Body>
 __global__ void __launch_bounds__(kThreads)
     run_step(const __grid_constant__ Body body, std::int64_t items) {
   const std::int64_t item = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  await_predecessor();
   if (item < items) body(item, static_cast<int>(blockIdx.y));
 }
 

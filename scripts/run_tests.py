@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,6 +17,13 @@ PLANTED = {
     "initcheck": "Uninitialized __global__ memory read",
     "synccheck": "Barrier error detected",
 }
+
+# Between them these launch every kernel, which each run checks.
+EVERY_KERNEL = [
+    "Conv.Fuses", "Conv.GivesTheSameBits", "Conv.RoundsToTf32", "Coordinates.LoseNoRow", "EveryCall.", "Fallback.Agrees",
+    "Gradients.MatchTheTableAtEachTile", "GroupByKey.Keeps", "IndexMaps.TakeLengths", "Pool.Sums",
+    "Replay.IsNotNeeded", "Replay.Serves", "Voxelize.Combines",
+]
 
 
 def sanitizer(tool: str) -> list[str]:
@@ -53,13 +59,13 @@ def require_it_works(tool: str, binaries: Path, variables: dict[str, str]) -> No
 
 
 def run_googletest(command: list[str], variables: dict[str, str], report: Path) -> int:
-    result = subprocess.run(
+    with subprocess.Popen(
         [*command, f"--gtest_output=xml:{report}"], env=variables, stdout=subprocess.PIPE, text=True
-    )
-    lines = result.stdout.splitlines()
-    kept = [x for x in lines if x.strip() not in ("", "no GPU") and not x.endswith(": Skipped")]
-    print("\n".join(kept), flush=True)
-    return result.returncode
+    ) as process:
+        for line in process.stdout or ():
+            if line.strip() not in ("", "no GPU") and not line.endswith(": Skipped\n"):
+                print(line, end="", flush=True)
+    return process.returncode
 
 
 def count(report: Path) -> Counter[str]:
@@ -83,26 +89,18 @@ def main() -> int:
     arguments = parser.parse_args(sys.argv[1:split])
     tool, variables = arguments.tool, environment(arguments.binaries, arguments.tool)
 
-    gtest = [str(arguments.binaries / "voxact_tests"), "--gtest_brief=1"]
+    gtest = [str(arguments.binaries / "voxact_tests"), f"--gtest_brief={int(not tool)}"]
     pytest = [sys.executable, "-m", "pytest", "-q"]
-    shards = [{"VOXACT_EVERY_KERNEL": "1"} if arguments.require_gpu else {}]
+    variables |= {"VOXACT_EVERY_KERNEL": "1"} if arguments.require_gpu else {}
     if tool:
         require_it_works(tool, arguments.binaries, variables)
-        gtest = [*sanitizer(tool), *gtest, "--gtest_filter=*/cuda"]
+        chosen = ":".join(f"On/{x}*/cuda" for x in ([""] if tool == "memcheck" else EVERY_KERNEL))
+        gtest = [*sanitizer(tool), *gtest, f"--gtest_filter={chosen}"]
         pytest = [*sanitizer(tool), *pytest, "-m", "gpu and not large"]
-        # The tools spend most of their time on the host.
-        parts = max(1, len(os.sched_getaffinity(0)) // 4)
-        shards = [
-            {"GTEST_TOTAL_SHARDS": str(parts), "GTEST_SHARD_INDEX": str(at)} for at in range(parts)
-        ]
 
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(shards)) as pool:
+    with tempfile.TemporaryDirectory() as folder:
         print("\n== GoogleTest", flush=True)
-        runs = [
-            pool.submit(run_googletest, gtest, variables | shard, Path(folder, f"{at}.xml"))
-            for at, shard in enumerate(shards)
-        ]
-        statuses = [run.result() for run in runs]
+        statuses = [run_googletest(gtest, variables, Path(folder, "gtest.xml"))]
         example = subprocess.run(
             arguments.binaries / "voxact_example", env=variables, stdout=subprocess.PIPE
         )

@@ -124,7 +124,7 @@ struct WarpOutput {
             *reinterpret_cast<const uint4*>(staged);
       });
     } else {
-      for_each_run<1>(args.out_channels, [&](const Element* staged, Row row, int at) {
+      for_each_run<1, 4>(args.out_channels, [&](const Element* staged, Row row, int at) {
         (&args.out.at<Element>(row, 0))[at] = *staged;
       });
     }

@@ -108,10 +108,7 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
   // Stop at the device's count, which is 0 if the map failed verification.
   const auto live_rows = static_cast<Row>(ptx::load_now(map.live_rows));
   Masks masks = load_masks<Stage>(map, group, 0);
-  if (group * kGroupRows >= round_up(live_rows, kTileRows)) {
-    if (blockIdx.x == 0) await_predecessor();
-    return;
-  }
+  if (group * kGroupRows >= round_up(live_rows, kTileRows)) return;
   constexpr int kCopiers = kGroupRows / 4;
   const int four_rows = thread % kCopiers * 4;
   if (thread < kCopiers) {
@@ -139,8 +136,6 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
     }
     ptx::wait_copies<0>();
     __syncthreads();
-    // A graph builds its maps on other branches, so only the features have to wait.
-    if (word == 0) await_predecessor();
     sum_word(unit, args, ptx::shared_address(shared), loader, masks, word * kWordBits, own_group);
   }
 

@@ -175,7 +175,6 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
 #if __CUDA_ARCH__ >= 800
   constexpr int kStages = SquareTile::kStages;
   extern __shared__ __align__(16) char stages[];
-  await_predecessor();
   const auto stage = [&](unsigned step) {
     return ptx::shared_address(stages) + step % kStages * Shape::kStageBytes;
   };

@@ -59,7 +59,8 @@ VOXACT_HD void raise_to(Word64* word, Word64 value) {
 }
 VOXACT_HD void atomic_add(Word64* word, Word64 value) { atomicAdd(word, value); }
 VOXACT_HD void atomic_clear(Row* word) { atomicExch(word, 0); }
-VOXACT_HD std::uint32_t atomic_or(std::uint32_t* word, std::uint32_t bits) {
+template <class Word>
+VOXACT_HD Word atomic_or(Word* word, Word bits) {
   return atomicOr(word, bits);
 }
 
@@ -104,7 +105,8 @@ VOXACT_HD void atomic_add(Word64* word, Word64 value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 VOXACT_HD void atomic_clear(Row* word) { __atomic_store_n(word, 0, __ATOMIC_RELAXED); }
-VOXACT_HD std::uint32_t atomic_or(std::uint32_t* word, std::uint32_t bits) {
+template <class Word>
+VOXACT_HD Word atomic_or(Word* word, Word bits) {
   return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);
 }
 VOXACT_HD void atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {

@@ -6,17 +6,16 @@ namespace voxact::detail {
 
 class Recording::Mark final : public Fence {
  public:
-  Mark(Recording& recording, Predecessors nodes)
+  Mark(Recording& recording, std::vector<int> nodes)
       : recording_(recording), nodes_(std::move(nodes)) {}
 
   void admit(void* /*stream*/, bool /*finished*/) override {
-    if (nodes_.previous != kNoNode) recording_.follow(nodes_.previous);
-    for (const int node : nodes_.admitted) recording_.follow(node);
+    for (const int node : nodes_) recording_.follow(node);
   }
 
  private:
   Recording& recording_;
-  Predecessors nodes_;
+  std::vector<int> nodes_;
 };
 
 Recording::Branch::Branch(const Backend& backend) : recording_(backend.recording()) {
@@ -32,7 +31,7 @@ std::shared_ptr<void> Recording::allocate(std::size_t bytes, Device device, void
 }
 
 std::unique_ptr<Fence> Recording::fence() {
-  return std::make_unique<Mark>(*this, strands_.back().next);
+  return std::make_unique<Mark>(*this, strands_.back().last);
 }
 
 void Recording::join() {
@@ -43,18 +42,16 @@ void Recording::join() {
 
 void Recording::follow(int node) {
   Strand& strand = strands_.back();
-  if (strand.behind.insert(node).second) strand.next.admitted.push_back(node);
+  if (strand.behind.insert(node).second) strand.last.push_back(node);
 }
 
-Recording::Predecessors Recording::add_node() {
+std::vector<int> Recording::add_node() {
   Strand& strand = strands_.back();
   const auto node = static_cast<int>(is_followed_.size());
   is_followed_.push_back(false);
   strand.behind.insert(node);
-  Predecessors before = std::exchange(strand.next, {.previous = node});
-  if (before.previous != kNoNode) is_followed_[before.previous] = true;
-  for (const int other : before.admitted) is_followed_[other] = true;
-  return before;
+  for (const int before : strand.last) is_followed_[before] = true;
+  return std::exchange(strand.last, {node});
 }
 
 }  // namespace voxact::detail

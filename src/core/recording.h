@@ -46,22 +46,15 @@ class Recording : public Allocator {
   [[nodiscard]] const std::vector<const Word64*>& alarms() const { return alarms_; }
 
  protected:
-  static constexpr int kNoNode = -1;
-
-  /// Nodes are numbered from 0 as they are added.
-  struct Predecessors {
-    int previous = kNoNode;  ///< On the same branch.
-    std::vector<int> admitted = {};
-  };
-
-  Predecessors add_node();
+  /// Returns the nodes that the new one follows. They are numbered from 0 as they are added.
+  std::vector<int> add_node();
 
  private:
   class Mark;
 
   struct Strand {
-    Predecessors next = {};
-    std::set<int> behind = {};  ///< Nodes that need no further edge.
+    std::vector<int> last = {};  ///< What the next node follows.
+    std::set<int> behind = {};   ///< Nodes that need no further edge.
   };
 
   void follow(int node);

@@ -27,6 +27,8 @@ struct Segments {
   Row count;
   Row places;
   Row longest;
+  /// Where `longest` is only a bound: the length itself, on the device.
+  const Word64* found_longest = nullptr;
 
   static Segments uniform(Row count, Row length) {
     return {nullptr, count, count * length, length};

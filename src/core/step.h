@@ -30,10 +30,10 @@ using AnyStep = std::variant<
     // Pair lists and weight gradients
     FindPresent, CountGroupPairs, WritePairs, CheckListedPairs, SumPartials,
     // Index maps
-    CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, VoidGroups, ExportRows,
+    CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, SealGroups, ExportRows,
     ExportStarts, StageKept, KeySamples, StageSamples, LocatePoints, ListMatches, FindCells,
     // Rows that only the device has counted
-    StageCells, StageLine, LinkRows, KeepOneLink, CollectStatus, StageInput,
+    StageCells, StageLine, LinkRows, KeepOneLink, ListFirstPoints, CollectStatus, StageInput,
     // Sparse products
     MarkEntries, WriteCsr, CheckCsr, DotLinks,
     // Verification

@@ -139,7 +139,8 @@ GroupedLinks CheckedLinks::grouped(const IndexMap& map, Backend& backend) {
 }
 
 GroupedLinks CheckedLinks::Groups::view(const VerifiedLinks& links) const {
-  return {{starts.data(), links.targets.rows, links.count, longest},
+  return {{starts.data(), links.targets.rows, links.count, longest,
+           verdict.size() > 0 ? &verdict.data()->longest : nullptr},
           {link_at.data()},
           {source_at.data()},
           links.weights};
@@ -163,12 +164,14 @@ std::unique_ptr<const CheckedLinks::Groups> CheckedLinks::group(const VerifiedLi
                          .source_at = groups->source_at.data()},
               std::max(links.count, targets + 1));
   const auto verdict = backend.allocate_zeros<GroupingVerdict>(1);
-  backend.run(
-      CheckGroups{groups->view(links), links.sources.row_of, links.targets.row_of, verdict.data()},
-      std::max(links.count, targets));
+  const Row spare = backend.recording() != nullptr ? targets - 1 : kNoRow;
+  backend.run(CheckGroups{groups->view(links), links.sources.row_of, links.targets.row_of,
+                          verdict.data(), spare},
+              std::max(links.count, targets));
   if (backend.recording() != nullptr) {
-    backend.run(VoidGroups{verdict.data(), groups->starts.data()}, targets + 1);
+    backend.run(SealGroups{verdict.data(), spare, groups->starts.data()}, targets + 1);
     backend.recording()->watch(&verdict.data()->broken.complement);
+    groups->verdict = verdict;
     // A sum's tree then has each level that a segment could use, so no bit depends on the capacity.
     groups->longest =
         static_cast<Row>(std::min<std::int64_t>(2 * std::int64_t{links.count}, INT32_MAX));

@@ -46,7 +46,8 @@ class CheckedLinks {
 
   /// The links for work that `backend` queues next.
   static VerifiedLinks listed(const IndexMap& map, const Backend& backend);
-  /// The same by target. The first call builds and verifies the grouping, and waits.
+  /// The same by target. The first call builds and verifies the grouping, and waits. In a
+  /// recording it does not wait, and the last target is a spare, which gets no links.
   static GroupedLinks grouped(const IndexMap& map, Backend& backend);
 
  private:
@@ -57,6 +58,7 @@ class CheckedLinks {
     Buffer<Row> link_at;
     Buffer<Row> source_at;
     Row longest = 0;
+    Buffer<GroupingVerdict> verdict = {};  ///< Kept where the host has not read it.
     std::unique_ptr<Fence> fence = nullptr;
 
     [[nodiscard]] GroupedLinks view(const VerifiedLinks& links) const;

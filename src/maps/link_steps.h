@@ -109,6 +109,7 @@ struct CheckGroups {
   RowList source_of;
   RowList target_of;
   GroupingVerdict* verdict;
+  Row spare = kNoRow;  ///< A target whose length does not count.
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const auto index = static_cast<Row>(item);
@@ -123,7 +124,7 @@ struct CheckGroups {
     const Row begin = targets.begin(target);
     const Row end = targets.end(target);
     if (begin < 0 || end < begin || end > targets.places) return false;
-    raise_to(&verdict->longest, end - begin);
+    if (target != spare) raise_to(&verdict->longest, end - begin);
     return (target > 0 || begin == 0) && (target + 1 < targets.count || end == targets.places);
   }
 
@@ -137,13 +138,19 @@ struct CheckGroups {
   }
 };
 
-/// Empties every segment of a grouping that failed, so that nothing follows it.
-struct VoidGroups {
+/// For a recording. Empties every segment of a grouping that failed, so that nothing follows it,
+/// and else the spare one, so that nothing sums it. One item per start.
+struct SealGroups {
   const GroupingVerdict* verdict;
+  Row spare;
   Row* starts;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    if (verdict->broken.complement != 0) starts[item] = 0;
+    if (verdict->broken.complement != 0) {
+      starts[item] = 0;
+    } else if (item == spare + 1) {
+      starts[item] = starts[spare];
+    }
   }
 };
 

@@ -101,6 +101,18 @@ struct KeepOneLink {
   }
 };
 
+/// Each voxel's first point, or the spare one. One item per site, and one for the spare site.
+struct ListFirstPoints {
+  const Row* first_of;
+  const Row* count;
+  Row spare_row;
+  Row* rows;
+
+  VOXACT_HD void operator()(std::int64_t site, int /*plane*/) const {
+    rows[site] = site < *count ? first_of[site] : spare_row;
+  }
+};
+
 /// Gathers what the host reads after a replay: the counts, and then 1 or 0 for each alarm.
 struct CollectStatus {
   const Row* const* counts;

@@ -24,25 +24,46 @@ struct BeginMap {
   }
 };
 
-/// Looks up each output row's neighbour at each offset.
+/// Looks up each output row's neighbours. One plane per run of offsets.
 struct ProbePairs {
+  static constexpr int kRun = 8;
+
   MapSides sides;
   PairTable pairs;
+  int offsets;  ///< How many are probed.
   /// For a symmetric kernel from a map onto itself, its volume: only the first half of the offsets
   /// is probed, and each hit also gives the opposite pair. Otherwise 0.
   int mirrored_volume;
 
-  VOXACT_HD void operator()(std::int64_t item, int offset) const {
+  VOXACT_HD void operator()(std::int64_t item, int plane) const {
     if (item >= *sides.output.count) return;
     const auto row = static_cast<Row>(item);
-    const int opposite = mirrored_volume - 1 - offset;
-    if (opposite == offset) return pairs.add_unique(offset, row, row);
-    Site site = sides.output[row];
-    if (!sides.deltas.move<1>(site, sides.deltas[offset])) return;
-    const Row neighbour = sides.input.table.find(site);
-    if (neighbour == kNoRow) return;
-    pairs.add_unique(offset, neighbour, row);
-    if (mirrored_volume > 0) pairs.add_unique(opposite, row, neighbour);
+    const int first = plane * kRun;
+    const Site own = sides.output[row];
+    std::uint32_t likely = 0;
+    VOXACT_UNROLL
+    for (int bit = 0; bit < kRun; ++bit) {
+      // With no branch, the loads are in flight together.
+      Site site = own;
+      const bool fits =
+          sides.deltas.move<1>(site, sides.deltas[first + bit < offsets ? first + bit : 0]);
+      likely |= static_cast<std::uint32_t>(sides.input.filter.may_hold(site) && fits &&
+                                           first + bit < offsets)
+                << bit;
+    }
+    std::uint32_t found = 0;
+    for (; likely != 0; likely &= likely - 1) {
+      const int offset = first + lowest_bit(likely);
+      const int opposite = mirrored_volume - 1 - offset;
+      Site site = own;
+      sides.deltas.move<1>(site, sides.deltas[offset]);
+      const Row neighbour = opposite == offset ? row : sides.input.table.find(site);
+      if (neighbour == kNoRow) continue;
+      pairs.input_of(offset, row) = neighbour;
+      found |= bit_of(offset);
+      if (opposite > offset) pairs.add_unique(opposite, row, neighbour);
+    }
+    if (found != 0) atomic_or(&pairs.mask(row, first / kWordBits), found);
   }
 };
 

@@ -85,8 +85,9 @@ void MapBuilder::find_pairs() {
     return;
   }
   const bool mirrored = &input == &output && geometry_.is_symmetric();
-  backend_.run(ProbePairs{map_.sides(backend_), pairs(), mirrored ? map_.volume : 0}, pairs().rows,
-               mirrored ? ceil_div(map_.volume, 2) : map_.volume);
+  const int offsets = mirrored ? ceil_div(map_.volume, 2) : map_.volume;
+  backend_.run(ProbePairs{map_.sides(backend_), pairs(), offsets, mirrored ? map_.volume : 0},
+               pairs().rows, ceil_div(offsets, ProbePairs::kRun));
 }
 
 Buffer<Row> MapBuilder::rank_rows(const Row* count) const {

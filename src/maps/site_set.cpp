@@ -22,10 +22,28 @@ std::int64_t slots_for(std::int64_t sites) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(per_site * sites)));
 }
 
-SiteTable table_over(const Buffer<Word64>& slots, const Buffer<Quad>& sites, int dimension) {
-  return {slots.data(),
-          static_cast<std::uint32_t>(slots.size() - 1),
+/// The slots of a table are followed by the words of its filter.
+std::int64_t words_in(const Buffer<Word64>& both) {
+  return both.size() / (SiteFilter::kSlotsPerWord + 1);
+}
+Word64* filter_words(const Buffer<Word64>& both) {
+  return both.data() + both.size() - words_in(both);
+}
+
+SiteTable table_over(const Buffer<Word64>& both, const Buffer<Quad>& sites, int dimension) {
+  return {both.data(),
+          static_cast<std::uint32_t>(both.size() - words_in(both) - 1),
           {sites.data(), quads_for(dimension) == 2}};
+}
+
+SiteFilter filter_over(const Buffer<Word64>& both, const std::vector<int>& stride) {
+  SiteFilter filter{filter_words(both),
+                    static_cast<std::uint32_t>(words_in(both) - 1),
+                    {},
+                    std::ssize(stride) > SiteFilter::kAxes};
+  for (std::size_t axis = 0; axis < std::min(filter.shifts.size(), stride.size()); ++axis)
+    filter.shifts[axis] = static_cast<int>(std::bit_width(static_cast<unsigned>(stride[axis]))) - 1;
+  return filter;
 }
 
 }  // namespace
@@ -44,12 +62,15 @@ Candidates::Candidates(std::int64_t count, int dimension, Backend& backend)
       slot_of_(backend.allocate<std::uint32_t>(count)),
       header_(backend.allocate_zeros<SiteHeader>(1)) {
   // With no candidate to empty the table, it is uploaded empty.
-  slots_ = count == 0 ? backend.to_device(std::vector{SiteTable::kEmpty})
-                      : backend.allocate<Word64>(slots_for(count));
+  constexpr Word64 kEmpty = SiteTable::kEmpty;
+  slots_ = count == 0 ? backend.to_device<Word64>({kEmpty, kEmpty, kEmpty, kEmpty, 0})
+                      : backend.allocate<Word64>(slots_for(count) +
+                                                 slots_for(count) / SiteFilter::kSlotsPerWord);
 }
 
 Staging Candidates::staging() const {
-  return {table_over(slots_, sites_, dimension_), slot_of_.data(), header_.data(), slot_of_.size()};
+  return {table_over(slots_, sites_, dimension_), slot_of_.data(), header_.data(), slot_of_.size(),
+          filter_words(slots_)};
 }
 
 SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend, Row most_rows)
@@ -80,6 +101,7 @@ SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend
                           .winner_then_row = rows.data(),
                           .first_of = first_candidate_.data(),
                           .sites = table_over(slots_, sites_, dimension()).sites,
+                          .filter = filter_over(slots_, stride()),
                           .capacity = capacity_},
               count);
   if (backend.recording() != nullptr) backend.recording()->watch(&header_.data()->rejected);
@@ -107,7 +129,8 @@ std::optional<std::int64_t> SiteSet::fetch_rejected(Backend& backend) const {
 
 SiteSetView SiteSet::view(const Backend& backend) const {
   admit(backend);
-  return {table_over(slots_, sites_, dimension()), &header_.data()->count};
+  return {table_over(slots_, sites_, dimension()), &header_.data()->count,
+          filter_over(slots_, stride())};
 }
 
 const Buffer<Row>& SiteSet::candidate_rows(const Backend& backend) const {

@@ -27,6 +27,7 @@ struct Staging {
   std::uint32_t* slot_of;
   SiteHeader* header;
   std::int64_t candidates;
+  Word64* filter_words;
 
   VOXACT_HD void keep(std::int64_t item, const Site& site) const {
     table.sites.set(item, site);
@@ -39,11 +40,12 @@ struct Staging {
   }
 
  private:
-  /// Each candidate also empties its share of the table, which saves a launch.
+  /// Each candidate also empties its share of the table and the filter, which saves a launch.
   VOXACT_HD void begin(std::int64_t item, std::uint32_t state) const {
     slot_of[item] = state;
     for (std::int64_t slot = item; slot <= table.last_slot; slot += candidates) {
       table.slots[slot] = SiteTable::kEmpty;
+      if (slot <= table.last_slot / SiteFilter::kSlotsPerWord) filter_words[slot] = 0;
     }
   }
 };
@@ -149,6 +151,7 @@ struct NumberSites {
   Row* winner_then_row;
   Row* first_of;  ///< Each row's first candidate. May be null.
   SiteArray sites;
+  SiteFilter filter;
   Row capacity;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
@@ -162,7 +165,9 @@ struct NumberSites {
     const Row row = winners_so_far[winner] - 1;
     winner_then_row[item] = row;
     if (winner != item) return;
-    sites.set(row, staging.table.sites[item]);
+    const Site site = staging.table.sites[item];
+    sites.set(row, site);
+    filter.add(site);
     if (first_of != nullptr) first_of[row] = winner;
     Word64& slot = staging.table.slots[staging.slot_of[item]];
     slot = (slot & SiteTable::kTagBits) | static_cast<std::uint32_t>(row);

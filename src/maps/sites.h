@@ -118,10 +118,56 @@ struct SiteTable {
   }
 };
 
+/// Rules out most sites that a table lacks. Blocks of 4 x 4 x 4 cells hash to words, in which each
+/// cell has a bit, so the neighbours of a row share a few words where the table would scatter them.
+struct SiteFilter {
+  static constexpr int kSlotsPerWord = 4;
+  static constexpr int kAxes = 3;
+
+  struct Bit {
+    Word64* word;
+    int index;
+  };
+
+  Word64* words;
+  std::uint32_t last_word;        ///< One less than a power of two.
+  std::array<int, kAxes> shifts;  ///< From coordinates to cells.
+  bool wide;
+
+  [[nodiscard]] VOXACT_HD Bit bit_of(const Site& site) const {
+    std::uint32_t hash = 0;
+    int index = 0;
+    VOXACT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (lane > kAxes && !wide) break;
+      auto part = static_cast<std::uint32_t>(site[lane]);
+      if (lane >= 1 && lane <= kAxes) {
+        part >>= shifts[lane - 1];
+        index = index << 2 | static_cast<int>(part & 3);
+        part >>= 2;
+      }
+      hash = (hash + part) * 0x9e3779b1U;
+      hash ^= hash >> 15;
+    }
+    return {words + (hash & last_word), index};
+  }
+
+  VOXACT_HD void add(const Site& site) const {
+    const Bit bit = bit_of(site);
+    atomic_or(bit.word, Word64{1} << bit.index);
+  }
+
+  [[nodiscard]] VOXACT_HD bool may_hold(const Site& site) const {
+    const Bit bit = bit_of(site);
+    return (*bit.word >> bit.index & 1) != 0;
+  }
+};
+
 /// A finished coordinate map.
 struct SiteSetView {
   SiteTable table;
   const Row* count;
+  SiteFilter filter;
 
   VOXACT_HD Site operator[](std::int64_t row) const { return table.sites[row]; }
 };

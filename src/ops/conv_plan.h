@@ -17,8 +17,6 @@ struct DeviceTraits {
   bool has_wgmma = false;
   int multiprocessors = 0;
   int shared_bytes = 0;  ///< The most that one block can have.
-  /// Whether a kernel can start before the one that it depends on has ended.
-  bool overlaps_kernels = false;
 };
 
 struct ConvRequest {

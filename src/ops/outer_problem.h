@@ -69,23 +69,40 @@ struct SumPartials {
 
  private:
   template <class T>
+  struct Parts {
+    const T* first;
+    std::int64_t stride;
+    int left;
+    std::int64_t at = 0;
+
+    /// With the loads in flight together.
+    template <int kBatch>
+    VOXACT_HD void add_to(T& total) {
+      std::array<T, kBatch> loaded;
+      VOXACT_UNROLL
+      for (int i = 0; i < kBatch; ++i, at += stride) loaded[i] = i < left ? first[at] : 0;
+      VOXACT_UNROLL
+      for (int i = 0; i < kBatch; ++i) total += loaded[i];
+      left -= kBatch;
+    }
+  };
+
+  template <class T>
   VOXACT_HD void sum(std::int64_t item, int offset) const {
-    constexpr int kBatch = 16;
-    const std::int64_t in = item / out_channels;
+    // 32-bit division is several times as fast on a GPU.
+    const std::int64_t in =
+        item <= INT32_MAX ? static_cast<int>(item) / out_channels : item / out_channels;
     const auto column = static_cast<int>(item - in * out_channels);
-    const std::int64_t row = column / group_out * group_in + in;
+    const std::int64_t row = group_out == out_channels ? in : column / group_out * group_in + in;
     const Row begin = chunks.offsets.begin(offset);
     const Row end = chunks.offsets.end(offset);
-    const Row last = begin < end ? (end - 1) / chunks.length + offset : -1;
     T total = 0;
-    for (Row slot = begin / chunks.length + offset; slot <= last; slot += kBatch) {
-      std::array<T, kBatch> parts;
-      VOXACT_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
-        parts[i] = slot + i <= last ? partials.at<T>((slot + i) * slot_rows + row, column) : 0;
-      }
-      VOXACT_UNROLL
-      for (int i = 0; i < kBatch; ++i) total += parts[i];
+    if (begin < end) {
+      const Row first = begin / chunks.length;
+      Parts<T> parts{&partials.at<T>((first + offset) * slot_rows + row, column),
+                     slot_rows * partials.row_stride, (end - 1) / chunks.length + 1 - first};
+      while (parts.left > 4) parts.template add_to<16>(total);
+      if (parts.left > 0) parts.template add_to<4>(total);
     }
     Matrix own = out;
     own.data = static_cast<char*>(own.data) + offset * out_offset_stride * size_of(own.dtype);

@@ -41,6 +41,8 @@ struct ReduceTree {
   }
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const Word64* const longest = segments.found_longest;
+    if (!finishing && longest != nullptr && *longest < static_cast<Word64>(span())) return;
     const PackOfRow at(item, packs);
     const auto index = static_cast<Row>(at.row);
     const Row first = finishing ? segments.begin(index) : static_cast<Row>(index * span());

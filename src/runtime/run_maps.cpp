@@ -30,12 +30,23 @@ PaddedLinks view_of(const RawLinks& raw) {
           raw.targets.rows - 1};
 }
 
-IndexMap one_link_each(const IndexMap& all, bool last, Backend& backend) {
+RawLinks one_link_each(const IndexMap& all, bool last, Backend& backend) {
   const GroupedLinks by_site = CheckedLinks::grouped(all.reversed(), backend);
   const auto sites = static_cast<Row>(all.source_rows() - 1);
-  const RawLinks raw = new_links(sites, sites, static_cast<Row>(all.target_rows() - 1), backend);
+  RawLinks raw = new_links(sites, sites, static_cast<Row>(all.target_rows() - 1), backend);
   backend.run(KeepOneLink{by_site, last, view_of(raw)}, sites);
-  return CheckedLinks::verify(raw, backend);
+  return raw;
+}
+
+/// Voxelising has found them, so they need no grouping. Its links that do not exist stay on their
+/// own sites, which are past the count.
+RawLinks first_points(const SiteSet& voxels, Row points, Backend& backend) {
+  const Row sites = voxels.bound() + 1;
+  RawLinks raw{sites, {sites}, {points + 1, backend.allocate<Row>(sites)}};
+  backend.run(ListFirstPoints{voxels.first_candidates(backend).data(), voxels.view(backend).count,
+                              points, raw.targets.row_of.data()},
+              sites);
+  return raw;
 }
 
 }  // namespace
@@ -92,8 +103,10 @@ Cloud::Sites RunMaps::cells(const Node& node, Row most_rows, Backend& backend) c
                          .box = node.size.empty() ? Site() : as_stride(node.size),
                          .crops = node.op == Op::kCrop},
               items);
-  return std::make_shared<const SiteSet>(
-      candidates, SiteSet::Lineage{SiteSet::Origin::kGenerated, node.stride}, backend, most_rows);
+  const auto origin =
+      node.op == Op::kVoxelize ? SiteSet::Origin::kPoints : SiteSet::Origin::kGenerated;
+  return std::make_shared<const SiteSet>(candidates, SiteSet::Lineage{origin, node.stride}, backend,
+                                         most_rows);
 }
 
 void RunMaps::explain(const Node& node, std::int64_t item, Backend& backend) const {
@@ -150,13 +163,16 @@ const IndexMap& RunMaps::from_sites(int sites, int node, Match match, Combine co
                                     Backend& backend) {
   const bool single = combine == Combine::kFirst || combine == Combine::kLast;
   const std::tuple key{sites, node, match, single ? combine : Combine::kSum};
-  if (!links_.contains(key)) {
-    links_.emplace(key, single
-                            ? one_link_each(from_sites(sites, node, match, Combine::kSum, backend),
-                                            combine == Combine::kLast, backend)
-                            : CheckedLinks::verify(locate(sites, node, match, backend), backend));
-  }
-  return links_.at(key);
+  if (links_.contains(key)) return links_.at(key);
+  const Node& made = graph_.nodes[sites];
+  const bool known = combine == Combine::kFirst && match == Match::kCell &&
+                     made.op == Op::kVoxelize && made.inputs[0] == node;
+  const RawLinks raw = known ? first_points(*sites_.at(sites), bound(node), backend)
+                       : single
+                           ? one_link_each(from_sites(sites, node, match, Combine::kSum, backend),
+                                           combine == Combine::kLast, backend)
+                           : locate(sites, node, match, backend);
+  return links_.emplace(key, CheckedLinks::verify(raw, backend)).first->second;
 }
 
 IndexMap RunMaps::links(const Node& move, Backend& backend) {

@@ -1,5 +1,5 @@
-// Fails a whole run on a GPU unless it launched every kernel of the build, so that the same tests
-// take compute-sanitizer to each. The linker sends these three calls here.
+// With VOXACT_EVERY_KERNEL set, fails a run that did not launch every kernel of the build. The
+// linker sends these three calls here.
 #include <cuda_runtime_api.h>
 #include <cxxabi.h>
 #include <gtest/gtest.h>
@@ -30,10 +30,7 @@ class EveryKernel final : public ::testing::Environment {
   void SetUp() override { EXPECT_GT(unlaunched().names.size(), 100); }
 
   void TearDown() override {
-    const ::testing::UnitTest& run = *::testing::UnitTest::GetInstance();
-    if (std::getenv("VOXACT_EVERY_KERNEL") == nullptr ||
-        run.test_to_run_count() < run.total_test_count())
-      return;
+    if (std::getenv("VOXACT_EVERY_KERNEL") == nullptr) return;
     for (const auto& [kernel, name] : unlaunched().names) {
       const std::unique_ptr<char, decltype(&std::free)> plain(
           abi::__cxa_demangle(name, nullptr, nullptr, nullptr), std::free);

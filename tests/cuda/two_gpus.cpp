@@ -97,9 +97,6 @@ cudaError_t __wrap_cudaGraphAddKernelNode(cudaGraphNode_t*, cudaGraph_t, const c
                                           std::size_t, const cudaKernelNodeParams*) {
   return work();
 }
-// CUDA 12 adds an edge through the second of these.
-cudaError_t __wrap_cudaGraphAddDependencies() { return work(); }
-cudaError_t __wrap_cudaGraphAddDependencies_v2() { return work(); }
 cudaError_t __wrap_cudaGraphInstantiateWithFlags(cudaGraphExec_t*, cudaGraph_t,
                                                  unsigned long long) {
   return work();

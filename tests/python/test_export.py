@@ -164,8 +164,11 @@ ON_FEATURES = {
 def test_torch_operations(name):
     model = Of(lambda m, x: ON_FEATURES[name](m.conv(x).features), conv=nn.Conv(3, 3))
     x = sparse(700, 3)
+    with torch.device("cpu"):
+        # On a GPU, torch's hard sigmoid and hard swish have only float32's digits.
+        expected = ON_FEATURES[name](model.conv(x).features.cpu())
     for compiled in exported(model, sparse(300, 2)):
-        assert_same(compiled(x), model(x))
+        assert_same(compiled(x).cpu(), expected)
 
 
 def minkowski_u_net(m, given):

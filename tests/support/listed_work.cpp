@@ -69,11 +69,10 @@ std::unique_ptr<Backend> ListedWork::backend(const Context& context) {
 
 void ListedWork::replay(Backend& backend) {
   std::vector<bool> done(nodes_.size());
-  const auto is_done = [&](int node) { return node == kNoNode || done[node]; };
+  const auto is_done = [&](int node) { return done[node]; };
   for (std::size_t at = nodes_.size(); at-- > 0;) {
     const auto& [work, before] = nodes_[at];
-    if (done[at] || !is_done(before.previous) || !std::ranges::all_of(before.admitted, is_done))
-      continue;
+    if (done[at] || !std::ranges::all_of(before, is_done)) continue;
     work(backend);
     done[at] = true;
     at = nodes_.size();

@@ -26,7 +26,7 @@ class ListedWork final : public detail::Recording {
 
   struct Node {
     Work work;
-    Predecessors before;
+    std::vector<int> before;
   };
 
   Spy spy_;

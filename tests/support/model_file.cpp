@@ -122,6 +122,8 @@ std::string model_of_everything() {
        conv(inside, rescaled, rescaled, ModelFile::kernel(3), 9, 4),
        move("gather", {inside, cropped, points}, "cell", "sum"),
        move("gather", {splat, corners, points}, "corners", "sum"),
+       move("scatter", {input, points, fine}, "cell", "first"),
+       move("gather", {x, fine, points}, "cell", "first"),
        move("scatter", {input, points, fine}, "cell", "last"),
        move("scatter", {x, fine, samples}, "sample", "mean"),
        move("scatter", {input, points, samples}, "sample", "max")});

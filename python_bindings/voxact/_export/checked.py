@@ -86,8 +86,11 @@ def _tolerance(run: Recording) -> float:
     """That of the model's narrowest dtype."""
     weights = (node.attributes.get("weight") for node in run.nodes)
     dtypes = {x.dtype for x in (run.cloud.features, *weights) if x is not None}
-    rounded = run.cloud.features.is_cuda and allows_tf32()
-    return max(_TOLERANCE[dtype] for dtype in dtypes | ({torch.float16} if rounded else set()))
+    if run.cloud.features.is_cuda:
+        dtypes |= {torch.float16} if allows_tf32() else set()
+        # Torch's CUDA kernels for these multiply by a float32 sixth, even in float64.
+        dtypes |= {torch.float32 for node in run.nodes if node.op in ("hardsigmoid", "hardswish")}
+    return max(_TOLERANCE[dtype] for dtype in dtypes)
 
 
 @torch.inference_mode(False)
