@@ -13,6 +13,7 @@ from torch import Tensor
 import voxact
 from benchmarks.dialect import minkowski
 from benchmarks.report import print_table
+from benchmarks.shapes import shapes
 from benchmarks.suites import Case, layers, maps, network, runtime
 from benchmarks.timing import Ceilings
 from benchmarks.training import gradients, training
@@ -22,7 +23,7 @@ from examples.street_scene import simulate
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
 SUITES = {
     suite.__name__: suite
-    for suite in (layers, maps, network, runtime, minkowski, gradients, training)
+    for suite in (layers, maps, network, runtime, minkowski, shapes, gradients, training)
 }
 
 

@@ -1,7 +1,7 @@
 """Sparse convolution in plain PyTorch: gather, matrix product, scatter.
 
 It calls nothing in the engine, so in float64 it is also the reference that results are held to.
-Coordinates are (batch, x, y, z) in units of their own level.
+Coordinates are (batch, x, y, ...) in units of their own level.
 """
 
 import itertools
@@ -18,25 +18,25 @@ Pairs = list[tuple[Tensor, Tensor]]  # For each offset: input rows, output rows.
 class _Grid:
     """Numbers the cells of a cloud's bounding box, with a margin for its neighbours."""
 
-    def __init__(self, coordinates: Tensor) -> None:
-        self.low = coordinates.amin(0) - 1
-        extent = (coordinates.amax(0) - self.low + 2).tolist()
+    def __init__(self, coordinates: Tensor, margin: int = 1) -> None:
+        self.low = coordinates.amin(0) - margin
+        extent = (coordinates.amax(0) - self.low + margin + 1).tolist()
         if math.prod(extent) >= 2**63:
             raise ValueError(f"the baseline's 64-bit keys cannot number a box of {extent}")
-        self.steps = [math.prod(extent[axis + 1 :]) for axis in range(4)]
+        self.steps = [math.prod(extent[axis + 1 :]) for axis in range(len(extent))]
 
     def keys(self, coordinates: Tensor) -> Tensor:
         return ((coordinates - self.low) * coordinates.new_tensor(self.steps)).sum(1)
 
 
-def neighbour_pairs(coordinates: Tensor) -> Pairs:
-    """The size-3 map of a cloud onto itself, with x varying fastest."""
-    grid = _Grid(coordinates)
+def neighbour_pairs(coordinates: Tensor, size: int = 3) -> Pairs:
+    """The map of a cloud onto itself for an odd size, with x varying fastest."""
+    grid, reach = _Grid(coordinates, size // 2), range(-(size // 2), size // 2 + 1)
     keys = grid.keys(coordinates)
     ordered, rows = keys.sort()
     pairs = []
-    for z, y, x in itertools.product((-1, 0, 1), repeat=3):
-        wanted = keys + (x * grid.steps[1] + y * grid.steps[2] + z * grid.steps[3])
+    for offset in itertools.product(reach, repeat=coordinates.shape[1] - 1):
+        wanted = keys + sum(x * step for x, step in zip(offset, grid.steps[:0:-1], strict=True))
         places = torch.searchsorted(ordered, wanted).clamp(max=len(keys) - 1)
         outputs = torch.nonzero(ordered[places] == wanted).squeeze(1)
         pairs.append((rows[places[outputs]], outputs))
@@ -47,9 +47,10 @@ def halve(coordinates: Tensor) -> tuple[Tensor, Pairs]:
     """The next level's coordinates, and the size-2, stride-2 map onto them."""
     cells = torch.cat([coordinates[:, :1], coordinates[:, 1:] >> 1], dim=1)
     keys, parents = torch.unique(_Grid(cells).keys(cells), return_inverse=True)
-    coarse = cells.new_empty(len(keys), 4).index_copy_(0, parents, cells)
-    corners = ((coordinates[:, 1:] & 1) * coordinates.new_tensor([1, 2, 4])).sum(1)
-    children = (torch.nonzero(corners == corner).squeeze(1) for corner in range(8))
+    coarse = cells.new_empty(len(keys), cells.shape[1]).index_copy_(0, parents, cells)
+    bits = [2**axis for axis in range(cells.shape[1] - 1)]
+    corners = ((coordinates[:, 1:] & 1) * coordinates.new_tensor(bits)).sum(1)
+    children = (torch.nonzero(corners == corner).squeeze(1) for corner in range(2 ** len(bits)))
     return coarse, [(rows, parents[rows]) for rows in children]
 
 
@@ -58,6 +59,14 @@ def convolve(features: Tensor, weight: Tensor, pairs: Pairs, rows: int) -> Tenso
     out = (features[:0] @ weight[0]).new_zeros(rows, weight.shape[2])
     for matrix, (inputs, outputs) in zip(weight, pairs, strict=True):
         out.index_add_(0, outputs, features.index_select(0, inputs) @ matrix)
+    return out
+
+
+def convolve_depthwise(features: Tensor, weight: Tensor, pairs: Pairs) -> Tensor:
+    """Onto the same rows. `weight` is [offsets, 1, channels]."""
+    out = torch.zeros_like(features)
+    for factors, (inputs, outputs) in zip(weight, pairs, strict=True):
+        out.index_add_(0, outputs, features.index_select(0, inputs) * factors)
     return out
 
 

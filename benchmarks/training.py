@@ -51,7 +51,7 @@ def gradients(case: Case) -> Iterator[Row]:
         }
 
 
-class _Trainer:
+class Trainer:
     """Autocast over float32 weights, a scaled cross-entropy, and fused SGD with momentum."""
 
     def __init__(self, network: torch.nn.Module, dtype: torch.dtype, *batch: Tensor) -> None:
@@ -97,8 +97,8 @@ def training(case: Case) -> Iterator[Row]:
     model = voxact.models.MinkUNet()
     batch = case.random(rows, 4), case.coordinates, torch.randint(19, (rows,), device=device)
 
-    def trainer(kind: type[OnTensors | baseline.Trainable], dtype: torch.dtype) -> _Trainer:
-        return _Trainer(kind(copy.deepcopy(model)), dtype, *batch)
+    def trainer(kind: type[OnTensors | baseline.Trainable], dtype: torch.dtype) -> Trainer:
+        return Trainer(kind(copy.deepcopy(model)), dtype, *batch)
 
     # Rounding flips some of a deep network's ReLUs, so its gradient is far less exact than its
     # scores. It is held to what the baseline reaches in the same precision.

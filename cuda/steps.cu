@@ -15,10 +15,10 @@ __global__ void write_bytes(std::byte* to, const __grid_constant__ InlineBytes b
   if (index < count) to[index] = bytes[index];
 }
 
-struct ClearBytes {
-  std::byte* to;
+struct ClearWords {
+  Word64* to;
 
-  __device__ void operator()(std::int64_t item, int /*plane*/) const { to[item] = {}; }
+  __device__ void operator()(std::int64_t item, int /*plane*/) const { to[item] = 0; }
 };
 
 }  // namespace
@@ -38,8 +38,10 @@ void launch_upload(void* to, const void* from, std::size_t bytes, const Backend&
 }
 
 void launch_clear(void* memory, std::size_t bytes, const Backend& backend) {
-  launch_any<256>(std::variant<ClearBytes>(ClearBytes{static_cast<std::byte*>(memory)}), bytes, 1,
-                  backend);
+  if (bytes % sizeof(Word64) != 0)
+    throw Error("a graph can only clear whole words; this is a fault in Voxact");
+  launch_any<256>(std::variant<ClearWords>(ClearWords{static_cast<Word64*>(memory)}),
+                  bytes / sizeof(Word64), 1, backend);
 }
 
 cudaError_t query_loaded_code(cudaFuncAttributes& attributes) {

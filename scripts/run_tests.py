@@ -20,9 +20,18 @@ PLANTED = {
 
 # Between them these launch every kernel, which each run checks.
 EVERY_KERNEL = [
-    "Conv.Fuses", "Conv.GivesTheSameBits", "Conv.RoundsToTf32", "Coordinates.LoseNoRow", "EveryCall.", "Fallback.Agrees",
-    "Gradients.MatchTheTableAtEachTile", "GroupByKey.Keeps", "IndexMaps.TakeLengths", "Pool.Sums",
-    "Replay.IsNotNeeded", "Replay.Serves", "Voxelize.Combines",
+    "Conv.MatchesTheReferenceWithEveryTile",
+    "Conv.RoundsToTf32",
+    "Coordinates.LoseNoRow",
+    "EveryCall.",
+    "Fallback.FindsOne",
+    "Gradients.MatchTheTableWithEverySquare",
+    "GroupByKey.Keeps",
+    "IndexMaps.TakeLengths",
+    "Pool.Sums",
+    "Replay.IsNotNeeded",
+    "Replay.Serves",
+    "Voxelize.Combines",
 ]
 
 
@@ -35,6 +44,8 @@ def sanitizer(tool: str) -> list[str]:
         "--report-api-errors=no",
         # Recording the host's stack at each allocation and launch is slow.
         "--show-backtrace=device",
+        # These two need not see cuBLAS's and cuSPARSE's kernels in order to judge ours.
+        *(["--kernel-name", "kns=voxact"] if tool in ("racecheck", "synccheck") else []),
     ]
 
 

@@ -46,9 +46,10 @@ set_source_files_properties(sanitizers_test.cpp PROPERTIES COMPILE_DEFINITIONS V
 add_test(NAME voxact_tests COMMAND voxact_tests)
 
 if(VOXACT_HAS_CUDA)
-  target_sources(voxact_tests PRIVATE cuda/every_kernel.cpp cuda/streams_test.cpp)
+  target_sources(voxact_tests PRIVATE cuda/cublas_writes.cpp cuda/every_kernel.cpp cuda/streams_test.cpp)
   target_link_options(voxact_tests PRIVATE
-    LINKER:--wrap=__cudaRegisterFunction,--wrap=cudaLaunchKernel,--wrap=cudaGraphAddKernelNode)
+    LINKER:--wrap=__cudaRegisterFunction,--wrap=cudaLaunchKernel,--wrap=cudaGraphAddKernelNode
+    LINKER:--wrap=_ZN6voxact6detail3gpu20multiply_with_cublasERKNS0_13MatrixProductERKNS0_7BackendE)
   add_executable(voxact_planted_faults cuda/planted_faults.cu)
   target_link_libraries(voxact_planted_faults PRIVATE ${VOXACT_CUDART} ${CMAKE_DL_LIBS} rt Threads::Threads)
   target_include_directories(voxact_test_support SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -16,7 +16,7 @@ from benchmarks.accuracy import TOLERANCE, lively, relative_error
 from benchmarks.report import Row
 from benchmarks.side_by_side.engine import Engine
 from benchmarks.timing import measure
-from benchmarks.training import _Trainer
+from benchmarks.training import Trainer
 from voxact.models import MinkUNet
 
 Trial = Callable[[Engine], Row]
@@ -133,7 +133,7 @@ def training(problem: Problem) -> Trial:
     batch = problem.random(rows, 4), coordinates, labels
 
     def plain(dtype: torch.dtype) -> Tensor:
-        return _Trainer(baseline.Trainable(copy.deepcopy(model)), dtype, *batch).gradient()
+        return Trainer(baseline.Trainable(copy.deepcopy(model)), dtype, *batch).gradient()
 
     narrow = rows > _MOST_ROWS_IN_FLOAT64 and problem.dtype.itemsize == 2
     reference = torch.float32 if narrow else torch.float64
@@ -146,7 +146,7 @@ def training(problem: Problem) -> Trial:
 
     def trial(engine: Engine) -> Row:
         right = [p.detach().flatten() for p in engine.network(answer, coordinates).parameters()]
-        trainer = _Trainer(engine.network(model, coordinates), problem.dtype, *batch)
+        trainer = Trainer(engine.network(model, coordinates), problem.dtype, *batch)
         check = _checked(bound * engine.slack**0.5, (trainer.gradient(), torch.cat(right)))
         details = {"reference": str(reference), "peak_mib": trainer.peak_mebibytes()}
         return check | details | problem.wall_time(trainer.step, 0.8)

@@ -16,13 +16,10 @@ Operand streamable(Operand operand, Backend& backend) {
   const std::int64_t plane = operand.rows * columns;
   const OwnedMatrix copy =
       backend.allocate_matrix(operand.matrix.dtype, operand.planes * operand.rows, columns);
-  backend.run(CopyMatrices{.from = operand.matrix,
-                           .to = copy.matrix,
-                           .columns = columns,
-                           .from_columns = operand.columns,
-                           .from_plane_stride = operand.plane_stride,
-                           .to_plane_stride = plane},
-              plane, operand.planes);
+  const ConstPacked from(operand.matrix, operand.columns);
+  backend.run(PadRows{from, operand.plane_stride, operand.rows, from.packs(),
+                      static_cast<Pack*>(copy.matrix.data)},
+              operand.rows * from.packs(), operand.planes);
   return {copy.matrix.read_only(), operand.rows, columns, operand.planes, plane, copy.memory};
 }
 

@@ -13,6 +13,10 @@ from voxact._normalization import NOT_RUNNING, Norm, Running, measure, new_momen
 Recipe = tuple[Norm, tuple[Any, ...]]
 AnyBatchNorm = torch.nn.BatchNorm1d | torch.nn.SyncBatchNorm
 Successor = TypeVar("Successor", bound=torch.nn.BatchNorm1d)
+_GLOBAL_HOOKS = [
+    getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward_pre", "forward", "backward_pre", "backward")
+]
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
@@ -22,6 +26,7 @@ def has_hooks(module: torch.nn.Module) -> bool:
         or module._forward_hooks
         or module._backward_pre_hooks
         or module._backward_hooks
+        or any(_GLOBAL_HOOKS)
     )
 
 

@@ -39,7 +39,7 @@ using AnyStep = std::variant<
     // Verification
     CheckEntries, CheckSites, CheckComplete,
     // Copies and voxel features
-    CopyMatrices, CheckFirstPoints, TakeFirst, ReducePoints,
+    CopyMatrices, PadRows, CheckFirstPoints, TakeFirst, ReducePoints,
     // The fallback path
     CountPairs, ListPairs, CheckPairList, GatherRows, FinishSums, CompareSums>;
 

@@ -26,11 +26,12 @@ struct BeginMap {
 
 /// Looks up each output row's neighbours. One plane per run of offsets.
 struct ProbePairs {
-  static constexpr int kRun = 8;
+  static constexpr int kLongestRun = 8;
 
   MapSides sides;
   PairTable pairs;
   int offsets;  ///< How many are probed.
+  int run;      ///< 2, 4 or 8.
   /// For a symmetric kernel from a map onto itself, its volume: only the first half of the offsets
   /// is probed, and each hit also gives the opposite pair. Otherwise 0.
   int mirrored_volume;
@@ -38,25 +39,23 @@ struct ProbePairs {
   VOXACT_HD void operator()(std::int64_t item, int plane) const {
     if (item >= *sides.output.count) return;
     const auto row = static_cast<Row>(item);
-    const int first = plane * kRun;
+    const int first = plane * run;
     const Site own = sides.output[row];
     std::uint32_t likely = 0;
     VOXACT_UNROLL
-    for (int bit = 0; bit < kRun; ++bit) {
-      // With no branch, the loads are in flight together.
-      Site site = own;
-      const bool fits =
-          sides.deltas.move<1>(site, sides.deltas[first + bit < offsets ? first + bit : 0]);
-      likely |= static_cast<std::uint32_t>(sides.input.filter.may_hold(site) && fits &&
-                                           first + bit < offsets)
-                << bit;
+    for (int bit = 0; bit < kLongestRun; ++bit) {
+      if (bit % 2 == 0 && bit >= run) break;
+      // With no branch on the data, the loads are in flight together.
+      const Quad delta = sides.deltas.first_quad(first + bit < offsets ? first + bit : 0);
+      likely |= static_cast<std::uint32_t>(sides.input.filter.may_hold(own.quads[0], delta)) << bit;
     }
+    if (offsets - first < run) likely &= (1U << (offsets - first)) - 1;
     std::uint32_t found = 0;
     for (; likely != 0; likely &= likely - 1) {
       const int offset = first + lowest_bit(likely);
       const int opposite = mirrored_volume - 1 - offset;
       Site site = own;
-      sides.deltas.move<1>(site, sides.deltas[offset]);
+      if (!sides.deltas.move<1>(site, sides.deltas[offset])) continue;
       const Row neighbour = opposite == offset ? row : sides.input.table.find(site);
       if (neighbour == kNoRow) continue;
       pairs.input_of(offset, row) = neighbour;

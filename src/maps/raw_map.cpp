@@ -86,8 +86,13 @@ void MapBuilder::find_pairs() {
   }
   const bool mirrored = &input == &output && geometry_.is_symmetric();
   const int offsets = mirrored ? ceil_div(map_.volume, 2) : map_.volume;
-  backend_.run(ProbePairs{map_.sides(backend_), pairs(), offsets, mirrored ? map_.volume : 0},
-               pairs().rows, ceil_div(offsets, ProbePairs::kRun));
+  // A long run shares the row's loads, but its hits are looked up in turn: a small cloud waits.
+  const std::int64_t probes = std::int64_t{pairs().rows} * offsets;
+  const int run = offsets <= 2 || probes < 1 << 20 ? 2
+                  : probes < 1 << 22               ? 4
+                                                   : ProbePairs::kLongestRun;
+  backend_.run(ProbePairs{map_.sides(backend_), pairs(), offsets, run, mirrored ? map_.volume : 0},
+               pairs().rows, ceil_div(offsets, run));
 }
 
 Buffer<Row> MapBuilder::rank_rows(const Row* count) const {

@@ -37,10 +37,7 @@ SiteTable table_over(const Buffer<Word64>& both, const Buffer<Quad>& sites, int 
 }
 
 SiteFilter filter_over(const Buffer<Word64>& both, const std::vector<int>& stride) {
-  SiteFilter filter{filter_words(both),
-                    static_cast<std::uint32_t>(words_in(both) - 1),
-                    {},
-                    std::ssize(stride) > SiteFilter::kAxes};
+  SiteFilter filter{filter_words(both), static_cast<std::uint32_t>(words_in(both)), {}};
   for (std::size_t axis = 0; axis < std::min(filter.shifts.size(), stride.size()); ++axis)
     filter.shifts[axis] = static_cast<int>(std::bit_width(static_cast<unsigned>(stride[axis]))) - 1;
   return filter;

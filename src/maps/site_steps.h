@@ -167,7 +167,7 @@ struct NumberSites {
     if (winner != item) return;
     const Site site = staging.table.sites[item];
     sites.set(row, site);
-    filter.add(site);
+    filter.add(site.quads[0]);
     if (first_of != nullptr) first_of[row] = winner;
     Word64& slot = staging.table.slots[staging.slot_of[item]];
     slot = (slot & SiteTable::kTagBits) | static_cast<std::uint32_t>(row);

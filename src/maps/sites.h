@@ -48,6 +48,8 @@ struct SiteArray {
     return site;
   }
 
+  [[nodiscard]] VOXACT_HD Quad first_quad(int row) const { return quads[wide ? 2 * row : row]; }
+
   VOXACT_HD void set(std::int64_t row, const Site& site) const {
     quads[wide ? 2 * row : row] = site.quads[0];
     if (wide) quads[2 * row + 1] = site.quads[1];
@@ -56,15 +58,18 @@ struct SiteArray {
   /// Adds `kSign * delta` to `site`. False if that leaves int32: neighbours never wrap round.
   template <int kSign>
   VOXACT_HD bool move(Site& site, const Site& delta) const {
-    bool fits = true;
+    std::int32_t overflow = 0;
     VOXACT_UNROLL
     for (int lane = 1; lane < kLanes; ++lane) {
       if (lane == 4 && !wide) break;
-      const std::int64_t moved = std::int64_t{site[lane]} + kSign * std::int64_t{delta[lane]};
-      fits &= fits_int32(moved);
-      site[lane] = static_cast<std::int32_t>(moved);
+      const std::int32_t from = site[lane];
+      const auto step = static_cast<std::uint32_t>(delta[lane]);
+      site[lane] = static_cast<std::int32_t>(static_cast<std::uint32_t>(from) +
+                                             (kSign > 0 ? step : 0 - step));
+      // The sign flipped, though the step led away from 0.
+      overflow |= (from ^ site[lane]) & (kSign > 0 ? ~(from ^ delta[lane]) : from ^ delta[lane]);
     }
-    return fits;
+    return overflow >= 0;
   }
 
   /// Every lane goes through two or more multiplications, so regular keys spread like random ones.
@@ -118,47 +123,45 @@ struct SiteTable {
   }
 };
 
-/// Rules out most sites that a table lacks. Blocks of 4 x 4 x 4 cells hash to words, in which each
-/// cell has a bit, so the neighbours of a row share a few words where the table would scatter them.
+/// Rules out most sites that a table lacks, by their batch index and first three axes. Blocks of
+/// 4 x 4 x 4 cells hash to words, in which each cell has a bit, so the neighbours of a row share a
+/// few words where the table would scatter them.
 struct SiteFilter {
   static constexpr int kSlotsPerWord = 4;
   static constexpr int kAxes = 3;
 
   struct Bit {
     Word64* word;
-    int index;
+    std::uint32_t index;
   };
 
   Word64* words;
-  std::uint32_t last_word;        ///< One less than a power of two.
+  std::uint32_t word_count;
   std::array<int, kAxes> shifts;  ///< From coordinates to cells.
-  bool wide;
 
-  [[nodiscard]] VOXACT_HD Bit bit_of(const Site& site) const {
-    std::uint32_t hash = 0;
-    int index = 0;
+  /// Of `site + delta`, which may wrap round.
+  [[nodiscard]] VOXACT_HD Bit bit_of(const Quad& site, const Quad& delta = {}) const {
+    constexpr std::array<std::uint32_t, kAxes> kFactors{0x9e3779b1U, 0x85ebca77U, 0xc2b2ae3dU};
+    std::uint32_t hash = static_cast<std::uint32_t>(site.lanes[0]) * 0x27d4eb2fU;
+    std::uint32_t index = 0;
     VOXACT_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (lane > kAxes && !wide) break;
-      auto part = static_cast<std::uint32_t>(site[lane]);
-      if (lane >= 1 && lane <= kAxes) {
-        part >>= shifts[lane - 1];
-        index = index << 2 | static_cast<int>(part & 3);
-        part >>= 2;
-      }
-      hash = (hash + part) * 0x9e3779b1U;
-      hash ^= hash >> 15;
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const std::uint32_t cell = (static_cast<std::uint32_t>(site.lanes[1 + axis]) +
+                                  static_cast<std::uint32_t>(delta.lanes[1 + axis])) >>
+                                 shifts[axis];
+      index = index << 2 | (cell & 3);
+      hash += (cell >> 2) * kFactors[axis];
     }
-    return {words + (hash & last_word), index};
+    return {words + (Word64{hash} * word_count >> 32), index};
   }
 
-  VOXACT_HD void add(const Site& site) const {
+  VOXACT_HD void add(const Quad& site) const {
     const Bit bit = bit_of(site);
     atomic_or(bit.word, Word64{1} << bit.index);
   }
 
-  [[nodiscard]] VOXACT_HD bool may_hold(const Site& site) const {
-    const Bit bit = bit_of(site);
+  [[nodiscard]] VOXACT_HD bool may_hold(const Quad& site, const Quad& delta) const {
+    const Bit bit = bit_of(site, delta);
     return (*bit.word >> bit.index & 1) != 0;
   }
 };

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/element.h"
+#include "core/packs.h"
 
 namespace voxact::detail {
 
@@ -41,6 +41,26 @@ struct CopyMatrices {
                       std::int64_t column) const {
     const T value = source.load<T>(row, column);
     target.store(row, column, magnitudes && value < 0 ? -value : value);
+  }
+};
+
+/// Copies a matrix of 2- or 4-byte elements, or one per plane, into dense rows of whole packs that
+/// are padded with zeros. One item per pack.
+struct PadRows {
+  ConstPacked from;
+  std::int64_t from_plane_stride;
+  std::int64_t rows;
+  int packs;
+  Pack* to;
+
+  VOXACT_HD void operator()(std::int64_t item, int plane) const {
+    const PackOfRow at(item, packs);
+    const int size = size_of(from.matrix.dtype);
+    ConstPacked own = from;
+    own.matrix.data = static_cast<const char*>(from.matrix.data) + plane * from_plane_stride * size;
+    own.aligned &= from_plane_stride == 0;
+    to[plane * rows * packs + item] =
+        size == 2 ? own.load<Float16>(at.row, at.pack) : own.load<float>(at.row, at.pack);
   }
 };
 

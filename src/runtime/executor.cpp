@@ -96,9 +96,9 @@ void Executor::queue(Row points, Backend& target, Backend& backend) {
   memory_.maps = nullptr;
   memory_.maps =
       std::make_unique<RunMaps>(graph(), memory_.input.points(points), memory_.capacities, target);
-  fit_slots(memory_.slots, *program_, *memory_.maps, backend);
-  Passes{*program_,     *constants_, memory_.input.features(), memory_.slots,
-         *memory_.maps, target,      options_.allow_tf32}
+  fit_slots(memory_.slots, *program_, *memory_.maps, memory_.input.features(), backend);
+  Passes{*program_, *constants_,        memory_.input.features().view, memory_.slots, *memory_.maps,
+         target,    options_.allow_tf32}
       .queue();
 }
 

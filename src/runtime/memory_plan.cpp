@@ -65,20 +65,24 @@ void plan_memory(Program& program) {
     const int owner = homes[program.passes[at].result].owner;
     if (slot_of[owner] >= 0) continue;
     const Node& node = nodes[owner];
-    int slot = 0;
+    const bool is_input = node.op == Op::kInput;
+    int slot = is_input ? static_cast<int>(busy_until.size()) : 0;
     while (slot < std::ssize(busy_until) &&
            (busy_until[slot] >= at || program.slots[slot].rows != node.rows))
       ++slot;
     if (slot == std::ssize(busy_until)) {
-      program.slots.push_back({node.rows, 0});
+      program.slots.push_back({node.rows, 0, is_input});
       busy_until.push_back(0);
     }
     program.slots[slot].width = std::max(program.slots[slot].width, node.channels);
-    busy_until[slot] = last[owner];
+    busy_until[slot] = is_input ? program.passes.size() : last[owner];
     slot_of[owner] = slot;
   }
   for (const auto [owner, column] : homes)
     program.places.push_back({slot_of[owner], nodes[owner].channels, column});
+  std::erase_if(program.passes, [&](const Pass& pass) {
+    return program.slots[program.places[pass.result].slot].is_input;
+  });
 }
 
 }  // namespace voxact::detail

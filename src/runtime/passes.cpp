@@ -17,12 +17,14 @@ Reduction reduction_of(Combine combine) {
 
 }  // namespace
 
-void fit_slots(Slots& slots, const Program& program, const RunMaps& maps, Backend& backend) {
+void fit_slots(Slots& slots, const Program& program, const RunMaps& maps, const OwnedTensor& input,
+               Backend& backend) {
   slots.resize(program.slots.size());
   for (std::size_t at = 0; at < slots.size(); ++at) {
     const Slot slot = program.slots[at];
     const std::int64_t bytes =
         (maps.bound(slot.rows) + std::int64_t{1}) * slot.width * size_of(program.graph.info.dtype);
+    if (slot.is_input) slots[at] = input.memory;
     if (bytes <= slots[at].size()) continue;
     slots[at] = {};
     // With room to spare, so that a stream of like clouds soon stops growing it. Some passes read

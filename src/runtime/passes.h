@@ -13,7 +13,8 @@ namespace voxact::detail {
 using Slots = std::vector<Buffer<std::byte>>;
 
 /// Grows those that are too small. `backend` runs.
-void fit_slots(Slots& slots, const Program& program, const RunMaps& maps, Backend& backend);
+void fit_slots(Slots& slots, const Program& program, const RunMaps& maps, const OwnedTensor& input,
+               Backend& backend);
 
 /// A node's features in its slot.
 TensorView features_of(int node, std::int64_t rows, const Program& program, const Slots& slots,

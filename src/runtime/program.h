@@ -30,6 +30,7 @@ struct Pass {
 struct Slot {
   int rows;  ///< The node that has them.
   int width;
+  bool is_input = false;  ///< It is the staged input itself, and nothing writes to it.
 };
 
 /// Where a node's features lie: in some columns of a matrix of `pitch`, at the start of a slot.
@@ -52,7 +53,8 @@ struct Program {
 /// that copies each input.
 std::vector<Pass> fuse(const Graph& graph);
 
-/// Fills in `slots` and `places`, and drops each copy whose source can be written in its place.
+/// Fills in `slots` and `places`, and drops each copy whose source can be written, or read, in its
+/// place.
 void plan_memory(Program& program);
 
 /// From the bytes of a model's file.

@@ -9,8 +9,10 @@ namespace voxact::detail {
 StagedInput::StagedInput(const ModelInfo& info, Row capacity, Backend& backend)
     : capacity_(capacity),
       coordinates_(new_tensor(DType::kFloat64, {capacity, 1 + info.dimension}, backend)),
-      features_(new_tensor(info.dtype, {capacity, info.channels}, backend)),
-      count_(backend.allocate<Row>(1)) {}
+      features_(new_tensor(info.dtype, {capacity + 1, info.channels}, backend)),
+      count_(backend.allocate<Row>(1)) {
+  backend.zero(features_.memory.data(), features_.memory.size());
+}
 
 void StagedInput::fill(const ConstTensorView& coordinates, const ConstTensorView& features,
                        Backend& backend) const {

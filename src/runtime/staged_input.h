@@ -19,8 +19,8 @@ class StagedInput {
             Backend& backend) const;
 
   [[nodiscard]] PaddedRows points(Row bound) const;
-  /// In the model's dtype.
-  [[nodiscard]] const TensorView& features() const { return features_.view; }
+  /// In the model's dtype, with a spare row.
+  [[nodiscard]] const OwnedTensor& features() const { return features_; }
 
  private:
   Row capacity_ = -1;

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-namespace {
+namespace voxact {
 
 __global__ void race(int* out) {
   __shared__ volatile int shared[64];
@@ -19,9 +19,10 @@ __global__ void wait_outside_the_mask(int* out, unsigned mask) {
   out[threadIdx.x] = 0;
 }
 
-}  // namespace
+}  // namespace voxact
 
 int main(int count, char** arguments) {
+  using namespace voxact;
   const std::string_view tool = count > 1 ? arguments[1] : "";
   // The tests' memory comes from the pool too, where a block may have been written before.
   int* memory = nullptr;

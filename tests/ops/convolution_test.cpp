@@ -208,6 +208,34 @@ TEST_P(Conv, GivesTheSameBitsWithAnyThreadsOrTile) {
   }
 }
 
+/// Small enough for compute-sanitizer's racecheck, and long enough to refill every stage.
+TEST_P(Conv, MatchesTheReferenceWithEveryTile) {
+  if (!backend_->traits().has_mma_sync) GTEST_SKIP() << "only the fused GPU paths have tiles";
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
+    for (const bool out_in : {false, true}) {
+      ConvCase made = make_case({.dtype = dtype,
+                                 .in = 24,
+                                 .out = out_in ? 24 : 20,
+                                 .shape = {.size = {3, 3, 1}},
+                                 .cloud = {.points = 100, .extent = 5},
+                                 .weights_out_in = out_in});
+      const Tensor residual = random(dtype, {made.out.view.shape[0], made.out.view.shape[1]});
+      std::ranges::transform(made.expected, values_of(residual), made.expected.begin(),
+                             std::plus());
+      for (const Path path : paths(dtype)) {
+        if (path != Path::kWgmma && path != Path::kMmaSync) continue;
+        for (const detail::Tile& tile : detail::tiles_of(path, dtype)) {
+          clear(made);
+          Convolution conv = made.on(path);
+          conv.epilogue.residual = residual;
+          detail::convolve_with_tile(made.map, conv, tile, context_);
+          expect_close(made.out, made.expected);
+        }
+      }
+    }
+  }
+}
+
 TEST_P(Conv, RoundsToTf32OnlyWhereItMay) {
   if (!backend_->traits().has_mma_sync) GTEST_SKIP() << "only mma.sync has TF32";
   const auto expect_rounded = [&](const Tensor& out, const std::function<void(bool)>& work) {
@@ -219,7 +247,11 @@ TEST_P(Conv, RoundsToTf32OnlyWhereItMay) {
                 ::testing::Pointwise(::testing::DoubleNear(2e-3 * std::ranges::max(exact)), exact));
   };
   for (const auto& [width, out_in] : {std::pair{32, false}, {64, true}}) {
-    const ConvCase made = make_case({.in = width, .out = width, .weights_out_in = out_in});
+    const ConvCase made = make_case({.in = width,
+                                     .out = width,
+                                     .shape = {.size = {3, 3, 1}},
+                                     .cloud = {.points = 100, .extent = 5},
+                                     .weights_out_in = out_in});
     Convolution conv = made.on(Path::kMmaSync);
     for (const detail::Tile& tile : detail::tiles_of(Path::kMmaSync, DType::kFloat32)) {
       expect_rounded(made.out, [&](bool allowed) {
@@ -227,7 +259,7 @@ TEST_P(Conv, RoundsToTf32OnlyWhereItMay) {
         detail::convolve_with_tile(made.map, conv, tile, context_);
       });
     }
-    const Tensor sums = tensor(DType::kFloat32, {27, width, width});
+    const Tensor sums = tensor(DType::kFloat32, {9, width, width});
     expect_rounded(sums, [&](bool allowed) {
       weight_gradient(made.map, {made.features, made.out, sums, std::nullopt, allowed}, context_);
     });

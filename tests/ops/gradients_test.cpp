@@ -19,6 +19,19 @@ TEST_P(Gradients, MatchTheTableAtEachTileAndItsEdges) {
   }
 }
 
+/// Small enough for compute-sanitizer's racecheck.
+TEST_P(Gradients, MatchTheTableWithEverySquare) {
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
+    for (const int side : detail::square_sides(detail::size_of(dtype))) {
+      check({.dtype = dtype,
+             .in = side,
+             .out = side,
+             .shape = {.size = 1},
+             .cloud = {.points = 330, .extent = 20}});
+    }
+  }
+}
+
 TEST_P(Gradients, MatchTheTableForEachKindOfReverse) {
   for (const KernelShape& shape :
        std::vector<KernelShape>{{.size = 1},

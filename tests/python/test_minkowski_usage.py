@@ -1,11 +1,15 @@
 """What MinkowskiEngine's own examples and tests rely on, beyond the recorded cases."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
+from export_helpers import cells, shaken
 from minkowski_helpers import by_x, column, flat, line, ones, sites
 from torch.utils.checkpoint import checkpoint
 
 import voxact.minkowski as ME
+from voxact._native import ops
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -90,3 +94,40 @@ def test_spmm_takes_whole_floats_as_indices_and_follows_autocast(device):
         assert flat(ME.spmm(index, index, values, (2, 2), matrix.bfloat16())) == [2, 30]
     with pytest.raises(ValueError, match="whole numbers"):
         ME.spmm(index / 2, index, values, (2, 2), matrix)
+
+
+@pytest.mark.parametrize("kind", ["BasicBlock", "Bottleneck"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_block_fuses_in_inference_unless_something_would_notice(kind, stride, monkeypatch):
+    block = getattr(ME.modules.resnet_block, kind)
+    width = 3 * block.expansion
+    shortcut = torch.nn.Sequential(
+        ME.MinkowskiConvolution(width, width, 1, stride, dimension=3), ME.MinkowskiBatchNorm(width)
+    )
+    model = shaken(
+        block(width, 3, stride, downsample=shortcut if stride > 1 else None, dimension=3)
+    )
+    x = ME.SparseTensor(*cells(channels=width))
+    expected, normalize = model(x), Mock(wraps=ops.normalize)
+    monkeypatch.setattr(ops, "normalize", normalize)
+
+    def norms_called():
+        normalize.reset_mock()
+        with torch.no_grad():
+            found = model(x)
+        assert found.coordinate_map_key == expected.coordinate_map_key
+        torch.testing.assert_close(found.F, expected.F, rtol=1e-12, atol=1e-12)
+        return normalize.call_count
+
+    assert norms_called() == 0
+    seen = []
+    with torch.nn.modules.module.register_module_forward_hook(lambda *call: seen.append(call[0])):
+        norms_called()
+    assert set(seen) == set(model.modules())
+    with model.norm2.register_forward_hook(lambda *_: None):
+        assert norms_called() == 1
+    with model.relu.register_forward_hook(lambda *_: None):
+        assert norms_called() == (2 if kind == "BasicBlock" else 3)
+    model.norm1.train()
+    expected = model(x)
+    assert norms_called() == 1

@@ -101,7 +101,8 @@ std::string model_of_everything() {
   const int corners = file.add("corners", {points}, "'stride':[4,2]");
   const int samples = file.add("samples");
 
-  const int input = linear(file.add("input"), 8, 8);
+  const int input =
+      linear(file.add("cat", {file.add("input"), file.add("abs", {file.add("input")})}), 16, 8);
   const int x = conv(move("scatter", {input, points, fine}, "cell", "mean"), fine, fine,
                      ModelFile::kernel(3), 9);
   const int normed = file.add("instance_norm", {x}, "'parameters':[1]");

@@ -81,7 +81,7 @@ class SparseTensor(Tensor):
 
     @eager
     def _like(self, features: torch.Tensor) -> "SparseTensor":
-        check_fit(features, len(self._F), self._F.device)
+        check_fit(features, self._F.shape[0], self._F.device)
         return SparseTensor._of(features, self.coordinate_map_key, self._manager)
 
     def _points(self) -> Points:

@@ -51,6 +51,11 @@ def route(
     manager = x._manager
     levels, shape = manager._levels, generator._shape(transposed, pool)
     rows = levels[x.coordinate_map_key]
+    stays = target is x.coordinate_map_key or (
+        target is None and not (transposed or generator.expand_coordinates)
+    )
+    if stays and shape._keeps_rows and generator.dimension == rows.dimension and not pool:
+        return rows, rows._route(shape, None), x.coordinate_map_key
     if target is None or (isinstance(target, CoordinateMapKey) and not target.is_key_set()):
         key = levels.output(x.coordinate_map_key, generator, shape)
     elif isinstance(target, SparseTensor | CoordinateMapKey):

@@ -1,7 +1,9 @@
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
+from voxact.minkowski._fusion import fused, is_plain
 from voxact.minkowski.MinkowskiConvolution import MinkowskiConvolution
 from voxact.minkowski.MinkowskiNonlinearity import MinkowskiReLU
 from voxact.minkowski.MinkowskiNormalization import MinkowskiBatchNorm
@@ -11,7 +13,7 @@ _Layer = tuple[int, int, int, int]  # Out channels, kernel size, stride, dilatio
 
 
 class _Block(torch.nn.Module):
-    """Layers `conv1`, `norm1`, `conv2`, ... beside a shortcut."""
+    """Layers `conv1`, `norm1`, `conv2`, ... beside a shortcut. In inference each is one kernel."""
 
     def __init__(
         self,
@@ -34,17 +36,45 @@ class _Block(torch.nn.Module):
         self.relu = MinkowskiReLU(inplace=True)
         self.downsample = downsample
 
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        for number in range(1, self._depth + 1):
-            conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
-            x = norm(conv(x if number == 1 else self.relu(x)))
+    def _layer(self, number: int) -> tuple[Any, Any]:
+        return getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
+
+    def _before_last(self, x: SparseTensor) -> SparseTensor:
+        relu = self.relu
+        for number in range(1, self._depth):
+            conv, norm = self._layer(number)
+            y = fused(x, conv, norm, relu)
+            x = relu(norm(conv(x))) if y is None else y
         return x
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        y = self._branch(x)
-        y += x if self.downsample is None else self.downsample(x)
+    def _last(self, y: SparseTensor) -> SparseTensor:
+        conv, norm = self._layer(self._depth)
+        result: SparseTensor = norm(conv(y))
+        return result
+
+    def _shortcut(self, x: SparseTensor) -> SparseTensor:
+        modules: Any = self.downsample
+        if modules is None:
+            return x
+        y = (
+            fused(x, *modules)
+            if is_plain(modules, torch.nn.Sequential) and len(modules) == 2
+            else None
+        )
+        return modules(x) if y is None else y
+
+    def _finish(self, y: SparseTensor, residual: SparseTensor) -> SparseTensor:
+        y += residual
         result: SparseTensor = self.relu(y)
         return result
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        y = self._before_last(x)
+        if torch.is_grad_enabled():
+            return self._finish(self._last(y), self._shortcut(x))
+        residual = self._shortcut(x)
+        result = fused(y, *self._layer(self._depth), self.relu, residual)
+        return self._finish(self._last(y), residual) if result is None else result
 
 
 class BasicBlock(_Block):

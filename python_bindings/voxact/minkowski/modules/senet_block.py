@@ -27,9 +27,8 @@ class SELayer(torch.nn.Module):
 class _Gated(_Block):
     se: SELayer
 
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        gated: SparseTensor = self.se(super()._branch(x))
-        return gated
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        return self._finish(self.se(self._last(self._before_last(x))), self._shortcut(x))
 
 
 class SEBasicBlock(_Gated, BasicBlock):
