@@ -44,8 +44,9 @@ def sanitizer(tool: str) -> list[str]:
         "--report-api-errors=no",
         # Recording the host's stack at each allocation and launch is slow.
         "--show-backtrace=device",
-        # These two need not see cuBLAS's and cuSPARSE's kernels in order to judge ours.
-        *(["--kernel-name", "kns=voxact"] if tool in ("racecheck", "synccheck") else []),
+        # Leaving cuBLAS's and cuSPARSE's kernels out saves time. racecheck cannot do so: in CUDA
+        # 13.0 it then fails on a cuBLAS product that it, and memcheck, pass with no filter.
+        *(["--kernel-name", "kns=voxact"] if tool == "synccheck" else []),
     ]
 
 
