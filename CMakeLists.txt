@@ -64,6 +64,7 @@ add_library(voxact_engine STATIC
   src/io/npy.cpp
   src/io/pcd.cpp
   src/io/ply.cpp
+  src/io/preamble.cpp
   src/io/records.cpp
   src/io/text.cpp
   src/maps/checked_links.cpp

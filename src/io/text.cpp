@@ -5,79 +5,16 @@
 #include "io/cells.h"
 #include "io/fields.h"
 #include "io/formats.h"
+#include "io/preamble.h"
 #include "io/records.h"
 #include "voxact/coordinate_map.h"
 
 namespace voxact::detail {
 namespace {
 
-struct Layout {
-  char delimiter = ' ';
-  std::vector<std::string> names;  ///< For each column; empty for one that is not read.
-  std::string_view header;         ///< Its line, which joined files repeat.
-  std::optional<std::int64_t> count;
-};
-
-bool is_comment(std::string_view line) {
-  line = trimmed(line);
-  if (!line.starts_with('#')) return line.starts_with("//");
-  // What a spreadsheet leaves in a cell that failed, such as #VALUE! or #N/A, stands for a point.
-  const std::string_view cell = line.substr(0, line.find_first_of(" \t,;|"));
-  return cell.size() < 4 || !(is_missing(cell) || cell.ends_with('!') || cell.ends_with('?'));
-}
-
-bool is_axis(const std::string& name) { return name == "x" || name == "y" || name == "z"; }
-
-/// A header's names. A comment's mark, and a unit after a blank, are not columns.
-std::vector<std::string> names_in(std::string_view line, char delimiter) {
-  if (is_comment(line)) line.remove_prefix(std::min(line.size(), line.find_first_not_of("#/ \t")));
-  Words cells = cells_of(line, delimiter);
-  if (delimiter == ' ')
-    std::erase_if(cells, [](std::string_view cell) { return cell.find_first_of("([") == 0; });
-  if (std::ssize(cells) > kMaxFields) refuse("a line has more than ", kMaxFields, " columns");
-  return usual_names({cells.begin(), cells.end()});
-}
-
-/// Reads up to the first point, and leaves `lines` before it.
-Layout read_preamble(Lines& lines) {
-  Layout layout;
-  std::string_view title;
-  for (Lines before = lines; const auto line = lines.next(); before = lines) {
-    const char delimiter = delimiter_of(*line);
-    const Words cells = cells_of(*line, delimiter);
-    const auto numbers = is_comment(*line) ? 0 : std::ranges::count_if(cells, is_number);
-    const auto filled =
-        std::ranges::count_if(cells, [](std::string_view cell) { return !cell.empty(); });
-    if (filled == 1 && parse_count(cells[0])) {
-      layout.count = parse_count(cells[0]);
-    } else if (numbers >= 3 || (numbers > 0 && !layout.header.empty()) ||
-               (numbers == 2 && is_number(cells[0]))) {
-      layout.delimiter = layout.header.empty() || delimiter_of(layout.header) == ' '
-                             ? delimiter
-                             : delimiter_of(layout.header);
-      // In the place of a header and as wide as one, it may name an order that is not x, y, z.
-      if (layout.header.empty() && delimiter != ' ' && filled > 3 &&
-          cells_of(title, delimiter).size() == cells.size()) {
-        refuse("its header, ", shown(title),
-               ", does not say which columns are x, y and z; rename them");
-      }
-      lines = before;
-      return layout;
-    } else if (auto names = names_in(*line, delimiter);
-               std::ranges::count_if(names, is_axis) >= 3) {
-      layout.names = std::move(names);
-      layout.header = *line;
-    } else if (filled > 0) {
-      title = *line;
-    }
-  }
-  if (layout.header.empty() && layout.count != 0) refuse("no line of it has three numbers");
-  return layout;
-}
-
 /// Calls `visit(line, cells)` for each point. Returns the sum of the count lines among them.
 template <class Visit>
-std::int64_t for_each_point(Lines& lines, const Layout& layout, const Visit& visit) {
+std::int64_t for_each_point(Lines& lines, const TextLayout& layout, const Visit& visit) {
   std::int64_t counted = 0;
   while (const auto line = lines.next()) {
     const Words cells = cells_of(*line, layout.delimiter);
@@ -93,7 +30,7 @@ std::int64_t for_each_point(Lines& lines, const Layout& layout, const Visit& vis
 }
 
 /// Names the columns of a file with no header. Of one with, leaves out those that hold words.
-void settle_names(Layout& layout, const Words& first, std::string_view extension,
+void settle_names(TextLayout& layout, const Words& first, std::string_view extension,
                   const Lines& lines) {
   if (std::ssize(first) > kMaxFields) lines.fail("there are more than ", kMaxFields, " columns");
   if (!layout.header.empty()) {
@@ -120,7 +57,7 @@ void settle_names(Layout& layout, const Words& first, std::string_view extension
 }
 
 /// One value that can be read in only one way settles it for the file.
-char decimal_mark(Lines lines, const Layout& layout) {
+char decimal_mark(Lines lines, const TextLayout& layout) {
   std::optional<char> mark;
   std::string unclear;
   for_each_point(lines, layout, [&](std::string_view /*line*/, const Words& cells) {
@@ -147,7 +84,7 @@ char decimal_mark(Lines lines, const Layout& layout) {
 PointCloud parse_text(std::string_view bytes, std::string_view extension) {
   const std::string plain = plain_text(bytes);
   Lines lines(plain);
-  Layout layout = read_preamble(lines);
+  TextLayout layout = read_preamble(lines);
   Lines ahead = lines;
   settle_names(
       layout,
