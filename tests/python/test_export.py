@@ -257,6 +257,19 @@ def test_minkowski_returns_to_the_points_of_its_input():
         assert_round_trip(minkowski_model(function), lambda n, b, kind=kind: kind(*points(n, 3, b)))
 
 
+@pytest.mark.parametrize("repeats", [False, True])
+def test_points_that_are_summed_are_summed_once(repeats, tmp_path):
+    def summed(features, coordinates):
+        mode = ME.SparseTensorQuantizationMode.UNWEIGHTED_SUM
+        return ME.SparseTensor(features, coordinates, quantization_mode=mode)
+
+    model, example = Of(lambda _, x: x.slice(x).F), summed(*cells(extent=4))
+    example = example if repeats else summed(example.F, example.C)
+    voxact.export(model, example, tmp_path / "model", reduction="sum")
+    x = summed(torch.tensor([[1.0], [2], [4]]).double().expand(3, 3), torch.zeros(3, 4).int())
+    assert voxact.load(tmp_path / "model")(x).tolist() == [[7] * 3] * 3
+
+
 def test_a_head_under_autocast_is_held_to_its_precision(device):
     def run(m, x):
         features = m.conv(x).features

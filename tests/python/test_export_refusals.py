@@ -22,6 +22,10 @@ def caught(x, f):
         return f
 
 
+def near(x):
+    return voxact.kernel_map(x.coordinate_map, voxact.KernelShape(3))
+
+
 CASES = [
     (BRANCH, lambda x, f: f if f.sum() > -1e9 else -f),
     (BRANCH, lambda x, f: f * float(f.mean())),
@@ -37,6 +41,8 @@ CASES = [
     (COUNT, lambda x, f: f if 0.5 * f.size(0) < 1e6 else -f),
     (COUNT, lambda x, f: f if math.sqrt(f.t().shape[1]) < 1e6 else -f),
     (COUNT, lambda x, f: f if f.numel() else -f),
+    (COUNT, lambda x, f: f if near(x).table().shape[1] < 10**6 else -f),
+    (COUNT, lambda x, f: f if torch.stack(near(x).pairs()[13]).size(1) < 10**6 else -f),
     (COUNT, lambda x, f: f if len(range(f.shape[0])) < 10**6 else -f),
     (COUNT, lambda x, f: f + torch.ones(f.shape[0], 1)),
     (COUNT, lambda x, f: f if f[f[:, 0] > 9].shape[0] == 0 else -f),
@@ -107,6 +113,21 @@ def test_a_model_that_needs_what_its_example_came_from():
     x = scn.InputLayer(3, 16)([coordinates.roll(-1, 1), features])
     with pytest.raises(ValueError, match="must begin with their InputLayer"):
         voxact.compile(scn.OutputLayer(3).eval(), x)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_input_whose_manager_has_other_rows_gets_a_warning():
+    down = ME.MinkowskiAvgPooling(2, 2, dimension=3).eval()
+    up = ME.MinkowskiConvolutionTranspose(3, 3, 2, 2, dimension=3).double().eval()
+    both, x = torch.nn.Sequential(down, up).eval(), ME.SparseTensor(*cells())
+    pruned = ME.MinkowskiPruning()(x, x.F[:, 0] > 0)
+    coarse = ME.SparseTensor(x.F, 2 * x.C, tensor_stride=2)
+    for model, example, other in ((both, x, pruned), (up, coarse, down(x))):
+        compiled = voxact.compile(model, example)
+        with pytest.warns(UserWarning, match="its manager holds others"):
+            assert len(compiled(other)) != len(model(other))
+    assert len(both(x)) == len(voxact.compile(both, x)(x))
+    assert len(down(pruned)) == len(voxact.compile(down, x)(pruned))
 
 
 def test_a_model_of_integer_coordinates_takes_no_others():

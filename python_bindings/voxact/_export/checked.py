@@ -13,6 +13,7 @@ from voxact._coordinates import CoordinateMap
 from voxact._export import graph, inputs, outputs
 from voxact._export.loaded import Loaded
 from voxact._export.recording import Recording, record
+from voxact._export.row_counts import COUNTED
 from voxact._options import allows_tf32
 from voxact._voxels import Reduction
 
@@ -21,6 +22,11 @@ _TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, to
 
 
 def _require_alike(model: torch.nn.Module, first: Recording, second: Recording) -> None:
+    # A model may read more sizes in its first call, to set itself up.
+    if len(first.sizes) == len(second.sizes):
+        for (where, size), (_, later) in zip(first.sizes, second.sizes, strict=True):
+            if size != later:
+                raise ValueError(f"export cannot record {where}: {COUNTED}")
     differing = graph.first_difference(first.nodes, second.nodes)
     places = ([run.nodes.index(end) for end in run.ends] for run in (first, second))
     if differing is not None or first.calling != second.calling or next(places) != next(places):
@@ -113,7 +119,7 @@ def export(
         )
     first = record(model, cloud, reduction)
     if first.calling["needs_points"]:
-        first = record(model, inputs.take_apart(arguments, first.calling), reduction)
+        first = record(model, inputs.take_apart(arguments, first.calling, reduction), reduction)
     second = record(model, inputs.another(first.cloud, first.calling), reduction)
     _require_alike(model, first, second)
     _require_self_contained(model, arguments[0], first)

@@ -98,3 +98,10 @@ def write(
     file.write(len(text).to_bytes(8, "little") + text)
     for name in names:
         file.write(_bytes(tensors[name]).numpy().data)
+
+
+def read_nodes(file: BinaryIO) -> list[dict[str, Any]]:
+    """As they are stored, from a file that the engine has validated."""
+    header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    nodes: list[dict[str, Any]] = json.loads(header["__metadata__"]["voxact.graph"])["nodes"]
+    return nodes

@@ -26,8 +26,20 @@ def _is_pair(values: Any) -> bool:
     return len(values) == 2 and all(isinstance(x, Tensor) for x in values)
 
 
-def take_apart(arguments: tuple[Any, ...], calling: dict[str, Any] | None = None) -> Cloud:
-    """`calling` is what recording the model found out."""
+def _as_points(x: ME.SparseTensor, reduction: str) -> tuple[Tensor, Tensor]:
+    """The points that `x` came from, with features that `reduction` combines into its own."""
+    rows = x.inverse_mapping
+    if reduction == "sum":
+        features = x.F.new_zeros(len(rows), x.F.shape[1]).index_copy(0, x.unique_index, x.F)
+    else:
+        features = x.F[rows]
+    return x._get_coordinates()[rows], features
+
+
+def take_apart(
+    arguments: tuple[Any, ...], calling: dict[str, Any] | None = None, reduction: str = "mean"
+) -> Cloud:
+    """`calling` is what recording the model found out, and `reduction` what it was given."""
     if _is_pair(arguments):
         whole = [at for at, x in enumerate(arguments) if not x.is_floating_point()]
         if calling is None and len(whole) != 1:
@@ -46,12 +58,10 @@ def take_apart(arguments: tuple[Any, ...], calling: dict[str, Any] | None = None
     if isinstance(x, PointField):
         return Cloud({"kind": "PointField"}, x.coordinates(), x.features)
     if isinstance(x, ME.SparseTensor):
-        rows = x.inverse_mapping if calling and calling["needs_points"] else slice(None)
-        return Cloud(
-            {"kind": "ME.SparseTensor", "stride": x.tensor_stride},
-            x._get_coordinates()[rows],
-            x.F[rows],
-        )
+        form: dict[str, Any] = {"kind": "ME.SparseTensor", "stride": x.tensor_stride}
+        if calling and calling["needs_points"]:
+            return Cloud(form, *_as_points(x, reduction))
+        return Cloud(form, x._get_coordinates(), x.F)
     if isinstance(x, ME.TensorField):
         mode = x.quantization_mode.name
         return Cloud({"kind": "ME.TensorField", "mode": mode}, x._points().coordinates, x.F)
@@ -63,6 +73,17 @@ def take_apart(arguments: tuple[Any, ...], calling: dict[str, Any] | None = None
     raise TypeError(
         "the input must be a sparse tensor or a field of voxact or a dialect, a list [coordinates, "
         f"features], or those two tensors; got {[type(x).__name__ for x in arguments]}"
+    )
+
+
+def has_other_rows(x: Any) -> bool:
+    """Whether a transposed MinkowskiEngine layer could land on rows that `x` does not lead to."""
+    if not isinstance(x, ME.SparseTensor):
+        return False
+    own, text = x.coordinate_map_key._named()
+    return text != "" or any(
+        name == "" and any(0 < other < step for other, step in zip(stride, own, strict=True))
+        for stride, name in x._manager._levels.entries
     )
 
 

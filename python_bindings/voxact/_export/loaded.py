@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from voxact._export import inputs, outputs
-from voxact._export.graph import DTYPES
+from voxact._export.graph import DTYPES, read_nodes
 from voxact._native import Handle, decode, eager, encode, ops
 from voxact._options import allows_tf32
 
@@ -21,9 +21,14 @@ class Loaded:
     def __init__(self, path: str | os.PathLike[str], dtype: torch.dtype | None) -> None:
         if dtype is not None and dtype not in DTYPES:
             raise ValueError(f"a model cannot run in {dtype}")
-        # For Python's own error about a file that is missing or cannot be read.
-        open(path, "rb").close()
-        self._handle = Handle(ops.load_model(encode(path), [*DTYPES, None].index(dtype)))
+        # Opened first, for Python's own error about a file that is missing or cannot be read.
+        with open(path, "rb") as file:
+            self._handle = Handle(ops.load_model(encode(path), [*DTYPES, None].index(dtype)))
+            nodes = read_nodes(file)
+        self._reduction = next((x["reduction"] for x in nodes if x["op"] == "scatter"), "mean")
+        self._transposes = any(
+            x["kernel"]["transposed"] for x in nodes if x["op"] in ("conv", "pool")
+        )
         self._devices: set[torch.device] = set()
         try:
             calling = json.loads(decode(ops.model_calling(self._handle.id)))
@@ -37,9 +42,16 @@ class Loaded:
 
     def _run(self, arguments: tuple[Any, ...], warn: bool) -> Any:
         calling = self._calling
-        form, coordinates, features, _ = inputs.take_apart(arguments, calling)
+        form, coordinates, features, _ = inputs.take_apart(arguments, calling, self._reduction)
         if form != calling["takes"]:
             raise ValueError(f"the model was exported for {calling['takes']}, but got {form}")
+        if warn and self._transposes and inputs.has_other_rows(arguments[0]):
+            warnings.warn(
+                "the runtime sees only this tensor's own rows, but its manager holds others that "
+                "the model's transposed layers may have landed on; export the model together with "
+                "what makes its input",
+                stacklevel=4,
+            )
         rows = inputs.batch_first(coordinates.detach(), calling)
         if rows.device != features.device:
             rows = rows.to(features.device)

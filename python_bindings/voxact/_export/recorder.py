@@ -71,6 +71,8 @@ class Recorder:
         self._names = {id(module): name for name, module in model.named_modules()}
         self.tape = Tape(self.where)
         self.engine = EngineRules(self.tape)
+        # Sizes that were taken for constants, and where. A second cloud shows if they are not.
+        self.sizes: list[tuple[str, int]] = []
         self._refusal: ValueError | None = None
         self._count_read_in: str | None = None
 
@@ -146,6 +148,7 @@ class Recorder:
         def size(dim: int, value: int) -> int | RowCount:
             moved = isinstance(content, Table) and value == content.count and tensor.stride(dim) > 1
             if dim % tensor.dim() and not moved:
+                self.sizes.append((self.where(), value))
                 return value
             return self.stand_in(value, getattr(content, "rows", content))
 

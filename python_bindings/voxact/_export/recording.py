@@ -22,6 +22,7 @@ class Recording:
     ends: list[Node]
     leaves: list[outputs.Leaf]
     calling: dict[str, Any]  # What `Loaded` needs.
+    sizes: list[tuple[str, int]]
 
 
 def _lineage(sites: Node) -> dict[str, Any] | None:
@@ -93,4 +94,4 @@ def record(model: torch.nn.Module, cloud: inputs.Cloud, reduction: Reduction) ->
         "needs_points": back is not None and kind == "ME.SparseTensor",
         "returns": returns,
     }
-    return Recording(cloud, nodes, ends, leaves, calling)
+    return Recording(cloud, nodes, ends, leaves, calling, recorder.sizes)
