@@ -162,7 +162,10 @@ class Backend {
   template <class T>
   Buffer<T> to_device(const std::vector<T>& values) {
     Buffer<T> buffer = allocate<T>(std::ssize(values));
-    if (!values.empty()) upload(buffer.data(), values.data(), values.size() * sizeof(T));
+    if (!values.empty()) {
+      upload(static_cast<void*>(buffer.data()), static_cast<const void*>(values.data()),
+             values.size() * sizeof(T));
+    }
     return buffer;
   }
 

@@ -30,6 +30,7 @@ class EveryKernel final : public ::testing::Environment {
   void SetUp() override { EXPECT_GT(unlaunched().names.size(), 100); }
 
   void TearDown() override {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no test changes the environment.
     if (std::getenv("VOXACT_EVERY_KERNEL") == nullptr) return;
     for (const auto& [kernel, name] : unlaunched().names) {
       const std::unique_ptr<char, decltype(&std::free)> plain(

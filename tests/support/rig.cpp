@@ -11,6 +11,7 @@ std::shared_ptr<void> WatchfulAllocator::allocate(std::size_t bytes, Device devi
   if (refuse_in-- == 0) throw OutOfMemory("refused by the test");
   const auto backend = detail::make_backend({.device = device, .stream = stream});
   // compute-sanitizer's initcheck would take the filling for a write.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no test changes the environment.
   static const bool kFills = std::getenv("VOXACT_INITCHECK") == nullptr;
   const auto memory = kFills ? backend->to_device(std::vector<std::byte>(bytes, std::byte{0x7e}))
                              : backend->allocate<std::byte>(static_cast<std::int64_t>(bytes));
