@@ -32,6 +32,7 @@ def patterns() -> Iterator[tuple[str, Tensor, int]]:
             yield f"a line along {name}, 2^{power} apart", line, ROWS
     yield "a diagonal", numbers[:, None].expand(-1, 4), ROWS
     yield "all equal", torch.ones(ROWS, 4), 1
+    yield "two keys in turn", block(numbers % 2, SIDE), 2
 
 
 def build(rows: Tensor) -> voxact.KernelMap:

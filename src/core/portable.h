@@ -48,8 +48,17 @@ VOXACT_HD T multiply_add(T a, T b, T c) {
 VOXACT_HD int count_bits(Word64 bits) { return __popcll(bits); }
 VOXACT_HD int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
 
-VOXACT_HD Word64 atomic_compare_swap(Word64* word, Word64 expected, Word64 desired) {
-  return atomicCAS(word, expected, desired);
+/// Writes `desired` to a word that is `empty`, and returns what the word held. Atomics on one word
+/// take turns, so of a warp's threads that name it only the first goes, and tells the others.
+/// The words of one launch lie within 32 GiB.
+VOXACT_HD Word64 atomic_claim(Word64* word, Word64 empty, Word64 desired) {
+  const auto number = static_cast<std::uint32_t>(reinterpret_cast<Word64>(word) / sizeof(Word64));
+  const unsigned peers = __match_any_sync(__activemask(), number);
+  const bool first = threadIdx.x % 32 == lowest_bit(peers);
+  const Word64 held = first ? atomicCAS(word, empty, desired) : empty;
+  if (__popc(peers) == 1) return held;
+  const Word64 left = __shfl_sync(peers, held == empty ? desired : held, lowest_bit(peers));
+  return first ? held : left;
 }
 VOXACT_HD void atomic_min(Word64* word, Word64 value) { atomicMin(word, value); }
 VOXACT_HD void atomic_max(Word64* word, Word64 value) { atomicMax(word, value); }
@@ -84,9 +93,9 @@ VOXACT_HD T multiply_add(T a, T b, T c) {
 VOXACT_HD int count_bits(Word64 bits) { return __builtin_popcountll(bits); }
 VOXACT_HD int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
 
-VOXACT_HD Word64 atomic_compare_swap(Word64* word, Word64 expected, Word64 desired) {
-  __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-  return expected;
+VOXACT_HD Word64 atomic_claim(Word64* word, Word64 empty, Word64 desired) {
+  __atomic_compare_exchange_n(word, &empty, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return empty;
 }
 VOXACT_HD void atomic_min(Word64* word, Word64 value) {
   Word64 seen = __atomic_load_n(word, __ATOMIC_RELAXED);

@@ -113,7 +113,7 @@ struct SiteTable {
     const Word64 mine = (hash & kTagBits) | static_cast<std::uint32_t>(row);
     for (auto index = static_cast<std::uint32_t>(hash);; ++index) {
       Word64* const slot = slots + (index & last_slot);
-      const Word64 held = atomic_compare_swap(slot, kEmpty, mine);
+      const Word64 held = atomic_claim(slot, kEmpty, mine);
       if (held == kEmpty) return index & last_slot;
       if (((held ^ hash) & kTagBits) == 0 && sites[row_in(held)] == site) {
         if (mine < held) atomic_min(slot, mine);
