@@ -12,8 +12,7 @@ import torch
 import voxact
 
 
-def main() -> None:
-    assert Path(voxact.__file__).is_relative_to(sys.prefix), voxact.__file__
+def check(device: str) -> None:
     torch.manual_seed(0)
     model = voxact.models.MinkUNet(3, 5, stem=8, encoder=[8], decoder=[8]).eval()
     example = voxact.SparseTensor(torch.randn(500, 3), torch.randint(8, (500, 4)))
@@ -25,16 +24,19 @@ def main() -> None:
     scores = model(cloud).features
     torch.testing.assert_close(voxact.load("model")(cloud).features, scores)
 
-    np.save("cloud.npy", points.numpy())
+    np.save("cloud.npy", points.cpu().numpy())
     command = Path(sys.prefix, "bin/voxact")
-    subprocess.run([command, "run", "model", "cloud.npy", "-o", "labels.npy"], check=True)
-    labels = torch.from_numpy(np.load("labels.npy")).long()
+    words = ["run", "model", "cloud.npy", "-o", "labels.npy", "--device", device]
+    subprocess.run([command, *words], check=True)
+    labels = torch.as_tensor(np.load("labels.npy")).long()
     assert len(labels.unique()) > 1
     torch.testing.assert_close(scores[voxels.inverse(), labels], scores[voxels.inverse()].amax(1))
-    print(f"{voxact.build_info()}: the package and the command match the model")
+    print(f"{voxact.build_info()}: the package and the command match the model on {device}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        main()
+    assert Path(voxact.__file__).is_relative_to(sys.prefix), voxact.__file__
+    for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
+        with tempfile.TemporaryDirectory() as folder, torch.device(device):
+            os.chdir(folder)
+            check(device)
