@@ -1,8 +1,7 @@
 // The stable counting pass. Each warp owns a run of keys and walks it in order, so the place of a
 // key is: lower digits anywhere, plus its digit in earlier runs, plus its digit earlier in its run.
-#include <algorithm>
-
 #include "launchers.h"
+#include "runtime.h"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -34,10 +33,14 @@ class Run {
   template <class Visit>
   __device__ void walk(const Visit& visit) const {
     Batch batch = head_;
+#pragma unroll 1
     for (int base = first_; base < end_; base += 32 * kBatch) {
-      const Batch next = load(base + 32 * kBatch);
+      Batch next = batch;
+      if (base + 32 * kBatch < end_) next = load(base + 32 * kBatch);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) visit(batch.keys[i], batch.values[i], item(base, i) < end_);
+      for (int i = 0; i < kBatch; ++i) {
+        if (base + 32 * i < end_) visit(batch.keys[i], batch.values[i], item(base, i) < end_);
+      }
       batch = next;
     }
   }
@@ -47,11 +50,13 @@ class Run {
 
   __device__ Batch load(int base) const {
     Batch batch;
+    const std::uint32_t* const keys = pass_.keys + item(base, 0);
+    const Row* const values = pass_.values + item(base, 0);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const int at = item(base, i);
-      batch.keys[i] = at < end_ ? pass_.keys[at] : 0;
-      batch.values[i] = at < end_ && pass_.values != nullptr ? pass_.values[at] : at;
+      batch.keys[i] = at < end_ ? keys[32 * i] : 0;
+      batch.values[i] = at < end_ && pass_.values != nullptr ? values[32 * i] : at;
     }
     return batch;
   }
@@ -103,35 +108,63 @@ __device__ int exclusive_sum(int value) {
   return sum - value;
 }
 
+/// Of each digit, the keys in all blocks and in earlier ones. Each quarter of the threads adds up
+/// every fourth block's counts, four digits to a load.
+struct BlockSums {
+  static constexpr int kParts = 4;
+  static constexpr int kPartThreads = kThreads / kParts;
+  static constexpr int kAtOnce = 16;  ///< Loads that a thread has in flight.
+  static constexpr int kBlocksAtOnce = kParts * kAtOnce;
+
+  int4 all[kParts][kPartThreads];
+  int4 earlier[kParts][kPartThreads];
+
+  __device__ void gather(const int4* __restrict__ counts) {
+    const int part = threadIdx.x / kPartThreads;
+    const int own = threadIdx.x % kPartThreads;
+    const auto add = [](int4& a, int4 b) { a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; };
+    int4 sum = {};
+    int4 before = {};
+#pragma unroll 1
+    for (int first = part; first < gridDim.x; first += kBlocksAtOnce) {
+      const int4* const from = counts + first * kPartThreads + own;
+      int4 loaded[kAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i * kParts < gridDim.x) loaded[i] = from[i * kThreads];
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        add(sum, loaded[i]);
+        if (first + i * kParts < blockIdx.x) before = sum;
+      }
+    }
+    all[part][own] = sum;
+    earlier[part][own] = before;
+  }
+
+  static __device__ int of(const int4 (&parts)[kParts][kPartThreads], int digit) {
+    int sum = 0;
+#pragma unroll
+    for (const auto& part : parts) sum += reinterpret_cast<const int*>(part)[digit];
+    return sum;
+  }
+};
+
 /// `block_counts` is null when there is one block.
 __global__ void __launch_bounds__(kThreads, 1)
-    place_keys(CountingPass pass, int length, const int* __restrict__ block_counts) {
+    place_keys(CountingPass pass, int length, const int* block_counts) {
   __shared__ int next[kWarps][kDigits];
+  extern __shared__ BlockSums blocks[];
   const int digit = threadIdx.x;
   int* const own = next[threadIdx.x / 32];
   const Run run(pass, length);
 
-  // Add up the blocks' counts of this thread's digit, with many loads in flight.
-  int earlier = 0;
-  int total = 0;
-  constexpr int kAtOnce = 64;
-  for (int first = 0; block_counts != nullptr && first < gridDim.x; first += kAtOnce) {
-    int counts[kAtOnce];
+  // Count this block's digits by warp, and add up those of all blocks.
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      counts[i] = first + i < gridDim.x ? block_counts[(first + i) * kDigits + digit] : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      earlier += first + i < blockIdx.x ? counts[i] : 0;
-      total += counts[i];
-    }
-  }
-
-  // Count this block's digits, by warp.
-#pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) next[warp][digit] = 0;
-  __syncthreads();
+  for (int at = 0; at < kDigits / 4; at += 32) reinterpret_cast<int4*>(own)[at + digit % 32] = {};
+  if (block_counts != nullptr) blocks->gather(reinterpret_cast<const int4*>(block_counts));
+  __syncwarp();
   run.walk([&](std::uint32_t key, Row /*value*/, bool valid) {
     if (valid) atomicAdd(&own[pass.digit(key)], 1);
   });
@@ -139,12 +172,11 @@ __global__ void __launch_bounds__(kThreads, 1)
   // Turn the counts into each warp's first place for each digit.
   __syncthreads();
   int counts[kWarps];
+  int total = 0;
 #pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) {
-    counts[warp] = next[warp][digit];
-    if (block_counts == nullptr) total += counts[warp];
-  }
-  int place = exclusive_sum(total) + earlier;
+  for (int warp = 0; warp < kWarps; ++warp) total += counts[warp] = next[warp][digit];
+  int place = exclusive_sum(block_counts != nullptr ? BlockSums::of(blocks->all, digit) : total);
+  if (block_counts != nullptr) place += BlockSums::of(blocks->earlier, digit);
 #pragma unroll
   for (int warp = 0; warp < kWarps; ++warp) {
     next[warp][digit] = place;
@@ -161,23 +193,34 @@ __global__ void __launch_bounds__(kThreads, 1)
     __syncwarp();
     if (valid) {
       if ((peers & lower_lanes) == 0) slot += __popc(peers);
-      pass.keys_out[to] = key;
+      if (pass.keys_out != nullptr) pass.keys_out[to] = key;
       pass.values_out[to] = value;
     }
     __syncwarp();
   });
 }
 
+/// The keys of a warp. It walks them in order, so short runs are quick; but while a run fits one
+/// batch, it is quicker still to have only as many blocks as one round of loads adds up.
+int run_length(int keys) {
+  const auto shared_by = [&](int blocks) { return round_up(ceil_div(keys, blocks * kWarps), 32); };
+  if (keys <= kThreads * kBatch) return shared_by(1);
+  const int run = shared_by(BlockSums::kBlocksAtOnce);
+  return run <= 32 * kBatch ? run : shared_by(kMostBlocks);
+}
+
 }  // namespace
 
 void launch_counting_pass(const CountingPass& pass, Backend& backend) {
-  const int run = round_up(ceil_div(pass.capacity, kMostBlocks * kWarps), 32 * kBatch);
+  const int run = run_length(pass.capacity);
   const int blocks = ceil_div(pass.capacity, run * kWarps);
-  const Launch shape{"a counting pass", blocks, kThreads};
+  Launch shape{"a counting pass", blocks, kThreads};
   Buffer<int> block_counts;
   if (blocks > 1) {
     block_counts = backend.allocate<int>(blocks * kDigits);
     launch(count_digits, shape, backend, pass, run, block_counts.data());
+    reserve_shared_memory<place_keys>(sizeof(BlockSums), backend.context().device.index);
+    shape.shared_bytes = sizeof(BlockSums);
   }
   launch(place_keys, shape, backend, pass, run, block_counts.data());
 }

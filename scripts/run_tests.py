@@ -22,6 +22,7 @@ PLANTED = {
 EVERY_KERNEL = [
     "Conv.MatchesTheReferenceWithEveryTile",
     "Conv.RoundsToTf32",
+    "Coordinates.AreTheSameFromInt32",
     "Coordinates.LoseNoRow",
     "EveryCall.",
     "Fallback.FindsOne",

@@ -64,12 +64,12 @@ inline constexpr int kDigits = 1 << kDigitBits;
 /// Moves keys and values into the order of one digit of the keys. Equal digits keep their order.
 struct CountingPass {
   const std::uint32_t* keys;
-  const Row* values;  ///< Null: 0, 1, 2, ...
-  std::uint32_t* keys_out;
-  Row* values_out;
+  const Row* values = nullptr;        ///< Null: 0, 1, 2, ...
+  std::uint32_t* keys_out = nullptr;  ///< May be null.
+  Row* values_out = nullptr;
   const Row* count;  ///< On the device; null when it is `capacity`.
   Row capacity;
-  int shift;
+  int shift = 0;
 
   [[nodiscard]] VOXACT_HD Row items() const { return count != nullptr ? *count : capacity; }
   [[nodiscard]] VOXACT_HD int digit(std::uint32_t key) const {

@@ -22,4 +22,8 @@ inline int key_bits(Row bound) {
 Grouping group_by_key(const std::uint32_t* keys, Row capacity, const Row* count, int bits,
                       Backend& backend);
 
+/// The items alone.
+Buffer<Row> rank_by_key(const std::uint32_t* keys, Row capacity, const Row* count, int bits,
+                        Backend& backend);
+
 }  // namespace voxact::detail

@@ -67,20 +67,22 @@ VOXACT_HD void raise_to(Word64* word, Word64 value) {
   if (*static_cast<volatile Word64*>(word) < value) atomicMax(word, value);
 }
 VOXACT_HD void atomic_add(Word64* word, Word64 value) { atomicAdd(word, value); }
+VOXACT_HD void atomic_subtract(std::uint32_t* word, std::uint32_t value) { atomicSub(word, value); }
 VOXACT_HD void atomic_clear(Row* word) { atomicExch(word, 0); }
 template <class Word>
 VOXACT_HD Word atomic_or(Word* word, Word bits) {
   return atomicOr(word, bits);
 }
 
-/// atomic_or for a word that all active threads of a warp share.
-VOXACT_HD void atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {
+/// atomic_or for a word that all active threads of a warp share. Each bit that it changes is
+/// returned to one thread.
+VOXACT_HD std::uint32_t atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {
 #if __CUDA_ARCH__ >= 800
   const unsigned peers = __activemask();
   bits = __reduce_or_sync(peers, bits);
-  if (threadIdx.x % 32 != lowest_bit(peers)) return;
+  if (threadIdx.x % 32 != lowest_bit(peers)) return 0;
 #endif
-  atomicOr(word, bits);
+  return bits & ~atomicOr(word, bits);
 }
 
 #else
@@ -113,13 +115,17 @@ VOXACT_HD void raise_to(Word64* word, Word64 value) { atomic_max(word, value); }
 VOXACT_HD void atomic_add(Word64* word, Word64 value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
+VOXACT_HD void atomic_subtract(std::uint32_t* word, std::uint32_t value) {
+  __atomic_fetch_sub(word, value, __ATOMIC_RELAXED);
+}
 VOXACT_HD void atomic_clear(Row* word) { __atomic_store_n(word, 0, __ATOMIC_RELAXED); }
 template <class Word>
 VOXACT_HD Word atomic_or(Word* word, Word bits) {
   return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);
 }
-VOXACT_HD void atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {
-  if ((__atomic_load_n(word, __ATOMIC_RELAXED) & bits) != bits) atomic_or(word, bits);
+VOXACT_HD std::uint32_t atomic_or_shared_word(std::uint32_t* word, std::uint32_t bits) {
+  if ((__atomic_load_n(word, __ATOMIC_RELAXED) & bits) == bits) return 0;
+  return bits & ~atomic_or(word, bits);
 }
 
 #endif

@@ -23,12 +23,13 @@ namespace voxact::detail {
 
 using AnyStep = std::variant<
     // Coordinate maps
-    StagePoints, StageStrided, StageGenerated, InsertSites, MarkWinners, NumberSites, ExportSites,
+    StagePoints, StageIntegers, StageStrided, StageGenerated, InsertSites, MarkWinners, NumberSites,
+    ExportSites,
     // Kernel maps
-    BeginMap, ProbePairs, LinkParents, ImportTable, ImportPairs, KeyRows, MaskGroups, KeyTiles,
-    PackEntries, ExportTable,
+    BeginMap, ProbePairs, LinkParents, ImportTable, ImportPairs, KeyRows, MaskGroups, PackEntries,
+    ExportTable,
     // Pair lists and weight gradients
-    FindPresent, CountGroupPairs, WritePairs, CheckListedPairs, SumPartials,
+    MarkPresent, CountRunPairs, WritePairs, CheckListedPairs, SumPartials,
     // Index maps
     CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, SealGroups, ExportRows,
     ExportStarts, StageKept, KeySamples, StageSamples, LocatePoints, ListMatches, FindCells,
@@ -41,7 +42,7 @@ using AnyStep = std::variant<
     // Copies and voxel features
     CopyMatrices, PadRows, CheckFirstPoints, TakeFirst, ReducePoints,
     // The fallback path
-    CountPairs, ListPairs, CheckPairList, GatherRows, FinishSums, CompareSums>;
+    FindPresent, CountPairs, ListPairs, CheckPairList, GatherRows, FinishSums, CompareSums>;
 
 struct Step : AnyStep {
   using AnyStep::AnyStep;

@@ -61,7 +61,7 @@ class CpuBackend final : public Backend {
     std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
     for (Row item = 0; item < items; ++item) {
       const Row place = next[pass.digit(pass.keys[item])]++;
-      pass.keys_out[place] = pass.keys[item];
+      if (pass.keys_out != nullptr) pass.keys_out[place] = pass.keys[item];
       pass.values_out[place] = pass.values != nullptr ? pass.values[item] : item;
     }
   }

@@ -57,8 +57,9 @@ const PairLists& CheckedMap::pair_lists(Backend& backend) const {
 CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)
     : raw_(std::move(raw)), clouds_(std::move(clouds)) {
   const MapLayout layout = raw_.layout();
-  backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data()}, layout.positions,
-              ceil_div(raw_.volume, kPlaneOffsets));
+  const OffsetPlanes planes(layout);
+  backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data(), planes},
+              layout.positions, planes.count());
   fence_ = backend.fence();
   if (backend.recording() != nullptr) backend.recording()->watch(&raw_.verdict.data()->faults);
 }

@@ -1,7 +1,6 @@
 #include "maps/geometry.h"
 
 #include <algorithm>
-#include <functional>
 #include <set>
 #include <tuple>
 
@@ -21,6 +20,7 @@ Offsets cube_offsets(const std::vector<int>& size, const Checks& checks) {
   Offsets offsets(volume);
   for (int index = 0; index < volume; ++index) {
     int rest = index;
+    offsets[index].reserve(size.size());
     for (const int length : size) {
       offsets[index].push_back(rest % length - (length % 2 == 1 ? length / 2 : 0));
       rest /= length;
@@ -72,7 +72,7 @@ int scaled(std::int64_t value, int factor, const char* what, const Checks& check
 /// One number where all axes agree.
 std::string brief(const std::vector<int>& values) {
   const bool uniform = std::ranges::count(values, values[0]) == std::ssize(values);
-  return uniform ? text(values[0]) : tuple_text(values);
+  return uniform ? std::to_string(values[0]) : tuple_text(values);
 }
 
 std::string name_of(const KernelShape& shape, const std::vector<int>& input_stride) {
@@ -80,7 +80,7 @@ std::string name_of(const KernelShape& shape, const std::vector<int>& input_stri
   if (shape.region == Region::kCustom) {
     name += text(shape.offsets.size(), "-offset");
   } else {
-    name += text("size-", brief(shape.size.values), shape.region == Region::kCross ? " cross" : "");
+    name += "size-" + brief(shape.size.values) + (shape.region == Region::kCross ? " cross" : "");
   }
   if (const std::string stride = brief(shape.stride.values); stride != "1") {
     name += ", stride-" + stride;
@@ -88,7 +88,7 @@ std::string name_of(const KernelShape& shape, const std::vector<int>& input_stri
   if (const std::string dilation = brief(shape.dilation.values); dilation != "1") {
     name += ", dilation-" + dilation;
   }
-  return text(name, " map from grid ", brief(input_stride));
+  return name + " map from grid " + brief(input_stride);
 }
 
 }  // namespace
@@ -141,6 +141,7 @@ Geometry Geometry::reversed(const std::vector<int>& input_stride, const Checks& 
 std::vector<Quad> Geometry::packed_deltas() const {
   const int dimension = static_cast<int>(output_stride.size());
   std::vector<Quad> quads;
+  quads.reserve(deltas.size() * quads_for(dimension));
   for (const std::vector<int>& delta : deltas) {
     Site site;
     for (int axis = 0; axis < dimension; ++axis) site[axis + 1] = delta[axis];
@@ -151,7 +152,7 @@ std::vector<Quad> Geometry::packed_deltas() const {
 
 OrderCodes::OrderCodes(const Geometry& geometry) : of_offset(geometry.volume()) {
   // Each question about a row's neighbours is a bit of its key; earlier ones weigh more.
-  const auto ask = [&](const std::function<bool(int)>& counts_for) {
+  const auto ask = [&](const auto& counts_for) {
     if (bits == kMaxBits) return;
     ++bits;
     for (int offset = 0; offset < geometry.volume(); ++offset) {

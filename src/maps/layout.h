@@ -76,6 +76,13 @@ struct MapSides {
   SiteSetView input;
   SiteSetView output;
   SiteArray deltas;
+
+  /// For sides that are known to be narrow: code that uses this copy is compiled for one quad.
+  [[nodiscard]] VOXACT_HD MapSides narrow() const {
+    MapSides sides = *this;
+    sides.input.table.sites.wide = sides.output.table.sites.wide = sides.deltas.wide = false;
+    return sides;
+  }
 };
 
 /// Where a fault is. Of one kind, the lowest (offset, place) is reported.
@@ -129,6 +136,22 @@ struct Verdict {
     raise_to(&faults, 1);
     atomic_clear(&live_rows);
   }
+};
+
+/// `count` is on the device, or null where the host knows that every item is live.
+VOXACT_HD bool is_past(const Row* count, std::int64_t item) {
+  return count != nullptr && item >= *count;
+}
+
+/// What each group and tile of ranked rows uses, before the tiles are placed.
+struct GroupTable {
+  std::uint32_t* masks;  ///< [group][word]
+  /// [tile]: the offsets that each of its groups lacks, added up. As a stable key it puts the heavy
+  /// tiles first, and those past the count last.
+  std::uint32_t* unused;
+  int volume;
+
+  [[nodiscard]] VOXACT_HD int most_unused() const { return kTileRows / kGroupRows * volume; }
 };
 
 /// The pairs of a map as they are found, before its rows are placed.

@@ -1,6 +1,8 @@
 // The steps that place a kernel map's rows and pack its entries.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "core/element.h"
@@ -9,22 +11,71 @@
 
 namespace voxact::detail {
 
-/// Steps that go through a group's offsets take this many to a plane, which keeps chains of
-/// dependent loads short.
-inline constexpr int kPlaneOffsets = 4;
+/// Deals the offsets of each mask word out to planes, in turn.
+class OffsetPlanes {
+ public:
+  static constexpr int kBatch = 4;
+  using Batch = std::array<int, kBatch>;
+
+  /// More planes shorten the heaviest group's chain of loads, which a small map waits for. Fewer
+  /// leave fewer threads with nothing to do.
+  explicit OffsetPlanes(const MapLayout& layout)
+      : shift_(shift_for(layout)),
+        every_nth_(~0U / ((1U << (1 << shift_)) - 1)),
+        words_(layout.words) {}
+
+  [[nodiscard]] VOXACT_HD int count() const { return words_ << shift_; }
+  [[nodiscard]] VOXACT_HD int word(int plane) const { return plane >> shift_; }
+  [[nodiscard]] VOXACT_HD std::uint32_t share(int plane) const {
+    return every_nth_ << (plane - (word(plane) << shift_));
+  }
+
+  /// Removes the lowest bits, whose loads can then be in flight together. -1 stands for none.
+  static VOXACT_HD Batch take(std::uint32_t& bits) {
+    Batch batch;
+    VOXACT_UNROLL
+    for (int& bit : batch) {
+      bit = bits != 0 ? lowest_bit(bits) : -1;
+      bits &= bits - 1;
+    }
+    return batch;
+  }
+
+ private:
+  static int shift_for(const MapLayout& layout) {
+    constexpr std::int64_t kBusyThreads = 1 << 18;
+    int shift = 0;
+    while (kBatch << shift < std::min(layout.volume, +kWordBits) &&
+           std::int64_t{layout.positions} << (shift + 1) <= kBusyThreads) {
+      ++shift;
+    }
+    return shift;
+  }
+
+  int shift_;
+  std::uint32_t every_nth_;
+  int words_;
+};
 
 struct KeyRows {
   PairTable pairs;
   const Row* count;
-  const std::uint32_t* code_of_offset;
+  const Quad* codes;  ///< Of four offsets each.
+  int volume;
   std::uint32_t* keys;
 
   VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
-    if (row >= *count) return;
+    if (is_past(count, row)) return;
     std::uint32_t code = 0;
     for (int word = 0; word < pairs.words; ++word) {
-      for (std::uint32_t bits = pairs.mask(row, word); bits != 0; bits &= bits - 1) {
-        code |= code_of_offset[word * kWordBits + lowest_bit(bits)];
+      const std::uint32_t bits = pairs.mask(row, word);
+      // No load waits for another.
+      VOXACT_UNROLL
+      for (int bit = 0; bit < kWordBits; bit += 4) {
+        const int offset = word * kWordBits + bit;
+        const Quad four = offset < volume ? codes[offset / 4] : Quad{};
+        VOXACT_UNROLL
+        for (int i = 0; i < 4; ++i) code |= (bits >> (bit + i) & 1U) != 0 ? four.lanes[i] : 0;
       }
     }
     // Decoded as a Gray code, so that neighbouring keys differ by one answer.
@@ -39,36 +90,17 @@ struct MaskGroups {
   PairTable pairs;
   const Row* count;
   RowList ranked_rows;
-  std::uint32_t* group_masks;
+  GroupTable groups;
 
   VOXACT_HD void operator()(std::int64_t rank, int word) const {
-    if (rank >= *count) return;
-    atomic_or_shared_word(group_masks + rank / kGroupRows * pairs.words + word,
-                          pairs.mask(ranked_rows[rank], word));
+    if (is_past(count, rank)) return;
+    const std::uint32_t added = atomic_or_shared_word(
+        groups.masks + rank / kGroupRows * pairs.words + word, pairs.mask(ranked_rows[rank], word));
+    if (added != 0) atomic_subtract(groups.unused + rank / kTileRows, count_bits(added));
   }
 };
 
-/// Keys that put the tiles with the most offsets first, and those past the count last.
-struct KeyTiles {
-  static constexpr int kBits = 9;
-
-  const Row* count;
-  const std::uint32_t* group_masks;
-  int words;
-  std::uint32_t* keys;
-
-  VOXACT_HD void operator()(std::int64_t tile, int /*plane*/) const {
-    static_assert(kTileRows == 2 * kGroupRows);
-    constexpr int kLast = (1 << kBits) - 1;
-    const std::uint32_t* const masks = group_masks + 2 * tile * words;
-    int weight = tile * kTileRows < *count ? 1 : 0;
-    for (int word = 0; word < words; ++word)
-      weight += count_bits(masks[word] | masks[words + word]);
-    keys[tile] = weight < kLast ? kLast - weight : 0;
-  }
-};
-
-/// Writes the layout. One item per position; one plane per kPlaneOffsets offsets.
+/// Writes the layout. One item per position.
 struct PackEntries {
   PairTable pairs;
   const Row* count;
@@ -76,33 +108,37 @@ struct PackEntries {
   RowList ranked_tiles;
   const std::uint32_t* group_masks;
   MapLayout layout;
+  OffsetPlanes planes;
 
   VOXACT_HD void operator()(std::int64_t item, int plane) const {
     const auto position = static_cast<Row>(item);
+    const Row group = position / kGroupRows;
     const Row rank = ranked_tiles[position / kTileRows] * kTileRows + position % kTileRows;
-    const int first = plane * kPlaneOffsets;
-    const int word = first / kWordBits;
-    const int shift = first % kWordBits;
+    const int word = planes.word(plane);
     const std::uint32_t mask = group_masks[std::int64_t{rank} / kGroupRows * pairs.words + word];
-    if (shift == 0 && position % kGroupRows == 0) layout.mask(position / kGroupRows, word) = mask;
-    const std::uint32_t used = mask >> shift & ((1U << kPlaneOffsets) - 1);
-    if (used == 0 && plane != 0) return;
+    const Row row = rank >= pairs.rows || is_past(count, rank) ? kNoRow : ranked_rows[rank];
+    const std::uint32_t share = planes.share(plane);
+    if ((share & 1U) != 0 && position % kGroupRows == 0) layout.mask(group, word) = mask;
+    if (plane == 0) layout.row_at[position] = row;
+    if (plane == 0 && row != kNoRow) layout.position_of[row] = position;
 
-    const Row row = rank < *count ? ranked_rows[rank] : kNoRow;
-    const std::uint32_t present = row == kNoRow ? 0 : pairs.mask(row, word) >> shift;
-    std::array<Row, kPlaneOffsets> inputs;
-    VOXACT_UNROLL
-    for (int bit = 0; bit < kPlaneOffsets; ++bit) {
-      inputs[bit] = (present >> bit & 1U) != 0 ? pairs.input_of(first + bit, row) : kNoRow;
+    std::uint32_t left = mask & share;
+    const std::uint32_t present = row == kNoRow || left == 0 ? 0 : pairs.mask(row, word);
+    Row* const entries = layout.entries_of(group, word * kWordBits) + position % kGroupRows;
+    VOXACT_KEEP_LOOP
+    while (left != 0) {
+      const OffsetPlanes::Batch bits = OffsetPlanes::take(left);
+      std::array<Row, OffsetPlanes::kBatch> inputs;
+      VOXACT_UNROLL
+      for (int i = 0; i < OffsetPlanes::kBatch; ++i) {
+        const bool has = bits[i] >= 0 && (present & bit_of(bits[i])) != 0;
+        inputs[i] = has ? pairs.input_of(word * kWordBits + bits[i], row) : kNoRow;
+      }
+      VOXACT_UNROLL
+      for (int i = 0; i < OffsetPlanes::kBatch; ++i) {
+        if (bits[i] >= 0) entries[bits[i] * kGroupRows] = inputs[i];
+      }
     }
-    VOXACT_UNROLL
-    for (int bit = 0; bit < kPlaneOffsets; ++bit) {
-      if ((used >> bit & 1U) == 0) continue;
-      layout.entries_of(position / kGroupRows, first + bit)[position % kGroupRows] = inputs[bit];
-    }
-    if (plane != 0) return;
-    layout.row_at[position] = row;
-    if (row != kNoRow) layout.position_of[row] = position;
   }
 };
 

@@ -1,6 +1,7 @@
 // The steps that list a verified map's pairs, offset by offset and with no gaps.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "core/first_broken.h"
@@ -14,43 +15,62 @@ struct alignas(8) Pair {
   Row output;
 };
 
-/// Within an offset, pairs are in the order of their outputs' positions.
+/// Within an offset, pairs are in the order of their output rows. Unlike positions, those follow
+/// the cloud through space, so offsets that are read side by side share rows in the cache.
 struct PairsByOffset {
   const Pair* pairs;
   Segments offsets;
 };
 
-/// For each group and offset, a bit for each position that has a pair there.
-struct FindPresent {
-  VerifiedLayout map;
-  Word64* present;
+/// Of runs of kRunRows output rows.
+struct PairNumbers {
+  static constexpr int kRunRows = 64;
 
-  VOXACT_HD void operator()(std::int64_t group, int offset) const {
-    static_assert(kGroupRows == 64);
-    Word64 bits = 0;
-    if (map.uses(group, offset)) {
-      const Row* const inputs = map.entries_of(group, offset);
-      for (int lane = 0; lane < kGroupRows; ++lane) bits |= Word64{inputs[lane] != kNoRow} << lane;
-    }
-    present[group * map.volume + offset] = bits;
+  Word64* present;  ///< [offset][run]: a bit for each row that has a pair there. Starts as zeros.
+  Row* ends;        ///< [offset][run]: its pairs, and after a scan where they end.
+  std::int64_t runs;
+
+  [[nodiscard]] VOXACT_HD std::int64_t place(int offset, Row row) const {
+    return offset * runs + row / kRunRows;
   }
 };
 
-struct PairNumbers {
-  const Word64* present;  ///< [group][offset]
-  Row* ends;              ///< [offset][group]: its pairs, and after a scan where they end.
-  std::int64_t groups;
-  int volume;
+/// One item per position.
+struct MarkPresent {
+  VerifiedLayout map;
+  PairNumbers numbers;
+
+  VOXACT_HD void operator()(std::int64_t position, int /*plane*/) const {
+    const Row row = map.live_row_at(position);
+    if (row == kNoRow) return;
+    map.for_each_input(position, [&](int offset, Row /*input*/) {
+      atomic_or(numbers.present + numbers.place(offset, row),
+                Word64{1} << row % PairNumbers::kRunRows);
+    });
+  }
 };
 
-struct CountGroupPairs {
+/// One item for each kRuns runs, so that few atomics meet on a total; one plane per offset.
+struct CountRunPairs {
+  static constexpr int kRuns = 8;
+
   PairNumbers numbers;
   Word64* totals;  ///< [offset]; starts as zeros.
 
-  VOXACT_HD void operator()(std::int64_t group, int offset) const {
-    const int count = count_bits(numbers.present[group * numbers.volume + offset]);
-    numbers.ends[offset * numbers.groups + group] = count;
-    if (count > 0) atomic_add(totals + offset, count);
+  VOXACT_HD void operator()(std::int64_t item, int offset) const {
+    const std::int64_t first = offset * numbers.runs + item * kRuns;
+    const std::int64_t left = numbers.runs - item * kRuns;
+    std::array<int, kRuns> counts;
+    VOXACT_UNROLL
+    for (int i = 0; i < kRuns; ++i)
+      counts[i] = i < left ? count_bits(numbers.present[first + i]) : 0;
+    int total = 0;
+    VOXACT_UNROLL
+    for (int i = 0; i < kRuns; ++i) {
+      if (i < left) numbers.ends[first + i] = counts[i];
+      total += counts[i];
+    }
+    if (total > 0) atomic_add(totals + offset, total);
   }
 };
 
@@ -61,14 +81,13 @@ struct WritePairs {
   Pair* pairs;
   Row count;
 
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const auto position = static_cast<Row>(item);
-    const std::int64_t group = position / kGroupRows;
-    const Row output = map.row_at[position];
+  VOXACT_HD void operator()(std::int64_t position, int /*plane*/) const {
+    const Row output = map.live_row_at(position);
+    if (output == kNoRow) return;
     map.for_each_input(position, [&](int offset, Row input) {
-      const Word64 from_here =
-          numbers.present[group * map.volume + offset] >> position % kGroupRows;
-      const Row pair = numbers.ends[offset * numbers.groups + group] - count_bits(from_here);
+      const std::int64_t place = numbers.place(offset, output);
+      const Word64 from_here = numbers.present[place] >> output % PairNumbers::kRunRows;
+      const Row pair = numbers.ends[place] - count_bits(from_here);
       if (pair >= 0 && pair < count) pairs[pair] = {input, output};
     });
   }
@@ -82,19 +101,13 @@ struct CheckListedPairs {
   FirstBroken* broken;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const Pair pair = lists.pairs[item];
+    const auto [input, output] = lists.pairs[item];
     const Row offset = lists.offsets.containing(static_cast<Row>(item));
-    const Row position = position_of(pair);
     const bool good =
-        position != kNoRow && pair.input != kNoRow &&
-        map.input_at(position, offset) == pair.input &&
-        (item == lists.offsets.begin(offset) || position_of(lists.pairs[item - 1]) < position);
+        output >= 0 && output < output_rows && input != kNoRow &&
+        map.input_at(map.position_of[output], offset) == input &&
+        (item == lists.offsets.begin(offset) || lists.pairs[item - 1].output < output);
     if (!good) broken->report(item);
-  }
-
- private:
-  [[nodiscard]] VOXACT_HD Row position_of(Pair pair) const {
-    return pair.output >= 0 && pair.output < output_rows ? map.position_of[pair.output] : kNoRow;
   }
 };
 

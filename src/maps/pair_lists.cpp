@@ -16,16 +16,17 @@ namespace {
 /// Numbers a map's pairs, and adds up those of each offset in `totals`.
 struct Numbering {
   Numbering(const PairLists::Source& source, Word64* totals, Backend& backend)
-      : groups(round_up(source.output_rows, kTileRows) / kGroupRows),
-        present(backend.allocate<Word64>(groups * source.map.volume)),
+      : runs(ceil_div(source.output_rows, PairNumbers::kRunRows)),
+        present(backend.allocate_zeros<Word64>(runs * source.map.volume)),
         ends(backend.allocate<Row>(present.size())),
-        numbers{present.data(), ends.data(), groups, source.map.volume} {
+        numbers{present.data(), ends.data(), runs} {
     if (ends.size() > kMaxRows) refuse_size();
-    backend.run(FindPresent{source.map, present.data()}, groups, source.map.volume);
-    backend.run(CountGroupPairs{numbers, totals}, groups, source.map.volume);
+    backend.run(MarkPresent{source.map, numbers}, source.map.positions);
+    backend.run(CountRunPairs{numbers, totals}, ceil_div(runs, CountRunPairs::kRuns),
+                source.map.volume);
   }
 
-  std::int64_t groups;
+  std::int64_t runs;
   Buffer<Word64> present;
   Buffer<Row> ends;
   PairNumbers numbers;
@@ -63,8 +64,7 @@ std::vector<PairLists> PairLists::build(std::span<const Source> sources, Backend
     lists.device_starts_ = backend.to_device(lists.starts_);
     lists.pairs_ = backend.allocate<Pair>(pairs);
     backend.inclusive_scan(numbering.ends.data(), static_cast<Row>(numbering.ends.size()));
-    backend.run(WritePairs{map, numbering.numbers, lists.pairs_.data(), pairs},
-                numbering.groups * kGroupRows);
+    backend.run(WritePairs{map, numbering.numbers, lists.pairs_.data(), pairs}, map.positions);
     backend.run(
         CheckListedPairs{map, lists.over(lists.device_starts_.data()), output_rows, broken.data()},
         pairs);

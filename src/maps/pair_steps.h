@@ -1,23 +1,35 @@
 // The steps that find a kernel map's pairs.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "maps/layout.h"
 
 namespace voxact::detail {
 
-/// Clears everything that later steps accumulate into. One item per position, and at least one.
+/// Clears everything that later steps accumulate into. One item per position, or more.
 struct BeginMap {
+  /// A small kernel's constants travel here too, which saves a launch.
+  struct Upload {
+    std::array<Quad, 34> quads;
+    int count = 0;
+    Quad* to = nullptr;
+  };
+
   PairTable pairs;
-  std::uint32_t* group_masks;
+  GroupTable groups;
   Verdict* verdict;
   const Row* output_count;
+  Upload upload;
 
   VOXACT_HD void operator()(std::int64_t item, int word) const {
+    if (item < upload.count && word == 0) upload.to[item] = upload.quads[item];
     if (item < pairs.rows) pairs.mask(item, word) = 0;
-    if (item % kGroupRows == 0 && group_masks != nullptr) {
-      group_masks[item / kGroupRows * pairs.words + word] = 0;
+    if (item % kGroupRows == 0 && pairs.rows > 0) {
+      groups.masks[item / kGroupRows * pairs.words + word] = 0;
+      if (item % kTileRows == 0 && word == 0)
+        groups.unused[item / kTileRows] = groups.most_unused();
     }
     if (item == 0 && word == 0)
       *verdict = {.live_rows = *output_count, .unused = 0, .faults = 0, .records = {}};
@@ -30,6 +42,7 @@ struct ProbePairs {
 
   MapSides sides;
   PairTable pairs;
+  const Row* count;
   int offsets;  ///< How many are probed.
   int run;      ///< 2, 4 or 8.
   /// For a symmetric kernel from a map onto itself, its volume: only the first half of the offsets
@@ -37,17 +50,21 @@ struct ProbePairs {
   int mirrored_volume;
 
   VOXACT_HD void operator()(std::int64_t item, int plane) const {
-    if (item >= *sides.output.count) return;
+    if (is_past(count, item)) return;
     const auto row = static_cast<Row>(item);
-    const int first = plane * run;
-    const Site own = sides.output[row];
+    sides.deltas.wide ? probe(sides, row, plane * run) : probe(sides.narrow(), row, plane * run);
+  }
+
+ private:
+  VOXACT_HD void probe(const MapSides& both, Row row, int first) const {
+    const Site own = both.output[row];
     std::uint32_t likely = 0;
     VOXACT_UNROLL
     for (int bit = 0; bit < kLongestRun; ++bit) {
       if (bit % 2 == 0 && bit >= run) break;
       // With no branch on the data, the loads are in flight together.
-      const Quad delta = sides.deltas.first_quad(first + bit < offsets ? first + bit : 0);
-      likely |= static_cast<std::uint32_t>(sides.input.filter.may_hold(own.quads[0], delta)) << bit;
+      const Quad delta = both.deltas.first_quad(first + bit < offsets ? first + bit : 0);
+      likely |= static_cast<std::uint32_t>(both.input.filter.may_hold(own.quads[0], delta)) << bit;
     }
     if (offsets - first < run) likely &= (1U << (offsets - first)) - 1;
     std::uint32_t found = 0;
@@ -55,8 +72,8 @@ struct ProbePairs {
       const int offset = first + lowest_bit(likely);
       const int opposite = mirrored_volume - 1 - offset;
       Site site = own;
-      if (!sides.deltas.move<1>(site, sides.deltas[offset])) continue;
-      const Row neighbour = opposite == offset ? row : sides.input.table.find(site);
+      if (!both.deltas.move<1>(site, both.deltas[offset])) continue;
+      const Row neighbour = opposite == offset ? row : both.input.table.find(site);
       if (neighbour == kNoRow) continue;
       pairs.input_of(offset, row) = neighbour;
       found |= bit_of(offset);

@@ -42,7 +42,7 @@ MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<con
           .output = std::move(output),
           .geometry = std::make_shared<const Geometry>(geometry),
           .volume = volume,
-          .deltas = backend.to_device(constants),
+          .deltas = backend.allocate<Quad>(std::ssize(constants)),
           .verdict = backend.allocate<Verdict>(1),
           .row_at = backend.allocate<Row>(positions),
           .position_of = backend.allocate<Row>(rows),
@@ -50,12 +50,22 @@ MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<con
           .entries = backend.allocate<Row>(positions * volume)};
   row_masks_ = backend.allocate<std::uint32_t>(rows * words);
   group_masks_ = backend.allocate<std::uint32_t>(map_.masks.size());
+  tile_keys_ = backend.allocate<std::uint32_t>(positions / kTileRows);
   inputs_ = backend.allocate<Row>(rows * volume);
+  BeginMap::Upload upload = {};
+  if (constants.size() <= upload.quads.size()) {
+    std::ranges::copy(constants, upload.quads.begin());
+    upload.count = static_cast<int>(constants.size());
+    upload.to = map_.deltas.data();
+  } else {
+    backend.upload(map_.deltas.data(), constants.data(), constants.size() * sizeof(Quad));
+  }
   backend.run(BeginMap{.pairs = pairs(),
-                       .group_masks = group_masks_.data(),
+                       .groups = groups(),
                        .verdict = map_.verdict.data(),
-                       .output_count = map_.output->view(backend).count},
-              std::max<std::int64_t>(positions, 1), words);
+                       .output_count = map_.output->view(backend).count,
+                       .upload = upload},
+              std::max<std::int64_t>({positions, upload.count, 1}), words);
 }
 
 PairTable MapBuilder::pairs() const {
@@ -63,6 +73,15 @@ PairTable MapBuilder::pairs() const {
           .inputs = inputs_.data(),
           .rows = static_cast<Row>(map_.position_of.size()),
           .words = ceil_div(map_.volume, kWordBits)};
+}
+
+GroupTable MapBuilder::groups() const {
+  return {group_masks_.data(), tile_keys_.data(), map_.volume};
+}
+
+const Row* MapBuilder::unknown_count() const {
+  const bool known = map_.output->is_counted() && map_.output->bound() == pairs().rows;
+  return known ? nullptr : map_.output->view(backend_).count;
 }
 
 void MapBuilder::find_pairs() {
@@ -88,49 +107,46 @@ void MapBuilder::find_pairs() {
   const int offsets = mirrored ? ceil_div(map_.volume, 2) : map_.volume;
   // A long run shares the row's loads, but its hits are looked up in turn: a small cloud waits.
   const std::int64_t probes = std::int64_t{pairs().rows} * offsets;
-  const int run = offsets <= 2 || probes < 1 << 20 ? 2
+  const int run = offsets <= 2 || probes < 1 << 21 ? 2
                   : probes < 1 << 22               ? 4
                                                    : ProbePairs::kLongestRun;
-  backend_.run(ProbePairs{map_.sides(backend_), pairs(), offsets, run, mirrored ? map_.volume : 0},
+  backend_.run(ProbePairs{map_.sides(backend_), pairs(), unknown_count(), offsets, run,
+                          mirrored ? map_.volume : 0},
                pairs().rows, ceil_div(offsets, run));
 }
 
 Buffer<Row> MapBuilder::rank_rows(const Row* count) const {
   const PairTable found = pairs();
-  const auto* const codes = reinterpret_cast<const std::uint32_t*>(
-      map_.deltas.data() + std::int64_t{map_.volume} * quads_for(map_.input->dimension()));
-  // Where the host knows the count, the passes need not wait to load it.
-  const bool exact = map_.output->is_counted() && map_.output->bound() == found.rows;
+  const Quad* const codes =
+      map_.deltas.data() + std::int64_t{map_.volume} * quads_for(map_.input->dimension());
   const auto keys = backend_.allocate<std::uint32_t>(found.rows);
-  backend_.run(KeyRows{found, count, codes, keys.data()}, found.rows);
-  return group_by_key(keys.data(), found.rows, exact ? nullptr : count, codes_.bits, backend_)
-      .items;
+  backend_.run(KeyRows{found, count, codes, map_.volume, keys.data()}, found.rows);
+  return rank_by_key(keys.data(), found.rows, count, codes_.bits, backend_);
 }
 
-Buffer<Row> MapBuilder::rank_tiles(const Row* count) const {
-  const Row tiles = map_.layout().positions / kTileRows;
-  const auto keys = backend_.allocate<std::uint32_t>(tiles);
-  backend_.run(KeyTiles{count, group_masks_.data(), pairs().words, keys.data()}, tiles);
-  return group_by_key(keys.data(), tiles, nullptr, KeyTiles::kBits, backend_).items;
+Buffer<Row> MapBuilder::rank_tiles() const {
+  return rank_by_key(tile_keys_.data(), static_cast<Row>(tile_keys_.size()), nullptr,
+                     key_bits(groups().most_unused() + 1), backend_);
 }
 
 RawMap MapBuilder::finish() {
   const PairTable found = pairs();
   const MapLayout layout = map_.layout();
-  const Row* const count = map_.output->view(backend_).count;
+  const Row* const count = unknown_count();
   // With one offset, no order does less work than another.
   const bool ordered = map_.volume > 1;
   const Buffer<Row> rows = ordered ? rank_rows(count) : Buffer<Row>();
-  backend_.run(MaskGroups{found, count, {rows.data()}, group_masks_.data()}, found.rows,
-               found.words);
-  const Buffer<Row> tiles = ordered ? rank_tiles(count) : Buffer<Row>();
+  backend_.run(MaskGroups{found, count, {rows.data()}, groups()}, found.rows, found.words);
+  const Buffer<Row> tiles = ordered ? rank_tiles() : Buffer<Row>();
+  const OffsetPlanes planes(layout);
   backend_.run(PackEntries{.pairs = found,
                            .count = count,
                            .ranked_rows = {rows.data()},
                            .ranked_tiles = {tiles.data()},
                            .group_masks = group_masks_.data(),
-                           .layout = layout},
-               layout.positions, ceil_div(map_.volume, kPlaneOffsets));
+                           .layout = layout,
+                           .planes = planes},
+               layout.positions, planes.count());
   return map_;
 }
 

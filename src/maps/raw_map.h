@@ -40,8 +40,11 @@ class MapBuilder {
   RawMap finish();
 
  private:
+  [[nodiscard]] GroupTable groups() const;
+  /// The output's count. Null where the host knows it, so that steps need not wait to load it.
+  [[nodiscard]] const Row* unknown_count() const;
   [[nodiscard]] Buffer<Row> rank_rows(const Row* count) const;
-  [[nodiscard]] Buffer<Row> rank_tiles(const Row* count) const;
+  [[nodiscard]] Buffer<Row> rank_tiles() const;
 
   const Geometry& geometry_;
   Backend& backend_;
@@ -49,6 +52,7 @@ class MapBuilder {
   RawMap map_;
   Buffer<std::uint32_t> row_masks_;
   Buffer<std::uint32_t> group_masks_;
+  Buffer<std::uint32_t> tile_keys_;
   Buffer<Row> inputs_;
 };
 

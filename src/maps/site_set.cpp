@@ -57,7 +57,8 @@ Candidates::Candidates(std::int64_t count, int dimension, Backend& backend)
     : dimension_(dimension),
       sites_(backend.allocate<Quad>(count * quads_for(dimension))),
       slot_of_(backend.allocate<std::uint32_t>(count)),
-      header_(backend.allocate_zeros<SiteHeader>(1)) {
+      header_(count == 0 ? backend.allocate_zeros<SiteHeader>(1)
+                         : backend.allocate<SiteHeader>(1)) {
   // With no candidate to empty the table, it is uploaded empty.
   constexpr Word64 kEmpty = SiteTable::kEmpty;
   slots_ = count == 0 ? backend.to_device<Word64>({kEmpty, kEmpty, kEmpty, kEmpty, 0})

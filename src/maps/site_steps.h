@@ -10,7 +10,7 @@
 
 namespace voxact::detail {
 
-/// What the host reads back from a coordinate map. Starts as zeros.
+/// What the host reads back from a coordinate map.
 struct SiteHeader {
   /// The complement of the first rejected candidate, or 0. More rows than there is capacity for are
   /// rejected too, and the count is then 0.
@@ -22,6 +22,7 @@ struct SiteHeader {
 /// Candidate sites on their way into a table.
 struct Staging {
   static constexpr std::uint32_t kSkipped = ~0U;
+  static constexpr std::uint32_t kRejected = kSkipped - 1;
 
   SiteTable table;  ///< Its sites are the candidates.
   std::uint32_t* slot_of;
@@ -34,15 +35,14 @@ struct Staging {
     begin(item, 0);
   }
   VOXACT_HD void skip(std::int64_t item) const { begin(item, kSkipped); }
-  VOXACT_HD void reject(std::int64_t item) const {
-    atomic_max(&header->rejected, ~static_cast<Word64>(item));
-    skip(item);
-  }
+  VOXACT_HD void reject(std::int64_t item) const { begin(item, kRejected); }
 
  private:
-  /// Each candidate also empties its share of the table and the filter, which saves a launch.
+  /// Each candidate also empties its share of the table, filter and header, which saves launches.
   VOXACT_HD void begin(std::int64_t item, std::uint32_t state) const {
     slot_of[item] = state;
+    if (item == 0) *header = {};
+    VOXACT_KEEP_LOOP
     for (std::int64_t slot = item; slot <= table.last_slot; slot += candidates) {
       table.slots[slot] = SiteTable::kEmpty;
       if (slot <= table.last_slot / SiteFilter::kSlotsPerWord) filter_words[slot] = 0;
@@ -75,6 +75,24 @@ struct StagePoints {
       valid &= stride[lane] == 1 || site[lane] % stride[lane] == 0;
     }
     valid ? staging.keep(item, site) : staging.reject(item);
+  }
+};
+
+/// StagePoints for the usual input, int32 rows at stride 1, which are sites as they stand.
+struct StageIntegers {
+  Staging staging;
+  ConstMatrix batch;
+  ConstMatrix points;
+  int dimension;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    Site site;
+    site[0] = batch.at<std::int32_t>(item, 0);
+    VOXACT_UNROLL
+    for (int lane = 1; lane < kLanes; ++lane) {
+      if (lane <= dimension) site[lane] = points.at<std::int32_t>(item, lane - 1);
+    }
+    staging.keep(item, site);
   }
 };
 
@@ -124,8 +142,10 @@ struct InsertSites {
   Staging staging;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    if (staging.slot_of[item] == Staging::kSkipped) return;
-    staging.slot_of[item] = staging.table.insert(static_cast<Row>(item));
+    std::uint32_t& slot = staging.slot_of[item];
+    if (slot == Staging::kRejected)
+      atomic_max(&staging.header->rejected, ~static_cast<Word64>(item));
+    slot = slot == 0 ? staging.table.insert(static_cast<Row>(item)) : Staging::kSkipped;
   }
 };
 

@@ -2,6 +2,7 @@
 // been checked against its bound.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "maps/layout.h"
@@ -9,24 +10,30 @@
 
 namespace voxact::detail {
 
+/// Whether `offset` leads from one site to the other.
+VOXACT_HD bool joins(const SiteArray& deltas, int offset, Site output, const Site& input) {
+  return deltas.move<1>(output, deltas[offset]) && output == input;
+}
+
 /// Checks that `site.value` is the input row that output `site.row` should read at `site.offset`.
 VOXACT_HD bool check_pair(const MapSides& sides, const FaultSite& site, Verdict* verdict) {
   FaultKind kind = FaultKind::kInputOutOfRange;
   if (site.value >= 0 && site.value < *sides.input.count) {
-    const Site found = sides.input[site.value];
-    Site wanted = sides.output[site.row];
-    if (sides.deltas.move<1>(wanted, sides.deltas[site.offset]) && found == wanted) return true;
-    kind = found[0] == wanted[0] ? FaultKind::kWrongNeighbour : FaultKind::kOtherSample;
+    const Site input = sides.input[site.value];
+    const Site output = sides.output[site.row];
+    if (joins(sides.deltas, site.offset, output, input)) return true;
+    kind = input[0] == output[0] ? FaultKind::kWrongNeighbour : FaultKind::kOtherSample;
   }
   verdict->report(kind, site);
   return false;
 }
 
-/// The standard level: every array that a kernel follows. Items and planes as in PackEntries.
+/// The standard level: every array that a kernel follows. One item per position.
 struct CheckEntries {
   MapSides sides;
   MapLayout layout;
   Verdict* verdict;
+  OffsetPlanes planes;
 
   VOXACT_HD void operator()(std::int64_t item, int plane) const {
     const auto position = static_cast<Row>(item);
@@ -34,29 +41,58 @@ struct CheckEntries {
     if (position >= round_up(rows, kTileRows)) return;
     const Row group = position / kGroupRows;
     const Row row = layout.row_at[position];
-    if (plane == 0) check_placement(position, row, rows);
+    const int first = planes.word(plane) * kWordBits;
+    std::uint32_t left = layout.mask(group, planes.word(plane)) & planes.share(plane);
+    if (plane == planes.count() - 1) check_placement(position, row, rows);
     if (row < kNoRow || row >= rows) return;
 
-    const int first = plane * kPlaneOffsets;
-    const std::uint32_t used = layout.mask(group, first / kWordBits) >> first % kWordBits;
-    std::array<Row, kPlaneOffsets> inputs;
-    VOXACT_UNROLL
-    for (int bit = 0; bit < kPlaneOffsets; ++bit) {
-      const bool read = (used >> bit & 1U) != 0 && first + bit < layout.volume;
-      inputs[bit] = read ? layout.entries_of(group, first + bit)[position % kGroupRows] : kNoRow;
-    }
-    VOXACT_UNROLL
-    for (int bit = 0; bit < kPlaneOffsets; ++bit) {
-      if (inputs[bit] == kNoRow) continue;
+    if (layout.volume - first < kWordBits) left &= bit_of(layout.volume) - 1;
+    const Row* const entries = layout.entries_of(group, first) + position % kGroupRows;
+    if (left != 0 && row != kNoRow && !sides.deltas.wide)
+      left = not_right(sides.narrow(), row, first, entries, left);
+    VOXACT_KEEP_LOOP
+    for (; left != 0; left &= left - 1) {
+      const int offset = first + lowest_bit(left);
+      const Row input = entries[lowest_bit(left) * kGroupRows];
+      if (input == kNoRow) continue;
       if (row == kNoRow) {
-        verdict->report(FaultKind::kBrokenLayout, {first + bit, position, row, inputs[bit]});
+        verdict->report(FaultKind::kBrokenLayout, {offset, position, row, input});
       } else {
-        check_pair(sides, {first + bit, row, row, inputs[bit]}, verdict);
+        check_pair(sides, {offset, row, row, input}, verdict);
       }
     }
   }
 
  private:
+  /// Those of `bits` whose entries `check_pair` would refuse, found with many loads in flight.
+  static VOXACT_HD std::uint32_t not_right(const MapSides& both, Row row, int first,
+                                           const Row* entries, std::uint32_t bits) {
+    const Site own = both.output[row];
+    const Row count = *both.input.count;
+    std::uint32_t wrong = 0;
+    VOXACT_KEEP_LOOP
+    while (bits != 0) {
+      const OffsetPlanes::Batch batch = OffsetPlanes::take(bits);
+      std::array<Row, OffsetPlanes::kBatch> inputs;
+      std::array<Site, OffsetPlanes::kBatch> sites;
+      VOXACT_UNROLL
+      for (int i = 0; i < OffsetPlanes::kBatch; ++i)
+        inputs[i] = batch[i] >= 0 ? entries[batch[i] * kGroupRows] : kNoRow;
+      VOXACT_UNROLL
+      for (int i = 0; i < OffsetPlanes::kBatch; ++i) {
+        if (inputs[i] >= 0 && inputs[i] < count) sites[i] = both.input[inputs[i]];
+      }
+      VOXACT_UNROLL
+      for (int i = 0; i < OffsetPlanes::kBatch; ++i) {
+        if (inputs[i] == kNoRow) continue;
+        const bool in_range = inputs[i] >= 0 && inputs[i] < count;
+        if (!in_range || !joins(both.deltas, first + batch[i], own, sites[i]))
+          wrong |= bit_of(batch[i]);
+      }
+    }
+    return wrong;
+  }
+
   /// `row_at` and `position_of` invert each other, and no mask names an offset past the last.
   VOXACT_HD void check_placement(Row position, Row row, Row rows) const {
     if (row != kNoRow && (row < 0 || row >= rows || layout.position_of[row] != position)) {

@@ -10,6 +10,22 @@
 
 namespace voxact::detail {
 
+/// For each group and offset, a bit for each position that has a pair there.
+struct FindPresent {
+  VerifiedLayout map;
+  Word64* present;
+
+  VOXACT_HD void operator()(std::int64_t group, int offset) const {
+    static_assert(kGroupRows == 64);
+    Word64 bits = 0;
+    if (map.uses(group, offset)) {
+      const Row* const inputs = map.entries_of(group, offset);
+      for (int lane = 0; lane < kGroupRows; ++lane) bits |= Word64{inputs[lane] != kNoRow} << lane;
+    }
+    present[group * map.volume + offset] = bits;
+  }
+};
+
 /// The pairs of a run of positions, numbered by offset and then by position.
 struct PairChunk {
   const Word64* present;  ///< [group][offset]

@@ -1,6 +1,7 @@
 // From the caller's points to a new cloud.
 #include "voxact/voxelize.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/step.h"
@@ -58,6 +59,27 @@ struct PointSource {
   checks.fail(subject, ", which is not a multiple of the stride ", tuple_text(source.stride));
 }
 
+void stage(const PointSource& source, const Staging& staging, Backend& backend) {
+  const int dimension = static_cast<int>(source.stride.size());
+  const auto is_int32 = [](const ConstMatrix& x) {
+    return x.data != nullptr && x.dtype == DType::kInt32;
+  };
+  if (is_int32(source.batch) && is_int32(source.points) &&
+      std::ranges::count(source.voxel_size, 1) == dimension &&
+      std::ranges::count(source.stride, 1) == dimension) {
+    return backend.run(StageIntegers{staging, source.batch, source.points, dimension},
+                       source.count);
+  }
+  StagePoints step{.staging = staging,
+                   .batch = source.batch,
+                   .points = source.points,
+                   .dimension = dimension,
+                   .voxel_size = {1},
+                   .stride = as_stride(source.stride)};
+  std::ranges::copy(source.voxel_size, step.voxel_size.begin() + 1);
+  backend.run(step, source.count);
+}
+
 Voxels insert(const PointSource& source, const Checks& checks, const Context& context) {
   if (source.count > kMaxRows) {
     checks.fail("got ", source.count, " ", source.noun, "s, but the limit is ", kMaxRows);
@@ -65,14 +87,7 @@ Voxels insert(const PointSource& source, const Checks& checks, const Context& co
   const int dimension = static_cast<int>(source.stride.size());
   const auto backend = make_backend(context, checks.operation());
   const Candidates candidates(source.count, dimension, *backend);
-  StagePoints stage{.staging = candidates.staging(),
-                    .batch = source.batch,
-                    .points = source.points,
-                    .dimension = dimension,
-                    .voxel_size = {1},
-                    .stride = as_stride(source.stride)};
-  std::ranges::copy(source.voxel_size, stage.voxel_size.begin() + 1);
-  backend->run(stage, source.count);
+  stage(source, candidates.staging(), *backend);
   auto sites = std::make_shared<const SiteSet>(
       candidates, SiteSet::Lineage{SiteSet::Origin::kPoints, source.stride}, *backend);
   if (const auto row = sites->fetch_rejected(*backend)) explain(source, *row, checks, *backend);

@@ -23,20 +23,24 @@ class GroupByKey : public Rig {
     }
     const auto on_device = backend_->to_device(keys);
     const auto limit = backend_->to_device(std::vector<Row>{count});
-    const detail::Grouping grouped = group_by_key(
-        on_device.data(), capacity, count == capacity ? nullptr : limit.data(), bits, *backend_);
+    const Row* const live = count == capacity ? nullptr : limit.data();
+    const detail::Grouping grouped =
+        group_by_key(on_device.data(), capacity, live, bits, *backend_);
+    const auto ranked =
+        backend_->fetch_all(rank_by_key(on_device.data(), capacity, live, bits, *backend_));
     const auto found_keys = backend_->fetch_all(grouped.keys);
     const auto found_items = backend_->fetch_all(grouped.items);
     int place = 0;
     for (const auto& [key, item] : ordered) {
       ASSERT_EQ(found_keys[place], key);
-      ASSERT_EQ(found_items[place++], item);
+      ASSERT_EQ(found_items[place], item);
+      ASSERT_EQ(ranked[place++], item);
     }
   }
 };
 
 TEST_P(GroupByKey, KeepsTheOrderOfEqualKeys) {
-  for (const int count : {1, 31, 33, 2048, 2049, 300'000}) {
+  for (const int count : {1, 31, 33, 2048, 2049, 100'000, 300'000}) {
     for (const int bits : {0, 3, 9, 10, 30}) expect_stable(count, count, bits);
   }
 }

@@ -23,6 +23,22 @@ TEST_P(Coordinates, AreNumberedByFirstAppearanceInEveryDimension) {
   }
 }
 
+TEST_P(Coordinates, AreTheSameFromInt32AsFromWiderTypes) {
+  for (int dimension = 1; dimension <= kMaxDimension; ++dimension) {
+    Points points = random_points({.points = 300, .dimension = dimension, .extent = 6});
+    points.emplace_back(dimension + 1, kLowest);
+    points.emplace_back(dimension + 1, kHighest);
+    std::vector<double> values;
+    for (const Point& point : points) values.insert(values.end(), point.begin(), point.end());
+    for (const DType dtype : {DType::kInt32, DType::kInt64, DType::kFloat64}) {
+      const Tensor rows = tensor(dtype, {std::ssize(points), dimension + 1}, values);
+      EXPECT_EQ(points_of(insert_coordinates(rows, 1, context_).map()), distinct(points));
+    }
+  }
+  const Tensor odd = tensor(DType::kInt32, {2, 2}, {0, 2, 0, 3});
+  EXPECT_THAT([&] { insert_coordinates(odd, 2, context_); }, fails_with("row 1", "stride"));
+}
+
 TEST_P(Coordinates, KeepKeysThatHashesAndPackingsConfuse) {
   const Points points{{0, 0, 0, 1},       {0, 0, -2, -1},
                       {0, 0, 0, 0},       {0, 1 << 16, 0, 0},

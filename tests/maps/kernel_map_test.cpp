@@ -148,12 +148,12 @@ TEST_P(KernelMaps, GroupRowsWithLikeNeighboursAndPutHeavyTilesFirst) {
   std::vector<std::uint32_t> masks(layout.positions / detail::kGroupRows);
   backend_->download(masks.data(), layout.masks, masks.size() * sizeof masks[0]);
   int used = 0;
-  int lightest = 27;
+  int lightest = 2 * 27;
   for (std::size_t group = 0; group < masks.size(); group += 2) {
-    const int weight = detail::count_bits(masks[group] | masks[group + 1]);
+    const int weight = detail::count_bits(masks[group]) + detail::count_bits(masks[group + 1]);
     EXPECT_LE(weight, lightest);
     lightest = weight;
-    used += detail::count_bits(masks[group]) + detail::count_bits(masks[group + 1]);
+    used += weight;
   }
   // In the order they came, these rows would use 25 offsets a group.
   EXPECT_LT(used, 9 * std::ssize(masks));
