@@ -80,9 +80,12 @@ if(VOXACT_TORCH)
   add_library(voxact_libtorch INTERFACE)
   target_include_directories(voxact_libtorch SYSTEM INTERFACE
     ${torch_include} ${torch_include}/torch/csrc/api/include)
-  target_link_directories(voxact_libtorch INTERFACE ${torch_lib})
+  # In conda's torch these are links, and what they need lies beside the files themselves.
+  file(REAL_PATH ${torch_lib}/libtorch_cpu.so torch_cpu_file)
+  cmake_path(GET torch_cpu_file PARENT_PATH torch_real_lib)
+  target_link_directories(voxact_libtorch INTERFACE ${torch_real_lib})
   target_link_libraries(voxact_libtorch INTERFACE voxact::voxact torch_cpu c10)
-  target_link_options(voxact_libtorch INTERFACE LINKER:-rpath,${torch_lib})
+  target_link_options(voxact_libtorch INTERFACE LINKER:-rpath,${torch_real_lib})
   target_compile_options(voxact_libtorch INTERFACE -O0)
   # Unlike the binding, these fit only the torch that they were built with, so they stay out of bin.
   add_executable(voxact_libtorch_example ../examples/libtorch/train.cpp)
