@@ -109,7 +109,8 @@ class Sweep {
       if (tile.columns >= 2 * layer.out || tile.columns * 8 < layer.out) continue;
       std::cout << cloud << ',' << layer.level << ',' << rows << ',' << map.volume() << ','
                 << layer.in << ',' << layer.out << ',' << tile.groups << ',' << tile.columns << ','
-                << tile.depth_bytes << ',' << tile.stages << ',' << (tile == planned) << ','
+                << tile.depth_bytes << ',' << tile.stages << ',' << tile.steps << ','
+                << (tile == planned) << ','
                 << microseconds([&] { convolve_with_tile(map, conv, tile, context_); }) << '\n';
     }
   }
@@ -158,7 +159,8 @@ int main(int argc, char** argv) try {
   }
   Sweep sweep(kind == "wgmma" ? Path::kWgmma : Path::kMmaSync,
               kind == "float32" ? DType::kFloat32 : DType::kFloat16);
-  std::cout << "cloud,level,rows,volume,in,out,groups,columns,depth_bytes,stages,planned,us\n";
+  std::cout
+      << "cloud,level,rows,volume,in,out,groups,columns,depth_bytes,stages,steps,planned,us\n";
   for (int file = 2; file < argc; ++file) sweep.run(argv[file]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -36,6 +36,7 @@ add_executable(voxact_tests
   ops/gradients_test.cpp
   ops/normalization_test.cpp
   ops/out_of_memory_test.cpp
+  ops/outer_problem_test.cpp
   ops/pool_test.cpp
   ops/voxelize_test.cpp
   runtime/model_test.cpp

@@ -49,8 +49,10 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
                                          const StageLoader<typename Unit::Stage>& loader,
                                          Masks masks, int first_offset, int own_group) {
   using Stage = typename Unit::Stage;
+  constexpr int kSteps = Stage::kTile.steps;
+  static_assert(Stage::kStages % kSteps == 0, "a round must not wrap around the stages");
   // A stage is refilled once every warp has passed a barrier after it finished reading it.
-  constexpr int kAhead = Stage::kStages - 1;
+  constexpr int kAhead = Stage::kTile.rounds_ahead();
   const auto next = [&](std::uint32_t& stage) {
     stage = stage + Stage::kBytes == stages + Stage::kStages * Stage::kBytes
                 ? stages
@@ -61,7 +63,8 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
   Cursor<Stage::kDepthBytes> ahead{masks.tile};
   std::uint32_t filling = stages;
   const auto fill = [&] {
-    if (!ahead.done()) {
+#pragma unroll
+    for (int step = 0; step < kSteps && !ahead.done(); ++step) {
       const int bit = ahead.offset();
       loader.load_weights(filling, first_offset + bit, ahead.depth);
       if (Stage::kGroups == 1 || ahead.is_in(masks.own))
@@ -72,17 +75,25 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
     ptx::commit_copies();
   };
 #pragma unroll 1
-  for (int stage = 0; stage < kAhead; ++stage) fill();
+  for (int round = 0; round < kAhead; ++round) fill();
 
+  Cursor<Stage::kDepthBytes> now{masks.tile};
   std::uint32_t reading = stages;
+  const auto multiply = [&] {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      if (Stage::kGroups == 1 ? !now.done() : now.is_in(masks.own))
+        unit.multiply_stage(reading + own_rows, reading + Stage::kWeightsAt);
+      now.advance(args.feature_bytes);
+      next(reading);
+    }
+  };
 #pragma unroll 1
-  for (Cursor<Stage::kDepthBytes> now{masks.tile}; !now.done(); now.advance(args.feature_bytes)) {
+  while (!now.done()) {
     ptx::wait_copies<kAhead - 1>();
     Unit::publish_copies();
     __syncthreads();
-    unit.step(reading + own_rows, reading + Stage::kWeightsAt,
-              Stage::kGroups == 1 || now.is_in(masks.own), fill);
-    next(reading);
+    unit.overlap(multiply, fill);
   }
   __syncthreads();
 }

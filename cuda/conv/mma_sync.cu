@@ -19,11 +19,14 @@ struct Warps : WarpSums<typename StageType::Element, kExact, StageType::kColumns
   static __device__ int first_column() { return threadIdx.x / 64 % 2 * kWarpColumns; }
   static __device__ void publish_copies() {}
 
-  template <class Fill>
-  __device__ __forceinline__ void step(std::uint32_t rows, std::uint32_t weights, bool wanted,
-                                       const Fill& fill) {
+  /// The copies that `fill` starts run while the warp multiplies.
+  template <class Multiply, class Fill>
+  static __device__ __forceinline__ void overlap(const Multiply& multiply, const Fill& fill) {
     fill();
-    if (!wanted) return;
+    multiply();
+  }
+
+  __device__ __forceinline__ void multiply_stage(std::uint32_t rows, std::uint32_t weights) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int slice = 0; slice < Stage::kDepthBytes / 32; ++slice) {

@@ -14,8 +14,8 @@ namespace voxact::detail::gpu {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kRowThreads = 4;  // That copy one pair's rows.
-constexpr int kPairsAtOnce = kThreads / kRowThreads;
+constexpr int kStages = SquareTile::kStages;
+constexpr int kAhead = kStages - 1;
 
 /// Rows of whole, aligned 16-byte chunks.
 struct StreamedRows {
@@ -47,41 +47,53 @@ struct Square {
   static constexpr int kStageBytes = 2 * kGradientsAt;
 };
 
-/// One thread's share of the copies. It reads each stage's pairs a step before it needs them.
+/// One thread's share of the copies. The pairs come through shared memory too, kAhead steps before
+/// their rows are asked for, so that no step waits for a load of its own.
 template <class Shape>
 class PairLoader {
  public:
-  __device__ PairLoader(const OuterArgs& args, int in_tile, int out_tile, Row begin, Row end)
+  __device__ PairLoader(const OuterArgs& args, int in_tile, int out_tile, std::uint32_t pairs)
       : args_(args),
+        pairs_(pairs),
         feature_byte_(in_tile * Shape::kRowBytes + threadIdx.x % kRowThreads * 16),
-        gradient_byte_(out_tile * Shape::kRowBytes + threadIdx.x % kRowThreads * 16),
-        next_(begin + threadIdx.x / kRowThreads),
-        end_(end) {
-    read_pairs();
+        gradient_byte_(out_tile * Shape::kRowBytes + threadIdx.x % kRowThreads * 16) {}
+
+  /// Starts copying the pairs of a step.
+  __device__ __forceinline__ void fetch(const PairWalk& walk, int step) const {
+    const Row own = step * Shape::kDepth + threadIdx.x;
+    if (threadIdx.x < Shape::kDepth && own < walk.count)
+      ptx::copy8(pairs_of(step) + threadIdx.x * sizeof(Pair), args_.pairs + walk[own]);
   }
 
-  /// Starts copying the next pairs' rows. Past the end, they are zeros.
-  __device__ __forceinline__ void fill(std::uint32_t stage) {
-    stage += threadIdx.x / kRowThreads * Shape::kPitch + threadIdx.x % kRowThreads * 16;
+  /// Starts copying their rows. Past the last pair, they are zeros.
+  __device__ __forceinline__ void fill(std::uint32_t stage, const PairWalk& walk, int step) const {
+    const int first = threadIdx.x / kRowThreads;
+    Pair pairs[kRounds];
+#pragma unroll
+    for (int i = 0; i < kRounds; ++i) {
+      const int own = first + i * kPairsAtOnce;
+      pairs[i] =
+          step * Shape::kDepth + own < walk.count
+              ? reinterpret_bits<Pair>(ptx::load_shared8(pairs_of(step) + own * sizeof(Pair)))
+              : Pair{kNoRow, kNoRow};
+    }
+    stage += first * Shape::kPitch + threadIdx.x % kRowThreads * 16;
 #pragma unroll
     for (int i = 0; i < kRounds; ++i) {
       const std::uint32_t to = stage + i * kPairsAtOnce * Shape::kPitch;
-      copy_row(to, args_.features, feature_byte_, pairs_[i].input);
-      copy_row(to + Shape::kGradientsAt, args_.gradients, gradient_byte_, pairs_[i].output);
+      copy_row(to, args_.features, feature_byte_, pairs[i].input);
+      copy_row(to + Shape::kGradientsAt, args_.gradients, gradient_byte_, pairs[i].output);
     }
-    next_ += Shape::kDepth;
-    read_pairs();
   }
 
  private:
+  /// That copy one pair's rows: enough for a whole cache line, where the width allows.
+  static constexpr int kRowThreads = Shape::kRowBytes % 128 == 0 ? 8 : 4;
+  static constexpr int kPairsAtOnce = kThreads / kRowThreads;
   static constexpr int kRounds = Shape::kDepth / kPairsAtOnce;
 
-  __device__ __forceinline__ void read_pairs() {
-#pragma unroll
-    for (int i = 0; i < kRounds; ++i) {
-      const Row pair = next_ + i * kPairsAtOnce;
-      pairs_[i] = pair < end_ ? args_.pairs[pair] : Pair{kNoRow, kNoRow};
-    }
+  __device__ __forceinline__ std::uint32_t pairs_of(unsigned step) const {
+    return pairs_ + step % kStages * Shape::kDepth * sizeof(Pair);
   }
 
   static __device__ __forceinline__ void copy_row(std::uint32_t to, const StreamedRows& rows,
@@ -95,11 +107,9 @@ class PairLoader {
   }
 
   const OuterArgs& args_;
+  std::uint32_t pairs_;
   int feature_byte_;
   int gradient_byte_;
-  Row next_;
-  Row end_;
-  Pair pairs_[kRounds];
 };
 
 /// A warp's quarter of the square. Pairs are the depth of its products, so both operands are read
@@ -173,7 +183,6 @@ template <class Shape, bool kExact>
 __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
     outer_products(const __grid_constant__ OuterArgs args) {
 #if __CUDA_ARCH__ >= 800
-  constexpr int kStages = SquareTile::kStages;
   extern __shared__ __align__(16) char stages[];
   const auto stage = [&](unsigned step) {
     return ptx::shared_address(stages) + step % kStages * Shape::kStageBytes;
@@ -184,16 +193,20 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
   const int chunk = blockIdx.x / args.out_tiles / args.in_tiles;
   const std::int64_t pitch = args.out_tiles * Shape::kSide;
 
+  const PairLoader<Shape> loader(args, in_tile, out_tile, stage(0) + kStages * Shape::kStageBytes);
+
   args.chunks.for_each_part(chunk, [&](Row slot, Row begin, Row end) {
-    const int steps = ceil_div(end - begin, Shape::kDepth);
-    PairLoader<Shape> loader(args, in_tile, out_tile, begin, end);
+    const PairWalk walk = args.chunks.walk(slot - chunk, begin, end);
+    const int steps = ceil_div(walk.count, Shape::kDepth);
     Quarter<Shape, kExact> quarter;
 #pragma unroll 1
-    for (int step = 1 - kStages; step < steps; ++step) {
+    for (int step = -2 * kAhead; step < steps; ++step) {
       // A stage is refilled once every warp has passed a barrier after it finished reading it.
-      ptx::wait_copies<kStages - 2>();
+      ptx::wait_copies<kAhead - 1>();
       __syncthreads();
-      if (step + kStages - 1 < steps) loader.fill(stage(step + kStages - 1));
+      const int filled = step + kAhead;
+      if (filled >= 0 && filled < steps) loader.fill(stage(filled), walk, filled);
+      loader.fetch(walk, filled + kAhead);
       ptx::commit_copies();
       if (step >= 0) quarter.add_stage(stage(step));
     }

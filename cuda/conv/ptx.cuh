@@ -34,6 +34,10 @@ __device__ __forceinline__ void copy16_or_zero(std::uint32_t to, const void* fro
                : "memory");
 }
 
+__device__ __forceinline__ void copy8(std::uint32_t to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(to), "l"(from) : "memory");
+}
+
 __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -63,6 +67,12 @@ __device__ __forceinline__ void load_matrices_transposed(std::uint32_t (&to)[4],
 __device__ __forceinline__ std::uint32_t load_shared(std::uint32_t from) {
   std::uint32_t value;
   asm volatile("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(from) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ std::uint64_t load_shared8(std::uint32_t from) {
+  std::uint64_t value;
+  asm volatile("ld.shared.u64 %0, [%1];" : "=l"(value) : "r"(from) : "memory");
   return value;
 }
 

@@ -24,24 +24,26 @@ struct Warpgroup {
   static __device__ int first_column() { return 0; }
   static __device__ void publish_copies() { ptx::fence_shared_for_wgmma(); }
 
-  /// Multiplies one stage if `wanted`, and calls `fill` while the tensor cores work.
-  template <class Fill>
-  __device__ __forceinline__ void step(std::uint32_t rows, std::uint32_t weights, bool wanted,
-                                       const Fill& fill) {
-    if (wanted) {
-      ptx::pin(sums);
-      ptx::begin_wgmma();
-      // A depth of 16 is 32 bytes along a row, or 16 rows of [in][out] weights.
-      constexpr int kWeightStep = Stage::kInOut ? 16 * Stage::kWeightRowBytes : 32;
-      const std::uint64_t a = ptx::describe<Stage::kDepthBytes>(rows);
-      const std::uint64_t b =
-          ptx::describe<Stage::kWeightRowBytes, Stage::kInOut ? Stage::kPanelBytes : 16>(weights);
+  /// Only starts the product; `overlap` waits for it.
+  __device__ __forceinline__ void multiply_stage(std::uint32_t rows, std::uint32_t weights) {
+    ptx::pin(sums);
+    ptx::begin_wgmma();
+    // A depth of 16 is 32 bytes along a row, or 16 rows of [in][out] weights.
+    constexpr int kWeightStep = Stage::kInOut ? 16 * Stage::kWeightRowBytes : 32;
+    const std::uint64_t a = ptx::describe<Stage::kDepthBytes>(rows);
+    const std::uint64_t b =
+        ptx::describe<Stage::kWeightRowBytes, Stage::kInOut ? Stage::kPanelBytes : 16>(weights);
 #pragma unroll
-      for (int i = 0; i < Stage::kDepthBytes / 32; ++i) {
-        ptx::wgmma<Element, Stage::kInOut>(sums, a + i * 32 / 16, b + i * kWeightStep / 16);
-      }
-      ptx::commit_wgmma();
+    for (int i = 0; i < Stage::kDepthBytes / 32; ++i) {
+      ptx::wgmma<Element, Stage::kInOut>(sums, a + i * 32 / 16, b + i * kWeightStep / 16);
     }
+    ptx::commit_wgmma();
+  }
+
+  /// Calls `fill` while the tensor cores work.
+  template <class Multiply, class Fill>
+  __device__ __forceinline__ void overlap(const Multiply& multiply, const Fill& fill) {
+    multiply();
     fill();
     ptx::wait_wgmma();
     ptx::pin(sums);

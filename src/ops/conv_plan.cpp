@@ -56,8 +56,8 @@ PathChoice choose_path(const ConvRequest& request, const DeviceTraits& device) {
 
 /// Microseconds, fitted to benchmarks/tile_sweep.cpp on an H100. Only their ratios matter.
 struct Costs {
-  double step_latency;           ///< Of one pipeline step of a block that runs alone,
-  double latency_per_kib;        ///< and for each KiB of its stage;
+  double round_latency;          ///< Of one round of a block that runs alone,
+  double latency_per_kib;        ///< and for each KiB of its stages;
   double shallow_penalty;        ///< longer with few stages in flight.
   double finish_latency;         ///< Of its epilogue, for each 64 columns.
   double step_per_group;         ///< Of a busy multiprocessor's time, for a step,
@@ -78,7 +78,7 @@ double cost(const Tile& tile, const Costs& costs, const ConvRequest& request,
   const double kib = tile.stage_bytes() / 1024.0;
   const double width = tile.columns / 64.0;
   const double heaviest = request.volume * chunks *
-                              (costs.step_latency + costs.latency_per_kib * kib) *
+                              (costs.round_latency / tile.steps + costs.latency_per_kib * kib) *
                               (1 + costs.shallow_penalty / (tile.stages - 1)) +
                           costs.finish_latency * width;
 

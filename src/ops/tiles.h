@@ -15,12 +15,14 @@ struct Tile {
   int columns;      ///< Output channels.
   int depth_bytes;  ///< Of a feature row, per pipeline step: 64 or 128.
   int stages;
+  int steps = 1;  ///< In a round: the stages that are multiplied between two barriers.
 
   /// Elements of padding that keep the rows of staged results out of each other's banks.
   static constexpr int kStagingPadding = 8;
 
   [[nodiscard]] constexpr int rows() const { return groups * kGroupRows; }
   [[nodiscard]] constexpr int threads() const { return groups * 128; }
+  [[nodiscard]] constexpr int rounds_ahead() const { return stages / steps - 1; }
   [[nodiscard]] constexpr int stage_bytes() const { return (rows() + columns) * depth_bytes; }
   /// The pipeline's stages, which the epilogue then reuses to stage its results.
   [[nodiscard]] constexpr int operand_bytes() const {
@@ -35,8 +37,9 @@ struct Tile {
 };
 
 inline constexpr std::array kWgmmaTiles{
-    Tile{1, 32, 64, 4}, Tile{1, 32, 128, 6},  Tile{1, 64, 128, 3}, Tile{1, 64, 128, 6},
-    Tile{1, 96, 64, 4}, Tile{1, 128, 128, 4}, Tile{2, 96, 64, 4},  Tile{2, 128, 128, 3},
+    Tile{1, 32, 64, 4},   Tile{1, 32, 64, 6, 2},  Tile{1, 32, 128, 6, 2},
+    Tile{1, 64, 128, 3},  Tile{1, 64, 128, 6, 2}, Tile{1, 96, 64, 4},
+    Tile{1, 128, 128, 4}, Tile{2, 96, 64, 4},     Tile{2, 128, 128, 3},
 };
 
 /// These fit the 99 KiB that the smallest sm_80+ cards give a block.
@@ -58,7 +61,8 @@ struct SquareTile {
   [[nodiscard]] constexpr int depth() const { return side * element_bytes <= 128 ? 64 : 32; }
   /// Bytes between a stage's rows. The padding keeps a fragment's rows in different banks.
   [[nodiscard]] constexpr int pitch() const { return (side + 8) * element_bytes; }
-  [[nodiscard]] constexpr int shared_bytes() const { return kStages * 2 * depth() * pitch(); }
+  /// Each stage has two rows for each of its pairs, and the numbers of a later stage's rows.
+  [[nodiscard]] constexpr int shared_bytes() const { return kStages * 2 * depth() * (pitch() + 4); }
   /// The blocks on a multiprocessor that registers allow. More would only add partial sums.
   [[nodiscard]] constexpr int most_resident() const { return side * element_bytes < 256 ? 3 : 2; }
 };
