@@ -7,8 +7,12 @@
 #include <string>
 #include <utility>
 
-// CPU-only builds of torch lack it.
+// CPU-only builds of torch lack these.
 #pragma weak aoti_torch_get_current_cuda_stream
+#pragma weak aoti_torch_create_cuda_guard
+#pragma weak aoti_torch_delete_cuda_guard
+#pragma weak aoti_torch_cuda_caching_allocator_raw_alloc
+#pragma weak aoti_torch_cuda_caching_allocator_raw_delete
 
 namespace voxact::binding {
 namespace {
@@ -96,9 +100,21 @@ Tensor allocate_bytes(std::size_t bytes, Device device) {
   return *tensor;
 }
 
+/// A map takes about fifteen buffers, and a tensor around each would cost more than its launches.
+std::shared_ptr<void> allocate_on_gpu(std::size_t bytes, int device) {
+  CUDAGuardHandle guard = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_create_cuda_guard(device, &guard));
+  void* memory = nullptr;
+  const AOTITorchError status = aoti_torch_cuda_caching_allocator_raw_alloc(bytes, &memory);
+  aoti_torch_delete_cuda_guard(guard);
+  if (status != AOTI_TORCH_SUCCESS) throw OutOfMemory("out of memory");
+  return {memory, aoti_torch_cuda_caching_allocator_raw_delete};
+}
+
 class TorchAllocator final : public Allocator {
  public:
   std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* /*stream*/) override {
+    if (device.type == DeviceType::kCuda) return allocate_on_gpu(bytes, device.index);
     const auto owner = std::make_shared<Tensor>(allocate_bytes(bytes, device));
     return {owner, owner->mutable_data_ptr()};
   }
