@@ -30,6 +30,17 @@ def has_hooks(module: torch.nn.Module) -> bool:
     )
 
 
+def tensors_of(module: AnyBatchNorm) -> tuple[Any, Any, Any, Any]:
+    """Its running mean and variance, scale and bias. A module's own lookup is ten times as slow."""
+    buffers, parameters = module._buffers, module._parameters
+    try:
+        mean, variance = buffers["running_mean"], buffers["running_var"]
+        return mean, variance, parameters["weight"], parameters["bias"]
+    except KeyError:
+        # Replicas, parametrisations and sharded models keep them elsewhere.
+        return module.running_mean, module.running_var, module.weight, module.bias
+
+
 def take_over(new: Successor, old: AnyBatchNorm) -> Successor:
     """Gives `new` the settings, the mode and the very tensors of `old`."""
     settings = ("eps", "momentum", "affine", "track_running_stats", "training")
@@ -52,7 +63,7 @@ def run_batch_norm(
         raise ValueError(
             f"{module} takes {module.num_features} channels, but got {features.shape[1]}"
         )
-    mean, variance = module.running_mean, module.running_var
+    mean, variance, scale, bias = tensors_of(module)
     norm = Norm(module.eps, module.training or mean is None, activation, slope)
     fill = None
     if norm.measured or mean is None or variance is None:
@@ -63,7 +74,7 @@ def run_batch_norm(
         else:
             total, mean, variance = norm.ranks.combine(len(features), *measure(norm, features))
             _move(running_moments(module, None), total, mean, variance)
-    tensors = features, module.weight, module.bias, mean, variance
+    tensors = features, scale, bias, mean, variance
     return normalize(norm, *tensors, residual, fill), (norm, tensors) if residual is None else None
 
 

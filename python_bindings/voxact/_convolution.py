@@ -1,20 +1,19 @@
 """The calls into the engine's convolution, and its gradient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from voxact._activation import (
     ACTIVATIONS,
-    Activation,
     activate,
     hides_its_sign,
     through_activation,
 )
-from voxact._arguments import index_in, number, require, require_within_limit
+from voxact._arguments import require, require_within_limit
 from voxact._autograd import FEATURES, OUT, WEIGHTS, bilinear, wants_gradient
 from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
@@ -24,37 +23,46 @@ from voxact._options import ConvRecord, allows_tf32, settings
 from voxact._tensor import SparseTensor, require_same_rows
 
 
-@dataclass(slots=True)
-class Epilogue:
-    """activation((sum - mean) / sqrt(variance + epsilon) * scale + bias + residual)."""
+class Epilogue(NamedTuple):
+    """activation((sum - mean) / sqrt(variance + epsilon) * scale + bias + residual), in the order
+    of the operator's arguments."""
 
     mean: Tensor | None = None
     variance: Tensor | None = None
     epsilon: float = 0.0
     scale: Tensor | None = None
     bias: Tensor | None = None
-    residual: SparseTensor | None = None
-    activation: Activation = None
-    negative_slope: float = 0.01
+    residual: Tensor | None = None
+    activation: int = 0  # Its place in ACTIVATIONS.
+    negative_slope: float = 0.0
 
 
-_PLAIN = (None, None, 0.0, None, None, None, 0, 0.0)  # No epilogue, as the operator takes it.
+Route = tuple[Handle, CoordinateMap]  # A kernel map, and the rows that it lands on.
+PLAIN = Epilogue()
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype that autocast, if it is on, gives `tensor` in a convolution."""
-    device = "cuda" if tensor.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device) and tensor.is_floating_point() and tensor.itemsize < 8:
+    device, dtype = "cuda" if tensor.is_cuda else "cpu", tensor.dtype
+    if torch.is_autocast_enabled(device) and dtype.is_floating_point and dtype.itemsize < 8:
         return torch.get_autocast_dtype(device)
-    return tensor.dtype
+    return dtype
 
 
 def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
 
 
 def autocast(tensor: Tensor) -> Tensor:
     return _as(tensor, compute_dtype(tensor))
+
+
+def residual_on(rows: CoordinateMap, residual: SparseTensor | None) -> Tensor | None:
+    if residual is None:
+        return None
+    require("residual", residual, SparseTensor)
+    require_same_rows("conv with a residual", rows, residual._map)
+    return residual.features
 
 
 @dataclass(slots=True)
@@ -73,26 +81,28 @@ class Layer:
     options: tuple[int, bool, bool]
 
     @staticmethod
-    def of(
-        input: CoordinateMap, route: tuple[Handle, CoordinateMap], weight: Tensor, groups: int
-    ) -> "Layer":
-        require_within_limit(max(weight.shape[1:], default=0), "channels")
-        now, dtype = settings.get(), compute_dtype(weight)
-        options = now.path, dtype == torch.float32 and allows_tf32(), now.full
-        return Layer(route[0], input, route[1], weight.shape, weight.dtype, dtype, groups, options)
+    def of(input: CoordinateMap, route: Route, weight: Tensor, groups: int) -> "Layer":
+        now, dtype, shape = settings.get(), compute_dtype(weight), weight.shape
+        if len(shape) != 3:
+            raise ValueError(
+                f"conv: the weights must be [offsets, in channels, out channels], not {list(shape)}"
+            )
+        require_within_limit(max(shape[1], shape[2]), "channels")
+        options = now.path, dtype is torch.float32 and allows_tf32(), now.full
+        return Layer(route[0], input, route[1], shape, weight.dtype, dtype, groups, options)
 
     def convolve(
         self, features: Tensor, weight: Tensor, terms: tuple[object, ...], out: Tensor | None = None
     ) -> Tensor:
         if out is None:
-            out = features.new_empty((len(self.output), *self.weight_shape[-1:]))
+            out = features.new_empty((len(self.output), self.weight_shape[2]))
         ops.convolve(self.handle.id, features, weight, out, *terms, self.groups, *self.options)
         return out
 
     def __call__(self, wanted: int, first: Tensor, second: Tensor) -> Tensor:
         first, second = _as(first, self.dtype), _as(second, self.dtype)
         if wanted == OUT:
-            return self.convolve(first, second, _PLAIN)
+            return self.convolve(first, second, PLAIN)
         if wanted == FEATURES:
             out = second.new_empty((len(self.input), self.weight_shape[1] * self.groups))
             operator = ops.input_gradient
@@ -195,42 +205,47 @@ class _Convolve(torch.autograd.Function):
 
 
 def run_convolution(
-    x: SparseTensor,
+    layer: Layer,
+    given: Tensor,
     weight: Tensor,
-    route: tuple[Handle, CoordinateMap],
-    epilogue: Epilogue,
+    epilogue: Epilogue = PLAIN,
     out: Tensor | None = None,
-    groups: int = 1,
-) -> SparseTensor:
-    """`route` is a kernel map from the rows of `x`, and the rows that it lands on."""
-    output = route[1]
-    require("weight", weight, Tensor)
-    activation = index_in("activation", epilogue.activation, ACTIVATIONS)
-    slope = number("negative_slope", epilogue.negative_slope)
-    features = autocast(x._features)
-    residual = None
-    if epilogue.residual is not None:
-        require("residual", epilogue.residual, SparseTensor)
-        require_same_rows("conv with a residual", output, epilogue.residual.coordinate_map)
-        residual = autocast(epilogue.residual.features)
-    mean, variance, scale, bias = epilogue.mean, epilogue.variance, epilogue.scale, epilogue.bias
-    for name, tensor in (("scale", scale), ("bias", bias), ("out", out)):
-        if tensor is not None:
-            require(name, tensor, Tensor)
-    layer = Layer.of(x._map, route, weight, groups)
-    terms = mean, variance, epilogue.epsilon, scale, bias, residual, activation, slope
+    recipe: Recipe | None = None,
+) -> Tensor:
+    """`given` is the features, which `recipe` can work out again."""
+    _, _, _, scale, bias, residual, activation, slope = epilogue
+    features = given
+    if torch.is_autocast_enabled("cuda" if given.is_cuda else "cpu"):
+        features = autocast(given)
+        if residual is not None:
+            epilogue = epilogue._replace(residual=autocast(residual))
 
     if not wants_gradient(features, weight, scale, bias, residual, out):
-        result = layer.convolve(features, _as(weight, layer.dtype), terms, out)
+        result = layer.convolve(features, _as(weight, layer.dtype), epilogue, out)
         if out is not None:
             torch.autograd.graph.increment_version(out)
     elif out is not None:
         raise ValueError("conv: `out` cannot take part in autograd; call it under torch.no_grad()")
-    elif hides_its_sign(epilogue.activation, slope):
-        y = run_convolution(x, weight, route, replace(epilogue, activation=None), None, groups)
-        return y.with_features(activate(y.features, epilogue.activation, slope))
+    elif hides_its_sign(ACTIVATIONS[activation], slope):
+        sums = run_convolution(layer, given, weight, epilogue._replace(activation=0), None, recipe)
+        return activate(sums, ACTIVATIONS[activation], slope)
     else:
-        recipe = x._recipe if features is x._features else None
-        result = _Convolve.apply(layer, recipe, features, weight, *terms)  # type: ignore[no-untyped-call]
+        recipe = recipe if features is given else None
+        result = _Convolve.apply(layer, recipe, features, weight, *epilogue)  # type: ignore[no-untyped-call]
     layer.record()
-    return SparseTensor._of(result, output)
+    return result
+
+
+def convolve_tensor(
+    x: SparseTensor,
+    weight: Tensor,
+    route: Route,
+    epilogue: Epilogue,
+    out: Tensor | None,
+    groups: int,
+) -> SparseTensor:
+    if out is not None:
+        require("out", out, Tensor)
+    layer = Layer.of(x._map, route, weight, groups)
+    result = run_convolution(layer, x._features, weight, epilogue, out, x._recipe)
+    return SparseTensor._of(result, layer.output)

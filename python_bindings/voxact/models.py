@@ -136,10 +136,12 @@ class MinkUNet(torch.nn.Module):
         return y
 
     def _build_maps(self, finest: CoordinateMap) -> list[CoordinateMap]:
-        """Each level's rows. The counts take one wait and the verdicts another, so that Python can
-        then run ahead of the GPU through all the layers."""
+        """Each level's rows. All the waits come here, so that Python can then run ahead of the GPU
+        through the layers."""
         levels = [finest]
         for _ in self.encoder:
+            # Counted first, so that the next level's memory is sized by this one's rows.
+            len(levels[-1])
             levels.append(levels[-1].after(_HALVE))
         for fine, coarse in itertools.pairwise(levels):
             fine._route(_HALVE, coarse)

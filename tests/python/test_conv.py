@@ -173,7 +173,8 @@ BAD_CALLS = {
     r"weights must be .offsets, in channels, out channels., not \[2, 3\]": lambda x, w: conv(
         x, w[0], K3
     ),
-    "the weight has too many axes: 5": lambda x, w: conv(x, w.view(3, 3, 3, 2, 3), K3),
+    r"out channels., not \[3, 3, 3, 2, 3\]": lambda x, w: conv(x, w.view(3, 3, 3, 2, 3), K3),
+    "the bias has too many axes: 5": lambda x, w: conv(x, w, K3, bias=torch.ones(1, 1, 1, 1, 3)),
     "features are float64 but the weights are float32": lambda x, w: conv(
         x.to(torch.float64), w, K3
     ),

@@ -4,20 +4,20 @@ import operator
 
 from torch import Tensor
 
-from voxact._activation import Activation
-from voxact._arguments import require
-from voxact._convolution import Epilogue, run_convolution
+from voxact._activation import ACTIVATIONS, Activation
+from voxact._arguments import index_in, number, require
+from voxact._convolution import Epilogue, Route, convolve_tensor, residual_on
 from voxact._coordinates import CoordinateMap
 from voxact._kernel_map import KernelMap
 from voxact._kernel_shape import KernelShape
-from voxact._native import Handle, eager
+from voxact._native import eager
 from voxact._pooling import Pooling, run_pooling
 from voxact._tensor import SparseTensor, require_same_rows
 
 
 def _route(
     operation: str, x: SparseTensor, kernel: KernelShape | KernelMap, onto: CoordinateMap | None
-) -> tuple[Handle, CoordinateMap]:
+) -> Route:
     require("x", x, SparseTensor)
     if not isinstance(kernel, KernelMap):
         require("kernel", kernel, KernelShape)
@@ -57,14 +57,18 @@ def conv(
         groups: Runs of input channels that each feed their own run of output channels.
     """
     route = _route("conv", x, kernel, onto)
+    require("weight", weight, Tensor)
+    for name, vector in (("scale", scale), ("bias", bias)):
+        if vector is not None:
+            require(name, vector, Tensor)
     epilogue = Epilogue(
         scale=scale,
         bias=bias,
-        residual=residual,
-        activation=activation,
-        negative_slope=negative_slope,
+        activation=index_in("activation", activation, ACTIVATIONS),
+        negative_slope=number("negative_slope", negative_slope),
+        residual=residual_on(route[1], residual),
     )
-    return run_convolution(x, weight, route, epilogue, out, operator.index(groups))
+    return convolve_tensor(x, weight, route, epilogue, out, operator.index(groups))
 
 
 @eager

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import voxact
-from voxact._convolution import Epilogue, run_convolution
+from voxact._convolution import PLAIN, Epilogue, Layer, run_convolution
 from voxact._native import eager
 from voxact.minkowski._enums import ConvolutionMode
 from voxact.minkowski._key import CoordinateMapKey
@@ -27,10 +26,10 @@ def _convolve(
     groups: int = 1,
 ) -> SparseTensor:
     rows, way, key = route(x, target, generator, transposed)
-    epilogue = Epilogue(bias=None if bias is None else bias.reshape(-1))
+    epilogue = PLAIN if bias is None else Epilogue(bias=bias.reshape(-1))
     weight = weight[None] if weight.dim() == 2 else weight
-    y = run_convolution(voxact.SparseTensor._of(x._F, rows), weight, way, epilogue, None, groups)
-    return SparseTensor._of(y._features, key, x._manager)
+    features = run_convolution(Layer.of(rows, way, weight, groups), x._F, weight, epilogue)
+    return SparseTensor._of(features, key, x._manager)
 
 
 def _draw_uniform(fan: int, *parameters: Tensor | None) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -30,6 +31,11 @@ def _after(key: CoordinateMapKey, stride: list[int], transposed: bool) -> tuple[
     return tuple(t // s for t, s in zip(before, stride, strict=True))
 
 
+@lru_cache
+def _striding(*stride: int) -> KernelShape:
+    return KernelShape(1, stride=stride)
+
+
 class Levels(Catalogue[CoordinateMap]):
     def __init__(self) -> None:
         super().__init__("coordinates")
@@ -53,7 +59,7 @@ class Levels(Catalogue[CoordinateMap]):
         name = _after(key, stride, False), text or key._named()[1]
         if name == key._name:
             return key
-        return self.key(name) or self.add(self[key].after(KernelShape(1, stride=stride)), *name)
+        return self.key(name) or self.add(self[key].after(_striding(*stride)), *name)
 
     def output(
         self, key: CoordinateMapKey, generator: KernelGenerator, shape: KernelShape

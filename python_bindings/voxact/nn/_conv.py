@@ -5,7 +5,7 @@ from typing import ClassVar
 import torch
 
 from voxact._arguments import PerAxis, require
-from voxact._convolution import Epilogue, run_convolution
+from voxact._convolution import Epilogue, convolve_tensor
 from voxact._coordinates import CoordinateMap
 from voxact._kernel_shape import KernelShape, Region
 from voxact._native import eager
@@ -73,11 +73,11 @@ class Conv(torch.nn.Module):
     def forward(self, x: SparseTensor, *, onto: CoordinateMap | None = None) -> SparseTensor:
         self._check(x)
         route = x._map._route(self.shape, onto)
-        return run_convolution(x, self.weight, route, Epilogue(bias=self.bias), None, self.groups)
+        return convolve_tensor(x, self.weight, route, Epilogue(bias=self.bias), None, self.groups)
 
     def _check(self, x: SparseTensor) -> None:
         require("the input", x, SparseTensor)
-        if x.coordinate_map.dimension != self.dimension:
+        if len(x._map._stride) != self.dimension:
             raise ValueError(
                 f"{self} was made with dimension={self.dimension}, but its input has "
                 f"{x.coordinate_map.dimension} spatial axes"

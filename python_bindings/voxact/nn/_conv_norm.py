@@ -2,15 +2,15 @@ import torch
 from torch import Tensor
 
 from voxact._activation import ACTIVATIONS, Activation, activate, hides_its_sign
-from voxact._arguments import index_in, require
-from voxact._batch_norm import has_hooks, running_moments
+from voxact._arguments import index_in, number
+from voxact._batch_norm import has_hooks, running_moments, tensors_of
 from voxact._conv_norm import run_conv_norm
-from voxact._convolution import Epilogue, Layer, autocast, run_convolution
+from voxact._convolution import Epilogue, Layer, autocast, convolve_tensor, residual_on
 from voxact._coordinates import CoordinateMap
 from voxact._distributed import Ranks
 from voxact._native import eager
 from voxact._normalization import Norm
-from voxact._tensor import SparseTensor, require_same_rows
+from voxact._tensor import SparseTensor
 from voxact.nn._conv import Conv, ConvTranspose
 from voxact.nn._norm import BatchNorm, SyncBatchNorm, norm_add_activate
 
@@ -36,7 +36,7 @@ class ConvNorm(torch.nn.Module):
         self.conv = conv
         self.norm = BatchNorm(conv.out_channels, device=conv.weight.device, dtype=conv.weight.dtype)
         self.activation = activation
-        self.negative_slope = negative_slope
+        self.negative_slope = number("negative_slope", negative_slope)
 
     @eager
     def forward(
@@ -66,10 +66,11 @@ class ConvNorm(torch.nn.Module):
             y = self._train(conv, norm, x, onto, residual)
         else:
             conv._check(x)
-            moments = norm.running_mean, norm.running_var, norm.eps
-            epilogue = Epilogue(*moments, norm.weight, norm.bias, residual, activation, slope)
             route = x._map._route(conv.shape, onto)
-            return run_convolution(x, conv.weight, route, epilogue, out, conv.groups)
+            mean, variance, scale, bias = tensors_of(norm)
+            added, index = residual_on(route[1], residual), ACTIVATIONS.index(activation)
+            epilogue = Epilogue(mean, variance, norm.eps, scale, bias, added, index, slope)
+            return convolve_tensor(x, conv.weight, route, epilogue, out, conv.groups)
         return y if out is None else y.with_features(_copy_into(out, y.features))
 
     def _train(
@@ -87,11 +88,8 @@ class ConvNorm(torch.nn.Module):
         if Ranks.of(norm) or hides_its_sign(activation, slope) or features.dtype != layer.dtype:
             y = conv(x, onto=onto)
             return norm_add_activate(norm, y, residual, activation, slope, self._transient)
-        added = None
-        if residual is not None:
-            require("residual", residual, SparseTensor)
-            require_same_rows("conv with a residual", layer.output, residual._map)
-            added = autocast(residual.features)
+        added = residual_on(layer.output, residual)
+        added = None if added is None else autocast(added)
         running = running_moments(norm, len(layer.output))
         tensors = features, weight, norm.weight, norm.bias, added
         measured = Norm(norm.eps, True, activation, slope)

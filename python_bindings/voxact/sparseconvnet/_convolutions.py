@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact import SparseTensor
 from voxact._arguments import require_within_limit
-from voxact._convolution import Epilogue, run_convolution
+from voxact._convolution import Epilogue, Layer, run_convolution
 from voxact._native import eager
 from voxact.sparseconvnet import _routes
 from voxact.sparseconvnet._sizes import (
@@ -37,8 +36,9 @@ def _convolve(
 ) -> SparseConvNetTensor:
     volume, groups, before, after = weight.shape
     matrices = weight.transpose(1, 2).reshape(volume, before, groups * after)
-    way, x = route.kernel_map(), SparseTensor._of(features, route.rows)
-    result = run_convolution(x, matrices, way, Epilogue(bias=bias), None, groups)._features
+    way = route.kernel_map()
+    layer = Layer.of(route.rows, way, matrices, groups)
+    result = run_convolution(layer, features, matrices, Epilogue(bias=bias))
     _count(route.source.pairs(route.shape, way) * groups * before * after, result)
     return route.arrive(result)
 

@@ -37,7 +37,7 @@ class _Block(torch.nn.Module):
         self.downsample = downsample
 
     def _layer(self, number: int) -> tuple[Any, Any]:
-        return getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
+        return self._modules[f"conv{number}"], self._modules[f"norm{number}"]
 
     def _before_last(self, x: SparseTensor) -> SparseTensor:
         relu = self.relu
