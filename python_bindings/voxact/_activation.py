@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 Activation = Literal["relu", "leaky_relu"] | None
-ACTIVATIONS = (None, "relu", "leaky_relu")
+ACTIVATIONS: tuple[Activation, ...] = (None, "relu", "leaky_relu")
 
 
 def activate(features: Tensor, activation: Activation, slope: float) -> Tensor:
