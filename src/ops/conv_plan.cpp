@@ -66,7 +66,7 @@ struct Costs {
   double low_occupancy_penalty;  ///< longer with few blocks to hide each other's waits.
 };
 
-constexpr Costs kWgmmaCosts{0.111, 0.0105, 0.37, 0.67, 0.0338, 0.0061, 0.43, 1.41};
+constexpr Costs kWgmmaCosts{0.170, 0.0083, 0.455, 0, 0.055, 0.0047, 0.677, 0.674};
 constexpr Costs kMmaSyncCosts{0.134, 0.0169, 0, 0.29, 0.0253, 0.0073, 0.53, 1.31};
 constexpr Costs kFloat32Costs{0, 0.0482, 0.30, 1.40, 0, 0.0163, 0.097, 4.22};
 
