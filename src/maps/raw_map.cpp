@@ -65,7 +65,7 @@ MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<con
                        .verdict = map_.verdict.data(),
                        .output_count = map_.output->view(backend).count,
                        .upload = upload},
-              std::max<std::int64_t>({positions, upload.count, 1}), words);
+              std::max({positions, std::int64_t{upload.count}, std::int64_t{1}}), words);
 }
 
 PairTable MapBuilder::pairs() const {

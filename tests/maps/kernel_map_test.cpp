@@ -78,6 +78,7 @@ TEST_P(KernelMaps, LandOnGivenCoordinates) {
   expect_right(input, target, {}, {1, 1, 1});
   expect_right(input, target, {.size = 2, .stride = 2}, {1, 1, 1});
   expect_right(input, sites({}), {}, {1, 1, 1});
+  expect_right(input, sites({}), {.size = 5}, {1, 1, 1});
   expect_right(sites({}), target, {}, {1, 1, 1});
   EXPECT_THAT([&] { kernel_map(input, sites({{0, 0}}), {}, context_); },
               fails_with("3 spatial axes", "have 1"));
