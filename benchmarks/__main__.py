@@ -15,7 +15,7 @@ from benchmarks.dialect import minkowski
 from benchmarks.report import print_table
 from benchmarks.shapes import shapes
 from benchmarks.suites import Case, layers, maps, network, runtime
-from benchmarks.timing import Ceilings
+from benchmarks.timing import Ceilings, wall_only
 from benchmarks.training import gradients, training
 from examples.run_options import FORMATS, add_run_options, describe, device_and_dtype
 from examples.street_scene import simulate
@@ -38,6 +38,11 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
     parser.add_argument("--channels", nargs="+", type=int, default=[32, 64, 128, 256])
+    parser.add_argument(
+        "--wall-only",
+        action="store_true",
+        help="take wall times in place of GPU times, with no profiler to slow the launches",
+    )
     add_run_options(parser)
     parser.add_argument(
         "--json", type=Path, default=Path("benchmark.json"), help="default: %(default)s"
@@ -75,6 +80,7 @@ def voxels_in(path: Path, arguments: argparse.Namespace) -> Tensor:
 def run(arguments: argparse.Namespace) -> None:
     device, dtype = device_and_dtype(arguments)
     workloads = load_workloads(arguments)
+    wall_only.set(arguments.wall_only)
     ceilings = Ceilings.measured(device, dtype)
     card = describe(device)
     header = {
@@ -82,6 +88,7 @@ def run(arguments: argparse.Namespace) -> None:
         "torch": torch.__version__,
         "device": card,
         "dtype": str(dtype),
+        "wall_only": arguments.wall_only,
         "dense_tflops": round(ceilings.flops / 1e6, 3),
         "copy_terabytes_per_second": round(ceilings.bytes / 1e6, 3),
     }

@@ -4,12 +4,16 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.baseline import Work
+
+# Once torch's profiler has run, it slows every later launch in the process.
+wall_only = ContextVar("wall_only", default=False)
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Timing:
 
     @property
     def busy(self) -> float:
-        """GPU time on a GPU, and wall time on the CPU."""
+        """GPU time where it was measured, and else wall time."""
         return sum(self.kernels.values()) if self.kernels else self.wall
 
 
@@ -43,7 +47,7 @@ def measure(
     once()
     repeats = min(50, max(3, round(seconds / once())))
     wall = 1e6 * statistics.median(once() for _ in range(repeats))
-    if device.type != "cuda" or not profiled:
+    if device.type != "cuda" or not profiled or wall_only.get():
         return Timing(wall, {})
     repeats = min(repeats, profiled)
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
