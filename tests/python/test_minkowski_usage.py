@@ -96,6 +96,20 @@ def test_spmm_takes_whole_floats_as_indices_and_follows_autocast(device):
         ME.spmm(index / 2, index, values, (2, 2), matrix)
 
 
+@pytest.mark.parametrize("path", ["conv1", "norm2", "norm1.bn", "relu.module"])
+@torch.no_grad()
+def test_a_part_of_a_block_may_be_a_function(path):
+    model = shaken(ME.modules.resnet_block.BasicBlock(3, 3, dimension=3))
+    x = ME.SparseTensor(*cells(channels=3))
+    expected = model(x)
+    owner, _, name = path.rpartition(".")
+    owner, function = model.get_submodule(owner), Mock(wraps=model.get_submodule(path))
+    delattr(owner, name)
+    setattr(owner, name, function)
+    torch.testing.assert_close(model(x).F, expected.F, rtol=1e-12, atol=1e-12)
+    assert function.called
+
+
 @pytest.mark.parametrize("kind", ["BasicBlock", "Bottleneck"])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_block_fuses_in_inference_unless_something_would_notice(kind, stride, monkeypatch):

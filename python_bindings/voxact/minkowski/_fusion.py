@@ -17,13 +17,19 @@ from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
 _RELU = ACTIVATIONS.index("relu")
 
 
+def part(module: torch.nn.Module, name: str) -> Any:
+    """`getattr`, but quick for a submodule. A part may also be a function or a property."""
+    found = module._modules.get(name)
+    return getattr(module, name) if found is None else found
+
+
 def is_plain(module: Any, kind: type[torch.nn.Module]) -> bool:
     """Whether calling it runs the `forward` of `kind`, and nothing else."""
     return type(module) is kind and not has_hooks(module) and "forward" not in module.__dict__
 
 
 def _is_plain_relu(module: Any) -> bool:
-    return is_plain(module, MinkowskiReLU) and is_plain(module._modules["module"], torch.nn.ReLU)
+    return is_plain(module, MinkowskiReLU) and is_plain(part(module, "module"), torch.nn.ReLU)
 
 
 @eager
@@ -34,7 +40,7 @@ def fused(
     if torch.is_grad_enabled() or not (
         is_plain(conv, MinkowskiConvolution)
         and is_plain(norm, MinkowskiBatchNorm)
-        and is_plain(bn := norm._modules["bn"], torch.nn.BatchNorm1d)
+        and is_plain(bn := part(norm, "bn"), torch.nn.BatchNorm1d)
         and (relu is None or _is_plain_relu(relu))
     ):
         return None

@@ -3,7 +3,7 @@ from typing import Any
 
 import torch
 
-from voxact.minkowski._fusion import fused, is_plain
+from voxact.minkowski._fusion import fused, is_plain, part
 from voxact.minkowski.MinkowskiConvolution import MinkowskiConvolution
 from voxact.minkowski.MinkowskiNonlinearity import MinkowskiReLU
 from voxact.minkowski.MinkowskiNormalization import MinkowskiBatchNorm
@@ -37,7 +37,7 @@ class _Block(torch.nn.Module):
         self.downsample = downsample
 
     def _layer(self, number: int) -> tuple[Any, Any]:
-        return self._modules[f"conv{number}"], self._modules[f"norm{number}"]
+        return part(self, f"conv{number}"), part(self, f"norm{number}")
 
     def _before_last(self, x: SparseTensor) -> SparseTensor:
         relu = self.relu
