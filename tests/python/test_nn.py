@@ -67,6 +67,21 @@ def test_bad_layers_are_refused():
         nn.ConvNorm(nn.Conv(1, 1), negative_slope=None).eval()(line([0], [1]))
 
 
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("hooked", [False, True])
+def test_conv_norm_names_a_bad_setting_that_was_made_later(training, hooked):
+    layer, x = nn.ConvNorm(nn.Conv(1, 1)).train(training), line([0, 1], [1, 2])
+    if hooked:
+        layer.norm.register_forward_hook(lambda *_: None)
+    layer.activation = "gelu"
+    with pytest.raises(ValueError, match=r"activation must be one of .*, not 'gelu'"):
+        layer(x)
+    layer.activation, layer.negative_slope = "leaky_relu", "steep"
+    with pytest.raises(TypeError, match="negative_slope must be a number, not 'steep'"):
+        layer(x)
+    assert layer.norm.num_batches_tracked == 0
+
+
 def test_no_points_leave_running_statistics_alone(device):
     layer = nn.ConvNorm(nn.Conv(1, 3))
     assert layer(line([], [])).features.shape == (0, 3)

@@ -36,7 +36,7 @@ class ConvNorm(torch.nn.Module):
         self.conv = conv
         self.norm = BatchNorm(conv.out_channels, device=conv.weight.device, dtype=conv.weight.dtype)
         self.activation = activation
-        self.negative_slope = number("negative_slope", negative_slope)
+        self.negative_slope = negative_slope
 
     @eager
     def forward(
@@ -49,7 +49,8 @@ class ConvNorm(torch.nn.Module):
     ) -> SparseTensor:
         """The arguments are those of `functional.conv`."""
         conv, norm = self.conv, self.norm
-        activation, slope = self.activation, self.negative_slope
+        activation, slope = self.activation, number("negative_slope", self.negative_slope)
+        index = index_in("activation", activation, ACTIVATIONS)
         # Torch's own conversion to a synchronised norm leaves the third kind.
         if type(norm) not in (BatchNorm, SyncBatchNorm, torch.nn.SyncBatchNorm) or has_hooks(norm):
             y: SparseTensor = conv(x, onto=onto)
@@ -68,7 +69,7 @@ class ConvNorm(torch.nn.Module):
             conv._check(x)
             route = x._map._route(conv.shape, onto)
             mean, variance, scale, bias = tensors_of(norm)
-            added, index = residual_on(route[1], residual), ACTIVATIONS.index(activation)
+            added = residual_on(route[1], residual)
             epilogue = Epilogue(mean, variance, norm.eps, scale, bias, added, index, slope)
             return convolve_tensor(x, conv.weight, route, epilogue, out, conv.groups)
         return y if out is None else y.with_features(_copy_into(out, y.features))
