@@ -10,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TIDY = ["clang-tidy-19", "--quiet", "-p", str(ROOT / "build/dev")]
+# Version 19 matches its checks against system headers too, and takes over twice as long.
+TIDY = ["clang-tidy-22", "--quiet", "-p", str(ROOT / "build/dev")]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "voxact/tidy")
 
 
-def fingerprint(entry: dict[str, str], rules: bytes) -> str:
-    """Of the command, and of every file that the compiler reads for it."""
+def fingerprint(entry: dict[str, str], version: bytes) -> str:
+    """Of the rules for a source, its command, and every file that the compiler reads for it."""
+    rules = version + subprocess.check_output([*TIDY, "--dump-config", entry["file"]])
     words = shlex.split(entry["command"])
     del words[words.index("-o") : words.index("-o") + 2]
     listing = subprocess.check_output([*words, "-M"], cwd=entry["directory"], text=True)
@@ -29,12 +31,11 @@ def main(sources: list[str]) -> int:
     commands = json.loads((ROOT / "build/dev/compile_commands.json").read_text())
     entries = {Path(entry["file"]).resolve(): entry for entry in commands}
     version = subprocess.check_output([TIDY[0], "--version"]).splitlines()[0]
-    rules = version + (ROOT / ".clang-tidy").read_bytes()
     PASSED.mkdir(parents=True, exist_ok=True)
 
     def passes(source: str) -> bool:
         entry = entries.get(Path(source).resolve())
-        mark = PASSED / fingerprint(entry, rules) if entry else None
+        mark = PASSED / fingerprint(entry, version) if entry else None
         if mark and mark.exists():
             return True
         result = subprocess.run([*TIDY, source], capture_output=True, text=True)

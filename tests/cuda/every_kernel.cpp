@@ -40,6 +40,7 @@ class EveryKernel final : public ::testing::Environment {
   }
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): gtest_main has no other hook.
 const auto* const kEnvironment = ::testing::AddGlobalTestEnvironment(new EveryKernel);
 
 }  // namespace
