@@ -7,6 +7,7 @@
 
 #include "core/packs.h"
 #include "cpu/panel_kernel.h"
+#include "cpu/prefetch.h"
 #include "cpu/threads.h"
 #include "ops/conv_problem.h"
 
@@ -47,8 +48,7 @@ class CpuConvolution {
       std::fill_n(own, block_size, T{0});
       for (int offset = 0; offset < problem_.map.volume; ++offset)
         add_offset(first, rows, offset, own);
-      for (int row = 0; row < rows; ++row)
-        finish(problem_.map.row_at[first + row], own + row * width_);
+      finish_block(problem_.map.row_at + first, rows, own);
     });
   }
 
@@ -119,13 +119,31 @@ class CpuConvolution {
       outputs[pairs] = sums + kBlockRows * width_;
     }
     for (int column = 0; column < width_; column += shape_.widest) {
+      const int columns = panel_columns(column);
+      const T* const next = panel(offset, column + columns);
       add_product(PanelProduct<T>{.inputs = inputs.data(),
                                   .sums = outputs.data(),
                                   .pairs = pairs,
                                   .panel = panel(offset, column),
                                   .depth = problem_.in_channels,
                                   .column = column,
-                                  .columns = panel_columns(column)});
+                                  .columns = columns,
+                                  .upcoming = {next, panel(problem_.map.volume, 0)}});
+    }
+  }
+
+  /// A block's rows lie anywhere in the output, so each is asked for a few rows early.
+  void finish_block(const Row* row_at, int rows, T* sums) const {
+    constexpr int kAhead = 4;
+    const ConstMatrix residual = problem_.epilogue.residual;
+    const bool adjacent_residual = residual.data != nullptr && residual.column_stride == 1;
+    for (int row = 0; row < rows; ++row) {
+      const Row coming = row + kAhead < rows ? row_at[row + kAhead] : kNoRow;
+      if (coming != kNoRow) {
+        prefetch(&problem_.out.at<E>(coming, 0), problem_.out_channels);
+        if (adjacent_residual) prefetch(&residual.at<E>(coming, 0), problem_.out_channels);
+      }
+      finish(row_at[row], sums + row * width_);
     }
   }
 

@@ -1,5 +1,9 @@
 #include "cpu/panel_kernel.h"
 
+#include <algorithm>
+
+#include "cpu/prefetch.h"
+
 // Sums live in arrays of vectors, which the scalable instruction sets cannot declare.
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 // Highway includes this file again for each instruction set.
@@ -17,12 +21,22 @@ namespace hn = hwy::HWY_NAMESPACE;
 // Six rows of sums, a row of the panel and one broadcast fill 15 of 16 or 29 of 32 registers.
 constexpr int kMostVectors = HWY_MAX_BYTES >= 64 ? 4 : 2;
 
+// The values of the next panel that each pass over this one prefetches.
+constexpr int kPanelAhead = 256;
+
 // NOLINTBEGIN(modernize-avoid-c-arrays): vector types lose their attributes in std::array.
 template <class T, int kVectors>
 void add_rows(const PanelProduct<T>& product) {
   const hn::ScalableTag<T> tag;
   constexpr std::int64_t kLanes = hn::MaxLanes(tag);
+  const std::int64_t panel_size = product.depth * kVectors * kLanes;
+  const T* wanted = product.upcoming.data();
+  const T* const wanted_end =
+      wanted + std::min<std::int64_t>(panel_size, std::ssize(product.upcoming));
   for (int first = 0; first < product.pairs; first += kPanelRows) {
+    const std::int64_t share = std::min<std::int64_t>(kPanelAhead, wanted_end - wanted);
+    prefetch(wanted, share);
+    wanted += share;
     const T* inputs[kPanelRows];
     hn::Vec<decltype(tag)> sums[kPanelRows][kVectors];
 #pragma GCC unroll 6

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace voxact::detail {
 
@@ -17,7 +18,8 @@ struct PanelProduct {
   const T* panel;
   int depth;
   int column;
-  int columns;  ///< A whole number of vectors, and at most `widest`.
+  int columns;                       ///< A whole number of vectors, and at most `widest`.
+  std::span<const T> upcoming = {};  ///< The panels likely to be used next, to prefetch.
 };
 
 struct PanelShape {
