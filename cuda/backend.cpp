@@ -132,7 +132,12 @@ class CudaBackend final : public Backend {
   void inclusive_scan(Row* values, Row count) override {
     launch_inclusive_scan(values, count, *this);
   }
-  void counting_pass(const CountingPass& pass) override { launch_counting_pass(pass, *this); }
+  void counting_pass(const CountingPass& pass) override {
+    launch_counting_pass(pass, nullptr, *this);
+  }
+  void keyed_counting_pass(const KeyRows& keying, const CountingPass& pass) override {
+    launch_counting_pass(pass, &keying, *this);
+  }
   void multiply(const MatrixProduct& product) override {
     require_running("cuBLAS");
     multiply_with_cublas(product, *this);

@@ -1,5 +1,6 @@
 // The stable counting pass. Each warp owns a run of keys and walks it in order, so the place of a
 // key is: lower digits anywhere, plus its digit in earlier runs, plus its digit earlier in its run.
+#include "core/step.h"
 #include "launchers.h"
 #include "runtime.h"
 
@@ -88,6 +89,32 @@ __global__ void __launch_bounds__(kThreads)
   run.walk([&](std::uint32_t key, Row /*value*/, bool valid) {
     if (valid) atomicAdd(&counts[pass.digit(key)], 1);
   });
+  __syncthreads();
+  block_counts[blockIdx.x * kDigits + threadIdx.x] = counts[threadIdx.x];
+}
+
+/// count_digits for keys that it writes itself, which saves a launch.
+__global__ void __launch_bounds__(kThreads)
+    key_and_count(const __grid_constant__ KeyRows keying, CountingPass pass, int length,
+                  int* block_counts) {
+  __shared__ int counts[kDigits];
+  const int first = blockIdx.x * kWarps * length;
+  const int end = min(first + kWarps * length, pass.items());
+  counts[threadIdx.x] = 0;
+  __syncthreads();
+#pragma unroll 1
+  for (int base = first + threadIdx.x; base < end; base += kThreads * kBatch) {
+    std::array<Row, kBatch> rows;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) rows[i] = min(base + i * kThreads, end - 1);
+    const auto keys = keying.keys_of<kBatch>(rows);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (base + i * kThreads >= end) break;
+      keying.keys[rows[i]] = keys[i];
+      atomicAdd(&counts[pass.digit(keys[i])], 1);
+    }
+  }
   __syncthreads();
   block_counts[blockIdx.x * kDigits + threadIdx.x] = counts[threadIdx.x];
 }
@@ -211,16 +238,22 @@ int run_length(int keys) {
 
 }  // namespace
 
-void launch_counting_pass(const CountingPass& pass, Backend& backend) {
+void launch_counting_pass(const CountingPass& pass, const KeyRows* keying, Backend& backend) {
   const int run = run_length(pass.capacity);
   const int blocks = ceil_div(pass.capacity, run * kWarps);
   Launch shape{"a counting pass", blocks, kThreads};
   Buffer<int> block_counts;
   if (blocks > 1) {
     block_counts = backend.allocate<int>(blocks * kDigits);
-    launch(count_digits, shape, backend, pass, run, block_counts.data());
+    if (keying != nullptr) {
+      launch(key_and_count, shape, backend, *keying, pass, run, block_counts.data());
+    } else {
+      launch(count_digits, shape, backend, pass, run, block_counts.data());
+    }
     reserve_shared_memory<place_keys>(sizeof(BlockSums), backend.context().device.index);
     shape.shared_bytes = sizeof(BlockSums);
+  } else if (keying != nullptr) {
+    backend.run(*keying, pass.capacity);
   }
   launch(place_keys, shape, backend, pass, run, block_counts.data());
 }

@@ -25,6 +25,7 @@ cudaError_t query_loaded_code(cudaFuncAttributes& attributes);
 
 void launch_inclusive_scan(Row* values, Row count, Backend& backend);
 void launch_column_sums(const ColumnTerm& term, Row rows, int packs, Backend& backend);
-void launch_counting_pass(const CountingPass& pass, Backend& backend);
+/// `keying` is null if the keys are written.
+void launch_counting_pass(const CountingPass& pass, const KeyRows* keying, Backend& backend);
 
 }  // namespace voxact::detail::gpu

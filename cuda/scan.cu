@@ -13,7 +13,7 @@ namespace {
 
 namespace blocks = CUB_NS_QUALIFIER;
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 512;
 constexpr int kBatch = 8;
 constexpr int kTile = kThreads * kBatch;
 // Each block adds up the totals of all before it, so they are few.
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kThreads)
   for (Row at = first; at < min(count, first + run); at += kTile) {
     Row own[kBatch];
     Load(loading).Load(values + at, own, min(kTile, count - at), 0);
-    if (at == first) earlier = sum_of(totals, blockIdx.x);
+    if (at == first && first > 0) earlier = sum_of(totals, blockIdx.x);
     if (threadIdx.x == 0) own[0] += earlier;
     Scan(scanning).InclusiveSum(own, own, earlier);
     Store(storing).Store(values + at, own, min(kTile, count - at));
@@ -59,7 +59,8 @@ __global__ void __launch_bounds__(kThreads)
 
 void launch_inclusive_scan(Row* values, Row count, Backend& backend) {
   if (count == 0) return;
-  const Row run = round_up(ceil_div(count, kMostBlocks), kTile);
+  // A second tile costs a block less than a second launch would.
+  const Row run = round_up(count <= 2 * kTile ? count : ceil_div(count, kMostBlocks), kTile);
   const unsigned runs = ceil_div(count, run);
   const Buffer<Row> totals = backend.allocate<Row>(runs - 1);
   if (runs > 1)

@@ -4,6 +4,7 @@
 
 #include "core/checks.h"
 #include "core/recording.h"
+#include "core/step.h"
 
 namespace voxact::detail {
 
@@ -19,6 +20,11 @@ std::shared_ptr<void> Backend::allocate_bytes(std::size_t bytes) {
   }
   throw OutOfMemory(
       text(operation_, " wanted ", bytes, " bytes on ", context_.device, ": ", cause));
+}
+
+void Backend::keyed_counting_pass(const KeyRows& keying, const CountingPass& pass) {
+  run(keying, pass.capacity);
+  counting_pass(pass);
 }
 
 std::unique_ptr<Backend> make_backend(const Context& context, std::string_view operation) {

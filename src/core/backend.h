@@ -19,6 +19,7 @@ namespace voxact::detail {
 struct Step;
 struct FeatureStep;
 struct ColumnTerm;
+struct KeyRows;
 struct ConvProblem;
 struct ConvPlan;
 struct OuterProblem;
@@ -134,6 +135,8 @@ class Backend {
 
   virtual void inclusive_scan(Row* values, Row count) = 0;
   virtual void counting_pass(const CountingPass& pass) = 0;
+  /// The same, for keys that `keying` has yet to write.
+  virtual void keyed_counting_pass(const KeyRows& keying, const CountingPass& pass);
   virtual void multiply(const MatrixProduct& product) = 0;
   virtual void sum_rows(const RowSums& sums) = 0;
   virtual void sum_columns(const ColumnTerm& term, Row rows, int packs) = 0;

@@ -80,6 +80,13 @@ std::string shape_text(const ConstTensorView& view) {
   return list_text(view.shape.data(), std::clamp(view.rank, 0, kMaxRank));
 }
 
+bool overlap(const ConstTensorView& a, const ConstTensorView& b) {
+  if (is_empty(a) || is_empty(b)) return false;
+  const ByteRange first = range_of(a);
+  const ByteRange second = range_of(b);
+  return first.begin < second.end && second.begin < first.end && !side_by_side(a, b);
+}
+
 void Checks::tensor(std::string_view name, const ConstTensorView& view, int rank,
                     std::string_view axes) const {
   const auto negative = [](std::int64_t size) { return size < 0; };
@@ -157,12 +164,7 @@ void Checks::result(std::string_view name, const ConstTensorView& out, std::int6
 
 void Checks::disjoint(const ConstTensorView& out, std::string_view name,
                       const ConstTensorView& input) const {
-  if (is_empty(out) || is_empty(input)) return;
-  const ByteRange written = range_of(out);
-  const ByteRange read = range_of(input);
-  if (written.begin < read.end && read.begin < written.end && !side_by_side(out, input)) {
-    fail("out shares memory with ", name, "; write to another tensor");
-  }
+  if (overlap(out, input)) fail("out shares memory with ", name, "; write to another tensor");
 }
 
 void Checks::dimension(std::int64_t dimension) const {

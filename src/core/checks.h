@@ -41,6 +41,9 @@ std::string tuple_text(const std::vector<T>& values) {
 /// "[9184, 32]".
 std::string shape_text(const ConstTensorView& view);
 
+/// Whether the two may share an element.
+bool overlap(const ConstTensorView& a, const ConstTensorView& b);
+
 inline constexpr std::int64_t kMaxChannels = 1 << 20;
 
 /// Checks the arguments of one operation. Its errors start with the operation's name.

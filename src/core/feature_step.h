@@ -19,8 +19,8 @@ using StepsFor = std::variant<
     // The direct path
     ConvolveDepthwise<E>..., ConvolveGroups<E>..., ReduceTree<SumPairProducts<E>>...,
     // Normalisation
-    FoldNorm<E>..., ReduceTree<SumMoments<E>>..., NormalizeRows<E>...,
-    ReduceTree<SumNormGradients<E>>..., WriteNormGradients<E>...,
+    ReduceTree<SumMoments<E>>..., NormalizeRows<E>..., ReduceTree<SumNormGradients<E>>...,
+    WriteNormGradients<E>...,
     // Functions
     MapElements<float>, MapElements<double>, MapRows<float>, MapRows<double>>;
 
@@ -35,7 +35,8 @@ using ColumnTermsFor = std::variant<SumMoments<E>..., SumNormGradients<E>...>;
 
 using AnyColumnTerm = ColumnTermsFor<Float16, BFloat16, float, double>;
 
-/// A Term of a ReduceTree whose places are the rows of a matrix, all in one segment.
+/// A Term of a ReduceTree whose places are the rows of a matrix, all in one segment. Its Sum is
+/// TwoTotals, and it has `finish_channel`.
 struct ColumnTerm : AnyColumnTerm {
   using AnyColumnTerm::AnyColumnTerm;
 };

@@ -5,7 +5,8 @@
 namespace voxact::detail {
 namespace {
 
-Grouping run_passes(CountingPass pass, int bits, bool keeps_keys, Backend& backend) {
+Grouping run_passes(CountingPass pass, int bits, bool keeps_keys, Backend& backend,
+                    const KeyRows* keying = nullptr) {
   Grouping grouped;
   Grouping spare;
   if (pass.capacity == 0) return grouped;
@@ -17,7 +18,11 @@ Grouping run_passes(CountingPass pass, int bits, bool keeps_keys, Backend& backe
     }
     pass.keys_out = moves_keys ? spare.keys.data() : nullptr;
     pass.values_out = spare.items.data();
-    backend.counting_pass(pass);
+    if (keying != nullptr && pass.shift == 0) {
+      backend.keyed_counting_pass(*keying, pass);
+    } else {
+      backend.counting_pass(pass);
+    }
     std::swap(grouped, spare);
     pass.keys = pass.keys_out;
     pass.values = pass.values_out;
@@ -33,8 +38,9 @@ Grouping group_by_key(const std::uint32_t* keys, Row capacity, const Row* count,
 }
 
 Buffer<Row> rank_by_key(const std::uint32_t* keys, Row capacity, const Row* count, int bits,
-                        Backend& backend) {
-  return run_passes({.keys = keys, .count = count, .capacity = capacity}, bits, false, backend)
+                        Backend& backend, const KeyRows* keying) {
+  return run_passes({.keys = keys, .count = count, .capacity = capacity}, bits, false, backend,
+                    keying)
       .items;
 }
 

@@ -22,8 +22,8 @@ inline int key_bits(Row bound) {
 Grouping group_by_key(const std::uint32_t* keys, Row capacity, const Row* count, int bits,
                       Backend& backend);
 
-/// The items alone.
+/// The items alone. `keying`, if given, has yet to write the keys.
 Buffer<Row> rank_by_key(const std::uint32_t* keys, Row capacity, const Row* count, int bits,
-                        Backend& backend);
+                        Backend& backend, const KeyRows* keying = nullptr);
 
 }  // namespace voxact::detail

@@ -41,6 +41,14 @@ struct alignas(kPackBytes) Values {
     return each([&](int lane) { return static_cast<Number>(elements[lane]); });
   }
 
+  /// From memory that holds them as Numbers.
+  static VOXACT_HD Values of_numbers(const Pack* packs) {
+    std::array<Pack, sizeof(Values) / kPackBytes> loaded;
+    VOXACT_UNROLL
+    for (std::size_t at = 0; at < loaded.size(); ++at) loaded[at] = packs[at];
+    return reinterpret_bits<Values>(loaded);
+  }
+
   [[nodiscard]] VOXACT_HD Pack rounded() const {
     std::array<E, kWidth> elements;
     VOXACT_UNROLL

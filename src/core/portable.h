@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define VOXACT_HD __host__ __device__ __forceinline__
@@ -60,13 +61,23 @@ VOXACT_HD Word64 atomic_claim(Word64* word, Word64 empty, Word64 desired) {
   const Word64 left = __shfl_sync(peers, held == empty ? desired : held, lowest_bit(peers));
   return first ? held : left;
 }
-VOXACT_HD void atomic_min(Word64* word, Word64 value) { atomicMin(word, value); }
+/// Returns what the word held.
+VOXACT_HD Word64 atomic_min(Word64* word, Word64 value) { return atomicMin(word, value); }
+VOXACT_HD Word64 atomic_load(const Word64* word) {
+  return *static_cast<const volatile Word64*>(word);
+}
+VOXACT_HD void atomic_store(Word64* word, Word64 value) {
+  *static_cast<volatile Word64*>(word) = value;
+}
 VOXACT_HD void atomic_max(Word64* word, Word64 value) { atomicMax(word, value); }
 /// atomic_max for a word that most threads leave as it is.
 VOXACT_HD void raise_to(Word64* word, Word64 value) {
-  if (*static_cast<volatile Word64*>(word) < value) atomicMax(word, value);
+  if (atomic_load(word) < value) atomicMax(word, value);
 }
-VOXACT_HD void atomic_add(Word64* word, Word64 value) { atomicAdd(word, value); }
+template <class Word>
+VOXACT_HD void atomic_add(Word* word, std::type_identity_t<Word> value) {
+  atomicAdd(word, value);
+}
 VOXACT_HD void atomic_subtract(std::uint32_t* word, std::uint32_t value) { atomicSub(word, value); }
 VOXACT_HD void atomic_clear(Row* word) { atomicExch(word, 0); }
 template <class Word>
@@ -99,20 +110,26 @@ VOXACT_HD Word64 atomic_claim(Word64* word, Word64 empty, Word64 desired) {
   __atomic_compare_exchange_n(word, &empty, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
   return empty;
 }
-VOXACT_HD void atomic_min(Word64* word, Word64 value) {
-  Word64 seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+VOXACT_HD Word64 atomic_load(const Word64* word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+VOXACT_HD void atomic_store(Word64* word, Word64 value) {
+  __atomic_store_n(word, value, __ATOMIC_RELAXED);
+}
+VOXACT_HD Word64 atomic_min(Word64* word, Word64 value) {
+  Word64 seen = atomic_load(word);
   while (value < seen && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED,
                                                       __ATOMIC_RELAXED)) {
   }
+  return seen;
 }
 VOXACT_HD void atomic_max(Word64* word, Word64 value) {
-  Word64 seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+  Word64 seen = atomic_load(word);
   while (value > seen && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED,
                                                       __ATOMIC_RELAXED)) {
   }
 }
 VOXACT_HD void raise_to(Word64* word, Word64 value) { atomic_max(word, value); }
-VOXACT_HD void atomic_add(Word64* word, Word64 value) {
+template <class Word>
+VOXACT_HD void atomic_add(Word* word, std::type_identity_t<Word> value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 VOXACT_HD void atomic_subtract(std::uint32_t* word, std::uint32_t value) {

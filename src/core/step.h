@@ -23,11 +23,10 @@ namespace voxact::detail {
 
 using AnyStep = std::variant<
     // Coordinate maps
-    StagePoints, StageIntegers, StageStrided, StageGenerated, InsertSites, MarkWinners, NumberSites,
-    ExportSites,
+    StagePoints, StageIntegers, StageStrided, StageGenerated, InsertSites, NumberSites, ExportSites,
     // Kernel maps
     BeginMap, ProbePairs, LinkParents, ImportTable, ImportPairs, KeyRows, MaskGroups, PackEntries,
-    ExportTable,
+    LayOutIdentity, ExportTable,
     // Pair lists and weight gradients
     MarkPresent, CountRunPairs, WritePairs, CheckListedPairs, SumPartials,
     // Index maps

@@ -26,9 +26,8 @@ VerifiedMap Cloud::kernel_map(const Sites& input, const Sites& output,
   std::tuple key{input->identity(), output->identity(), geometry.deltas};
   if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second.map;
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.output_cloud.expired(); });
-  MapBuilder builder(input, output, geometry, backend);
-  builder.find_pairs();
-  VerifiedMap map = CheckedMap::verify(builder.finish(), backend, {weak_from_this(), output_cloud});
+  VerifiedMap map = CheckedMap::verify(build_map(input, output, geometry, backend), backend,
+                                       {weak_from_this(), output_cloud});
   kernels_.emplace(std::move(key), KernelEntry{map, output_cloud});
   return map;
 }

@@ -93,7 +93,7 @@ struct FaultSite {
   std::int64_t value;
 };
 
-/// What verification found. Starts as zeros, but for `live_rows`.
+/// What verification found.
 struct Verdict {
   static constexpr int kPieceBits = 16;
   static constexpr int kValuePieces = 4;
@@ -122,6 +122,10 @@ struct Verdict {
   Row unused;
   Word64 faults;  ///< 1 if there are any.
   std::array<Record, kFaultKinds> records;
+
+  static VOXACT_HD Verdict fresh(Row rows) {
+    return {.live_rows = rows, .unused = 0, .faults = 0, .records = {}};
+  }
 
   VOXACT_HD void report(FaultKind kind, const FaultSite& site) {
     Record& record = records[static_cast<int>(kind)];

@@ -65,23 +65,41 @@ struct KeyRows {
   std::uint32_t* keys;
 
   VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
-    if (is_past(count, row)) return;
-    std::uint32_t code = 0;
+    if (!is_past(count, row)) keys[row] = keys_of<1>({static_cast<Row>(row)})[0];
+  }
+
+  /// No load waits for another.
+  template <int kRows>
+  [[nodiscard]] VOXACT_HD std::array<std::uint32_t, kRows> keys_of(
+      const std::array<Row, kRows>& rows) const {
+    std::array<std::uint32_t, kRows> found = {};
     for (int word = 0; word < pairs.words; ++word) {
-      const std::uint32_t bits = pairs.mask(row, word);
-      // No load waits for another.
+      std::array<std::uint32_t, kRows> bits;
+      VOXACT_UNROLL
+      for (int at = 0; at < kRows; ++at) bits[at] = pairs.mask(rows[at], word);
       VOXACT_UNROLL
       for (int bit = 0; bit < kWordBits; bit += 4) {
         const int offset = word * kWordBits + bit;
         const Quad four = offset < volume ? codes[offset / 4] : Quad{};
         VOXACT_UNROLL
-        for (int i = 0; i < 4; ++i) code |= (bits >> (bit + i) & 1U) != 0 ? four.lanes[i] : 0;
+        for (int at = 0; at < kRows; ++at) found[at] |= chosen(four, bits[at] >> bit);
       }
     }
     // Decoded as a Gray code, so that neighbouring keys differ by one answer.
     VOXACT_UNROLL
-    for (int shift = 1; shift < kWordBits; shift *= 2) code ^= code >> shift;
-    keys[row] = code;
+    for (std::uint32_t& code : found) {
+      VOXACT_UNROLL
+      for (int shift = 1; shift < kWordBits; shift *= 2) code ^= code >> shift;
+    }
+    return found;
+  }
+
+ private:
+  static VOXACT_HD std::uint32_t chosen(const Quad& four, std::uint32_t bits) {
+    std::uint32_t code = 0;
+    VOXACT_UNROLL
+    for (int i = 0; i < 4; ++i) code |= (bits >> i & 1U) != 0 ? four.lanes[i] : 0;
+    return code;
   }
 };
 
@@ -139,6 +157,28 @@ struct PackEntries {
         if (bits[i] >= 0) entries[bits[i] * kGroupRows] = inputs[i];
       }
     }
+  }
+};
+
+/// The whole of a map in which each row reads only itself. One item per position, or one.
+struct LayOutIdentity {
+  MapLayout layout;
+  const Row* count;
+  SiteArray deltas;
+  Verdict* verdict;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const auto position = static_cast<Row>(item);
+    const Row rows = *count;
+    if (position == 0) {
+      deltas.set(0, {});
+      *verdict = Verdict::fresh(rows);
+    }
+    if (position >= layout.positions) return;
+    const bool live = position < rows;
+    layout.row_at[position] = layout.entries[position] = live ? position : kNoRow;
+    if (live) layout.position_of[position] = position;
+    if (position % kGroupRows == 0) layout.mask(position / kGroupRows, 0) = live ? 1 : 0;
   }
 };
 

@@ -13,21 +13,20 @@ namespace {
                              " pairs; use a smaller batch"));
 }
 
+std::int64_t runs_of(const PairLists::Source& source) {
+  return ceil_div(source.output_rows, PairNumbers::kRunRows);
+}
+
 /// Numbers a map's pairs, and adds up those of each offset in `totals`.
 struct Numbering {
-  Numbering(const PairLists::Source& source, Word64* totals, Backend& backend)
-      : runs(ceil_div(source.output_rows, PairNumbers::kRunRows)),
-        present(backend.allocate_zeros<Word64>(runs * source.map.volume)),
-        ends(backend.allocate<Row>(present.size())),
-        numbers{present.data(), ends.data(), runs} {
-    if (ends.size() > kMaxRows) refuse_size();
+  Numbering(const PairLists::Source& source, Word64* present, Word64* totals, Backend& backend)
+      : ends(backend.allocate<Row>(runs_of(source) * source.map.volume)),
+        numbers{present, ends.data(), runs_of(source)} {
     backend.run(MarkPresent{source.map, numbers}, source.map.positions);
-    backend.run(CountRunPairs{numbers, totals}, ceil_div(runs, CountRunPairs::kRuns),
+    backend.run(CountRunPairs{numbers, totals}, ceil_div(numbers.runs, CountRunPairs::kRuns),
                 source.map.volume);
   }
 
-  std::int64_t runs;
-  Buffer<Word64> present;
   Buffer<Row> ends;
   PairNumbers numbers;
 };
@@ -43,33 +42,47 @@ PairLists::PairLists(std::span<const Word64> pairs_by_offset) {
 }
 
 std::vector<PairLists> PairLists::build(std::span<const Source> sources, Backend& backend) {
+  // The maps share what has to be cleared or uploaded, which saves launches.
   std::vector<std::int64_t> first_total{0};
-  for (const Source& source : sources)
+  std::vector<std::int64_t> first_run{0};
+  for (const Source& source : sources) {
+    const std::int64_t runs = runs_of(source) * source.map.volume;
+    if (runs > kMaxRows) refuse_size();
     first_total.push_back(first_total.back() + source.map.volume);
+    first_run.push_back(first_run.back() + runs);
+  }
   const auto totals = backend.allocate_zeros<Word64>(first_total.back());
+  const auto present = backend.allocate_zeros<Word64>(first_run.back());
+  const auto broken = backend.allocate_zeros<FirstBroken>(1);
   std::vector<Numbering> numberings;
   numberings.reserve(sources.size());
   for (std::size_t at = 0; at < sources.size(); ++at) {
-    numberings.emplace_back(sources[at], totals.data() + first_total[at], backend);
+    numberings.emplace_back(sources[at], present.data() + first_run[at],
+                            totals.data() + first_total[at], backend);
   }
 
   const std::vector<Word64> counted = backend.fetch_all(totals);
-  const auto broken = backend.allocate_zeros<FirstBroken>(1);
   std::vector<PairLists> built;
+  std::vector<Row> starts;
+  for (std::size_t at = 0; at < sources.size(); ++at) {
+    PairLists lists(
+        std::span<const Word64>(counted).subspan(first_total[at], sources[at].map.volume));
+    lists.first_start_ = std::ssize(starts);
+    starts.insert(starts.end(), lists.starts_.begin(), lists.starts_.end());
+    built.push_back(std::move(lists));
+  }
+  const Buffer<Row> device_starts = backend.to_device(starts);
   for (std::size_t at = 0; at < sources.size(); ++at) {
     const auto& [map, output_rows] = sources[at];
     const Numbering& numbering = numberings[at];
-    PairLists lists(std::span<const Word64>(counted).subspan(first_total[at], map.volume));
+    PairLists& lists = built[at];
     const Row pairs = lists.starts_.back();
-    lists.device_starts_ = backend.to_device(lists.starts_);
+    lists.device_starts_ = device_starts;
     lists.pairs_ = backend.allocate<Pair>(pairs);
     backend.inclusive_scan(numbering.ends.data(), static_cast<Row>(numbering.ends.size()));
     backend.run(WritePairs{map, numbering.numbers, lists.pairs_.data(), pairs}, map.positions);
-    backend.run(
-        CheckListedPairs{map, lists.over(lists.device_starts_.data()), output_rows, broken.data()},
-        pairs);
+    backend.run(CheckListedPairs{map, lists.on_device(), output_rows, broken.data()}, pairs);
     lists.fence_ = backend.fence();
-    built.push_back(std::move(lists));
   }
   require_intact(broken.data(), "a map's pair list", backend);
   return built;

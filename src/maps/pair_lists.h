@@ -24,7 +24,7 @@ class PairLists {
   /// The lists for work that `backend` queues next.
   [[nodiscard]] PairsByOffset view(const Backend& backend) const {
     fence_->admit(backend.context().stream, true);
-    return over(device_starts_.data());
+    return on_device();
   }
   /// The offsets' segments, for the host to read.
   [[nodiscard]] Segments host_offsets() const { return over(starts_.data()).offsets; }
@@ -32,6 +32,9 @@ class PairLists {
  private:
   explicit PairLists(std::span<const Word64> pairs_by_offset);
 
+  [[nodiscard]] PairsByOffset on_device() const {
+    return over(device_starts_.data() + first_start_);
+  }
   [[nodiscard]] PairsByOffset over(const Row* starts) const {
     return {pairs_.data(),
             {starts, static_cast<Row>(starts_.size()) - 1, starts_.back(), longest_}};
@@ -39,7 +42,8 @@ class PairLists {
 
   std::vector<Row> starts_ = {0};
   Row longest_ = 0;
-  Buffer<Row> device_starts_;
+  Buffer<Row> device_starts_;  ///< Of all the lists that were built together.
+  std::int64_t first_start_ = 0;
   Buffer<Pair> pairs_;
   std::unique_ptr<Fence> fence_;
 };

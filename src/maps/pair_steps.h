@@ -31,8 +31,7 @@ struct BeginMap {
       if (item % kTileRows == 0 && word == 0)
         groups.unused[item / kTileRows] = groups.most_unused();
     }
-    if (item == 0 && word == 0)
-      *verdict = {.live_rows = *output_count, .unused = 0, .faults = 0, .records = {}};
+    if (item == 0 && word == 0) *verdict = Verdict::fresh(*output_count);
   }
 };
 

@@ -9,6 +9,44 @@
 
 namespace voxact::detail {
 
+namespace {
+
+RawMap allocate_map(std::shared_ptr<const SiteSet> input, std::shared_ptr<const SiteSet> output,
+                    const Geometry& geometry, Backend& backend) {
+  const int volume = geometry.volume();
+  const int constants = volume * quads_for(input->dimension()) + ceil_div(volume, 4);
+  const std::int64_t rows = output->bound();
+  const std::int64_t positions = round_up(rows, kTileRows);
+  return {.input = std::move(input),
+          .output = std::move(output),
+          .geometry = std::make_shared<const Geometry>(geometry),
+          .volume = volume,
+          .deltas = backend.allocate<Quad>(constants),
+          .verdict = backend.allocate<Verdict>(1),
+          .row_at = backend.allocate<Row>(positions),
+          .position_of = backend.allocate<Row>(rows),
+          .masks =
+              backend.allocate<std::uint32_t>(positions / kGroupRows * ceil_div(volume, kWordBits)),
+          .entries = backend.allocate<Row>(positions * volume)};
+}
+
+}  // namespace
+
+RawMap build_map(const std::shared_ptr<const SiteSet>& input,
+                 const std::shared_ptr<const SiteSet>& output, const Geometry& geometry,
+                 Backend& backend) {
+  if (input != output || geometry.volume() != 1 || !geometry.is_symmetric()) {
+    MapBuilder builder(input, output, geometry, backend);
+    builder.find_pairs();
+    return builder.finish();
+  }
+  RawMap map = allocate_map(input, output, geometry, backend);
+  const MapSides sides = map.sides(backend);
+  backend.run(LayOutIdentity{map.layout(), sides.output.count, sides.deltas, map.verdict.data()},
+              std::max<std::int64_t>(1, map.row_at.size()));
+  return map;
+}
+
 MapLayout RawMap::layout() const {
   return {.live_rows = &verdict.data()->live_rows,
           .row_at = row_at.data(),
@@ -27,27 +65,20 @@ MapSides RawMap::sides(const Backend& backend) const {
 
 MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<const SiteSet> output,
                        const Geometry& geometry, Backend& backend)
-    : geometry_(geometry), backend_(backend), codes_(geometry) {
+    : geometry_(geometry),
+      backend_(backend),
+      codes_(geometry),
+      map_(allocate_map(std::move(input), std::move(output), geometry, backend)) {
   const int volume = geometry.volume();
   const int words = ceil_div(volume, kWordBits);
-  const std::int64_t rows = output->bound();
-  const std::int64_t positions = round_up(rows, kTileRows);
+  const std::int64_t rows = map_.position_of.size();
+  const std::int64_t positions = map_.row_at.size();
 
   std::vector<Quad> constants = geometry.packed_deltas();
   const std::size_t delta_quads = constants.size();
-  constants.resize(delta_quads + ceil_div(volume, 4));
+  constants.resize(map_.deltas.size());
   std::memcpy(&constants[delta_quads], codes_.of_offset.data(), volume * sizeof(std::uint32_t));
 
-  map_ = {.input = std::move(input),
-          .output = std::move(output),
-          .geometry = std::make_shared<const Geometry>(geometry),
-          .volume = volume,
-          .deltas = backend.allocate<Quad>(std::ssize(constants)),
-          .verdict = backend.allocate<Verdict>(1),
-          .row_at = backend.allocate<Row>(positions),
-          .position_of = backend.allocate<Row>(rows),
-          .masks = backend.allocate<std::uint32_t>(positions / kGroupRows * words),
-          .entries = backend.allocate<Row>(positions * volume)};
   row_masks_ = backend.allocate<std::uint32_t>(rows * words);
   group_masks_ = backend.allocate<std::uint32_t>(map_.masks.size());
   tile_keys_ = backend.allocate<std::uint32_t>(positions / kTileRows);
@@ -120,8 +151,8 @@ Buffer<Row> MapBuilder::rank_rows(const Row* count) const {
   const Quad* const codes =
       map_.deltas.data() + std::int64_t{map_.volume} * quads_for(map_.input->dimension());
   const auto keys = backend_.allocate<std::uint32_t>(found.rows);
-  backend_.run(KeyRows{found, count, codes, map_.volume, keys.data()}, found.rows);
-  return rank_by_key(keys.data(), found.rows, count, codes_.bits, backend_);
+  const KeyRows keying{found, count, codes, map_.volume, keys.data()};
+  return rank_by_key(keys.data(), found.rows, count, codes_.bits, backend_, &keying);
 }
 
 Buffer<Row> MapBuilder::rank_tiles() const {

@@ -27,6 +27,11 @@ struct RawMap {
   Buffer<Row> entries;
 };
 
+/// The map of `geometry` between two sets of sites.
+RawMap build_map(const std::shared_ptr<const SiteSet>& input,
+                 const std::shared_ptr<const SiteSet>& output, const Geometry& geometry,
+                 Backend& backend);
+
 /// Collects pairs, found here or imported, and lays them out.
 class MapBuilder {
  public:

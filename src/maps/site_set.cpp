@@ -18,7 +18,7 @@ std::int64_t next_identity() {
 /// A warp waits for its longest probe, so a table is made emptier while it stays small in the
 /// cache.
 std::int64_t slots_for(std::int64_t sites) {
-  const std::int64_t per_site = sites <= 1 << 18 ? 4 : 2;
+  const std::int64_t per_site = sites <= 1 << 17 ? 4 : 2;
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(per_site * sites)));
 }
 
@@ -57,6 +57,8 @@ Candidates::Candidates(std::int64_t count, int dimension, Backend& backend)
     : dimension_(dimension),
       sites_(backend.allocate<Quad>(count * quads_for(dimension))),
       slot_of_(backend.allocate<std::uint32_t>(count)),
+      loser_bits_(backend.allocate<std::uint32_t>(ceil_div(count, Losers::kRun))),
+      loser_counts_(backend.allocate<Row>(loser_bits_.size())),
       header_(count == 0 ? backend.allocate_zeros<SiteHeader>(1)
                          : backend.allocate<SiteHeader>(1)) {
   // With no candidate to empty the table, it is uploaded empty.
@@ -67,8 +69,12 @@ Candidates::Candidates(std::int64_t count, int dimension, Backend& backend)
 }
 
 Staging Candidates::staging() const {
-  return {table_over(slots_, sites_, dimension_), slot_of_.data(), header_.data(), slot_of_.size(),
-          filter_words(slots_)};
+  return {table_over(slots_, sites_, dimension_),
+          slot_of_.data(),
+          header_.data(),
+          slot_of_.size(),
+          filter_words(slots_),
+          {loser_bits_.data(), loser_counts_.data()}};
 }
 
 SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend, Row most_rows)
@@ -81,22 +87,18 @@ SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend
       header_(candidates.header_) {
   const Staging staging = candidates.staging();
   const auto count = static_cast<Row>(staging.candidates);
-  const Buffer<Row> rows = backend.allocate<Row>(count);
-  const Buffer<Row> winners = backend.allocate<Row>(count);
   const Origin origin = lineage_.origin;
-  if (origin == Origin::kPoints || origin == Origin::kStrided) row_of_candidate_ = rows;
+  if (origin == Origin::kPoints || origin == Origin::kStrided) {
+    row_of_candidate_ = backend.allocate<Row>(count);
+  }
   if (origin == Origin::kPoints || origin == Origin::kKept) {
     first_candidate_ = backend.allocate<Row>(count);
   }
 
   backend.run(InsertSites{staging}, count);
-  backend.run(
-      MarkWinners{.staging = staging, .winner_of = rows.data(), .is_winner = winners.data()},
-      count);
-  backend.inclusive_scan(winners.data(), count);
+  backend.inclusive_scan(staging.losers.counts, ceil_div(count, Losers::kRun));
   backend.run(NumberSites{.staging = staging,
-                          .winners_so_far = winners.data(),
-                          .winner_then_row = rows.data(),
+                          .row_of = row_of_candidate_.data(),
                           .first_of = first_candidate_.data(),
                           .sites = table_over(slots_, sites_, dimension()).sites,
                           .filter = filter_over(slots_, stride()),

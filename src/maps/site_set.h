@@ -30,6 +30,8 @@ class Candidates {
   int dimension_;
   Buffer<Quad> sites_;
   Buffer<std::uint32_t> slot_of_;
+  Buffer<std::uint32_t> loser_bits_;
+  Buffer<Row> loser_counts_;
   Buffer<Word64> slots_;
   Buffer<SiteHeader> header_;
 };

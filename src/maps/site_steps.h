@@ -19,6 +19,37 @@ struct SiteHeader {
   Row unused;
 };
 
+/// The candidates that get no row of their own: repeats, and those that were skipped.
+struct Losers {
+  static constexpr int kRun = 32;
+
+  std::uint32_t* bits;  ///< [run of candidates]
+  Row* counts;          ///< [run]: its losers, and after a scan all so far.
+
+  /// For the calling thread's own item, whose run its warp shares.
+  VOXACT_HD void add_own(Row item) const {
+    count(item, atomic_or_shared_word(bits + item / kRun, 1U << item % kRun));
+  }
+  VOXACT_HD void add(Row candidate) const {
+    atomic_or(bits + candidate / kRun, 1U << candidate % kRun);
+    count(candidate, 1);
+  }
+
+  [[nodiscard]] VOXACT_HD bool has(Row candidate) const {
+    return (bits[candidate / kRun] >> candidate % kRun & 1U) != 0;
+  }
+  /// After the scan.
+  [[nodiscard]] VOXACT_HD Row winners_before(Row candidate) const {
+    const Row run = candidate / kRun;
+    return candidate - counts[run] + count_bits(bits[run] >> candidate % kRun);
+  }
+
+ private:
+  VOXACT_HD void count(Row candidate, std::uint32_t added) const {
+    if (added != 0) atomic_add(counts + candidate / kRun, count_bits(added));
+  }
+};
+
 /// Candidate sites on their way into a table.
 struct Staging {
   static constexpr std::uint32_t kSkipped = ~0U;
@@ -29,6 +60,7 @@ struct Staging {
   SiteHeader* header;
   std::int64_t candidates;
   Word64* filter_words;
+  Losers losers;
 
   VOXACT_HD void keep(std::int64_t item, const Site& site) const {
     table.sites.set(item, site);
@@ -38,10 +70,14 @@ struct Staging {
   VOXACT_HD void reject(std::int64_t item) const { begin(item, kRejected); }
 
  private:
-  /// Each candidate also empties its share of the table, filter and header, which saves launches.
+  /// Each candidate also empties its share of all that later steps add to, which saves launches.
   VOXACT_HD void begin(std::int64_t item, std::uint32_t state) const {
     slot_of[item] = state;
     if (item == 0) *header = {};
+    if (item % Losers::kRun == 0) {
+      losers.bits[item / Losers::kRun] = 0;
+      losers.counts[item / Losers::kRun] = 0;
+    }
     VOXACT_KEEP_LOOP
     for (std::int64_t slot = item; slot <= table.last_slot; slot += candidates) {
       table.slots[slot] = SiteTable::kEmpty;
@@ -145,52 +181,53 @@ struct InsertSites {
     std::uint32_t& slot = staging.slot_of[item];
     if (slot == Staging::kRejected)
       atomic_max(&staging.header->rejected, ~static_cast<Word64>(item));
-    slot = slot == 0 ? staging.table.insert(static_cast<Row>(item)) : Staging::kSkipped;
-  }
-};
-
-/// Notes each candidate's first equal, and flags the firsts for the scan.
-struct MarkWinners {
-  Staging staging;
-  Row* winner_of;
-  Row* is_winner;
-
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const std::uint32_t slot = staging.slot_of[item];
-    const Row winner =
-        slot == Staging::kSkipped ? kNoRow : SiteTable::row_in(staging.table.slots[slot]);
-    winner_of[item] = winner;
-    is_winner[item] = winner == item ? 1 : 0;
+    const auto own = static_cast<Row>(item);
+    const SiteTable::Insertion done =
+        slot == 0 ? staging.table.insert(own) : SiteTable::Insertion{Staging::kSkipped, own};
+    slot = done.slot;
+    if (done.loser == own) {
+      staging.losers.add_own(own);
+    } else if (done.loser != kNoRow) {
+      staging.losers.add(done.loser);
+    }
   }
 };
 
 /// Gives the winners their rows, in the table too, and each candidate its winner's row.
 struct NumberSites {
   Staging staging;
-  const Row* winners_so_far;
-  Row* winner_then_row;
+  Row* row_of;    ///< Each candidate's row. May be null.
   Row* first_of;  ///< Each row's first candidate. May be null.
   SiteArray sites;
   SiteFilter filter;
   Row capacity;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const auto own = static_cast<Row>(item);
+    const std::uint32_t slot = staging.slot_of[own];
+    const bool lost = staging.losers.has(own);
+    const Row row = staging.losers.winners_before(own);
     if (item == staging.candidates - 1) {
-      const bool fits = winners_so_far[item] <= capacity;
-      staging.header->count = fits ? winners_so_far[item] : 0;
-      if (!fits) atomic_max(&staging.header->rejected, ~static_cast<Word64>(item));
+      const Row rows = lost ? row : row + 1;
+      staging.header->count = rows <= capacity ? rows : 0;
+      if (rows > capacity) atomic_max(&staging.header->rejected, ~static_cast<Word64>(item));
     }
-    const Row winner = winner_then_row[item];
-    if (winner == kNoRow) return;
-    const Row row = winners_so_far[winner] - 1;
-    winner_then_row[item] = row;
-    if (winner != item) return;
-    const Site site = staging.table.sites[item];
+    if (row_of != nullptr) row_of[own] = lost ? row_at(slot) : row;
+    if (lost) return;
+    const Site site = staging.table.sites[own];
     sites.set(row, site);
     filter.add(site.quads[0]);
-    if (first_of != nullptr) first_of[row] = winner;
-    Word64& slot = staging.table.slots[staging.slot_of[item]];
-    slot = (slot & SiteTable::kTagBits) | static_cast<std::uint32_t>(row);
+    if (first_of != nullptr) first_of[row] = own;
+    atomic_store(staging.table.slots + slot, SiteTable::entry(sites.hash(site), row));
+  }
+
+ private:
+  /// The same, whether or not the slot's winner has been here yet.
+  [[nodiscard]] VOXACT_HD Row row_at(std::uint32_t slot) const {
+    if (slot == Staging::kSkipped) return kNoRow;
+    const Word64 held = atomic_load(staging.table.slots + slot);
+    const Row named = SiteTable::row_in(held);
+    return (held & SiteTable::kStaged) != 0 ? staging.losers.winners_before(named) : named;
   }
 };
 

@@ -90,12 +90,22 @@ struct SiteArray {
 struct SiteTable {
   static constexpr Word64 kEmpty = ~Word64{0};
   static constexpr Word64 kTagBits = kEmpty << 32;
+  /// Set while a slot names a candidate, and not yet a row.
+  static constexpr Word64 kStaged = Word64{1} << 31;
+
+  struct Insertion {
+    std::uint32_t slot;
+    Row loser;  ///< The candidate that is now known not to be its site's first, or kNoRow.
+  };
 
   Word64* slots;
   std::uint32_t last_slot;  ///< One less than a power of two.
   SiteArray sites;
 
-  static VOXACT_HD Row row_in(Word64 slot) { return static_cast<Row>(slot & ~kTagBits); }
+  static VOXACT_HD Row row_in(Word64 slot) { return static_cast<Row>(slot & (kStaged - 1)); }
+  static VOXACT_HD Word64 entry(Word64 hash, Row row) {
+    return (hash & kTagBits) | static_cast<std::uint32_t>(row);
+  }
 
   [[nodiscard]] VOXACT_HD Row find(const Site& site) const {
     const Word64 hash = sites.hash(site);
@@ -106,18 +116,19 @@ struct SiteTable {
     }
   }
 
-  /// Returns the slot of `sites[row]`. The lowest row wins it, whatever the timing of threads.
-  [[nodiscard]] VOXACT_HD std::uint32_t insert(Row row) const {
-    const Site site = sites[row];
+  /// The lowest candidate wins a site's slot, whatever the timing of threads. Each of the others is
+  /// the loser of exactly one insertion.
+  [[nodiscard]] VOXACT_HD Insertion insert(Row candidate) const {
+    const Site site = sites[candidate];
     const Word64 hash = sites.hash(site);
-    const Word64 mine = (hash & kTagBits) | static_cast<std::uint32_t>(row);
+    const Word64 mine = entry(hash, candidate) | kStaged;
     for (auto index = static_cast<std::uint32_t>(hash);; ++index) {
       Word64* const slot = slots + (index & last_slot);
-      const Word64 held = atomic_claim(slot, kEmpty, mine);
-      if (held == kEmpty) return index & last_slot;
+      Word64 held = atomic_claim(slot, kEmpty, mine);
+      if (held == kEmpty) return {index & last_slot, kNoRow};
       if (((held ^ hash) & kTagBits) == 0 && sites[row_in(held)] == site) {
-        if (mine < held) atomic_min(slot, mine);
-        return index & last_slot;
+        if (mine < held) held = atomic_min(slot, mine);
+        return {index & last_slot, mine < held ? row_in(held) : candidate};
       }
     }
   }

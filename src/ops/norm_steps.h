@@ -1,77 +1,13 @@
 // The steps of normalisation and of its gradients.
 #pragma once
 
-#include <cmath>
+#include <array>
 #include <cstdint>
 
-#include "ops/conv_problem.h"
+#include "ops/norm_factors.h"
 #include "ops/tree_steps.h"
 
 namespace voxact::detail {
-
-/// What one pack of one sample needs, folded from vectors of any dtype.
-template <class E>
-struct NormFactors {
-  Values<E> mean;
-  Values<E> inverse_deviation;
-  Values<E> factor;  ///< The scale, times the inverse deviation.
-  Values<E> bias;
-  /// The features' gradient is (gradient - shift - (features - mean) * tilt) * factor.
-  Values<E> shift;
-  Values<E> tilt;
-};
-
-template <class E>
-struct FoldNorm {
-  using Number = typename Values<E>::Number;
-
-  EpilogueTerms terms;
-  Segments samples;
-  int channels;
-  int packs;
-  NormFactors<E>* factors;
-  ConstMatrix sums = {};
-  Matrix running_mean = {};
-  Matrix running_variance = {};
-  double momentum = 0;
-  Matrix batches = {};
-
-  /// One item per sample and lane of a pack.
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    constexpr int kWidth = Values<E>::kWidth;
-    const PackOfRow at(item / kWidth, packs);
-    const auto lane = static_cast<int>(item % kWidth);
-    // Lanes past the last channel repeat it, so that they are defined.
-    const int own = at.pack * kWidth + lane;
-    const int channel = own < channels ? own : channels - 1;
-    const std::int64_t cell = at.row * channels + channel;
-    const auto rows = static_cast<Number>(samples.length(static_cast<Row>(at.row)));
-    const auto mean = terms.mean.load<Number>(cell);
-    const auto variance = terms.variance.load<Number>(cell);
-    const Number inverse = 1 / std::sqrt(variance + static_cast<Number>(terms.epsilon));
-
-    NormFactors<E>& out = factors[item / kWidth];
-    out.mean[lane] = mean;
-    out.inverse_deviation[lane] = inverse;
-    out.factor[lane] =
-        terms.scale.data != nullptr ? terms.scale.load<Number>(channel) * inverse : inverse;
-    out.bias[lane] = terms.bias.data != nullptr ? terms.bias.load<Number>(channel) : 0;
-    out.shift[lane] = sums.data != nullptr ? sums.load<Number>(0, cell) / rows : 0;
-    out.tilt[lane] = sums.data != nullptr ? sums.load<Number>(1, cell) * inverse / rows : 0;
-    if (item == 0 && rows > 0 && batches.data != nullptr) {
-      batches.store(0, 0, batches.load<std::int64_t>(0) + 1);
-    }
-    if (running_mean.data == nullptr || own >= channels || rows < 2) return;
-    move(running_mean, channel, mean);
-    move(running_variance, channel, variance * (rows / (rows - 1)));
-  }
-
- private:
-  VOXACT_HD void move(const Matrix& running, int channel, Number towards) const {
-    const auto share = static_cast<Number>(momentum);
-    running.store(channel, 0, (1 - share) * running.load<Number>(channel) + share * towards);
-  }
-};
 
 /// Two sums for each lane.
 template <class E>
@@ -85,20 +21,21 @@ struct TwoTotals {
   }
 };
 
-/// Writes a pack of a sample to a vector [samples * channels].
-template <class E>
-VOXACT_HD void store_cells(const Matrix& out, Row sample, int pack, int channels,
-                           const Values<E>& values) {
+/// A Term's `finish`, by its `finish_channel`.
+template <class Term, class E>
+VOXACT_HD void finish_pack(const Term& term, Row sample, int pack, const TwoTotals<E>& sum,
+                           Row length) {
   VOXACT_UNROLL
   for (int lane = 0; lane < Values<E>::kWidth; ++lane) {
-    const int channel = pack * Values<E>::kWidth + lane;
-    if (channel < channels) out.store(std::int64_t{sample} * channels + channel, 0, values[lane]);
+    term.finish_channel(sample, pack * Values<E>::kWidth + lane, sum.first[lane], sum.second[lane],
+                        length);
   }
 }
 
 /// A Term: the sums of each row's distance from its sample's first row, and of its square.
 template <class E>
 struct SumMoments {
+  using Number = typename Values<E>::Number;
   using Sum = TwoTotals<E>;
   struct Scope {
     Row sample;
@@ -132,65 +69,56 @@ struct SumMoments {
   }
 
   VOXACT_HD void finish(const Scope& scope, const Sum& sum, Row length) const {
-    const auto rows = static_cast<typename Values<E>::Number>(length > 0 ? length : 1);
-    const auto means =
-        Values<E>::each([&](int lane) { return scope.pivot[lane] + sum.first[lane] / rows; });
-    const auto variances = Values<E>::each([&](int lane) {
-      const auto spread = (sum.second[lane] - sum.first[lane] * (sum.first[lane] / rows)) / rows;
-      return spread < 0 ? 0 : spread;
-    });
-    store_cells(mean, scope.sample, scope.pack, features.columns, means);
-    store_cells(variance, scope.sample, scope.pack, features.columns, variances);
+    finish_pack(*this, scope.sample, scope.pack, sum, length);
+  }
+
+  VOXACT_HD void finish_channel(Row sample, int channel, Number sum, Number squares,
+                                Row length) const {
+    if (channel >= features.columns) return;
+    const E pivot =
+        length > 0 ? features.matrix.template at<E>(row_at[samples.begin(sample)], channel) : E{};
+    const auto rows = static_cast<Number>(length > 0 ? length : 1);
+    const Number spread = (squares - sum * (sum / rows)) / rows;
+    const std::int64_t cell = std::int64_t{sample} * features.columns + channel;
+    mean.store(cell, 0, static_cast<Number>(pivot) + sum / rows);
+    variance.store(cell, 0, spread < 0 ? 0 : spread);
   }
 };
 
-/// What the steps below share.
-template <class E>
-struct NormRows {
-  using Number = typename Values<E>::Number;
-
-  ConstPacked features;
-  const NormFactors<E>* factors;
-  int packs;
-  Activation activation;
-  Number negative_slope;
-
-  [[nodiscard]] VOXACT_HD const NormFactors<E>& factors_of(std::int64_t sample, int pack) const {
-    return factors[sample * packs + pack];
-  }
-
-  /// The gradient works this out again, and has to find the same sign.
-  static VOXACT_HD Number normalised(const NormFactors<E>& own, const Values<E>& x, int lane) {
-    return multiply_add(x[lane] - own.mean[lane], own.factor[lane], own.bias[lane]);
-  }
-};
-
-/// Items are the packs of runs of rows: of kRowsAtOnce rows if all are one sample, else of one.
+/// Items are the packs of runs of rows. The last run comes first: a sum of columns has just passed
+/// through the rows the other way, and the cache still holds where it ended.
 struct RowRuns {
-  static constexpr int kRowsAtOnce = 4;
+  static constexpr int kBatch = 4;  ///< Rows that a thread has in flight, if all are one sample.
 
   Row rows;
+  int span;
   RowList sample_of;
   bool one_sample;
 
-  [[nodiscard]] VOXACT_HD int span() const { return one_sample ? kRowsAtOnce : 1; }
-  [[nodiscard]] std::int64_t count() const { return ceil_div(rows, span()); }
-  [[nodiscard]] VOXACT_HD Row sample(std::int64_t run) const {
-    return one_sample ? 0 : sample_of[run];
-  }
+  [[nodiscard]] VOXACT_HD Row count() const { return ceil_div(rows, span); }
 
-  /// Calls `load(row)` for each row of a run, and only then `use(row, loaded)`.
-  template <class Load, class Use>
-  VOXACT_HD void for_each(std::int64_t run, const Load& load, const Use& use) const {
-    const std::int64_t first = run * span();
-    std::array<decltype(load(first)), kRowsAtOnce> loaded = {};
-    VOXACT_UNROLL
-    for (int i = 0; i < kRowsAtOnce; ++i) {
-      if (i < span() && first + i < rows) loaded[i] = load(first + i);
-    }
-    VOXACT_UNROLL
-    for (int i = 0; i < kRowsAtOnce; ++i) {
-      if (i < span() && first + i < rows) use(first + i, loaded[i]);
+  /// Calls `use(row, fold(sample), load(row))` for each row of a run.
+  template <class Fold, class Load, class Use>
+  VOXACT_HD void for_each(std::int64_t run, const Fold& fold, const Load& load,
+                          const Use& use) const {
+    Row row = (count() - 1 - static_cast<Row>(run)) * span;
+    const Row end = rows - row < span ? rows : row + span;
+    decltype(fold(0)) folded = {};
+    VOXACT_KEEP_LOOP
+    for (Row known = kNoRow; row < end; row += one_sample ? kBatch : 1) {
+      const int batch = one_sample ? end - row : 1;
+      std::array<decltype(load(row)), kBatch> loaded = {};
+      VOXACT_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (i < batch) loaded[i] = load(row + i);
+      }
+      const Row sample = one_sample ? 0 : sample_of[row];
+      if (sample != known) folded = fold(sample);
+      known = sample;
+      VOXACT_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (i < batch) use(row + i, folded, loaded[i]);
+      }
     }
   }
 };
@@ -201,20 +129,25 @@ struct NormalizeRows {
   RowRuns runs;
   ConstPacked residual;
   Packed out;
+  /// The first items move the running moments, which saves a launch; `moves` says how many.
+  MoveRunning running = {};
+  int moves = 0;
 
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const PackOfRow at(item, norm.packs);
-    const NormFactors<E> own = norm.factors_of(runs.sample(at.row), at.pack);
-    const auto load = [&](std::int64_t row) {
+  VOXACT_HD void operator()(std::int64_t item, int plane) const {
+    if (item < moves) return running(item, plane);
+    const PackOfRow at(item - moves, norm.packs);
+    const auto slope = static_cast<typename Values<E>::Number>(norm.terms.negative_slope);
+    const auto fold = [&](Row sample) { return norm.fold(sample, at.pack); };
+    const auto load = [&](Row row) {
       return std::array{norm.features.template load<E>(row, at.pack),
                         residual.present() ? residual.load<E>(row, at.pack) : Pack{}};
     };
-    runs.for_each(at.row, load, [&](std::int64_t row, const std::array<Pack, 2>& loaded) {
+    runs.for_each(at.row, fold, load, [&](Row row, const NormFactors<E>& own, const auto& loaded) {
       const auto x = Values<E>::of(loaded[0]);
       const auto added = Values<E>::of(loaded[1]);
       out.store(row, at.pack, Values<E>::each([&](int lane) {
-                  return activated(norm.normalised(own, x, lane) + added[lane], norm.activation,
-                                   norm.negative_slope);
+                  return activated(own.normalised(x, lane) + added[lane], norm.terms.activation,
+                                   slope);
                 }));
     });
   }
@@ -241,12 +174,13 @@ struct NormGradientRows {
   [[nodiscard]] VOXACT_HD Values<E> before_activation(const NormFactors<E>& own, const Values<E>& x,
                                                       const Loaded& loaded) const {
     const auto after = Values<E>::of(loaded.gradient);
-    if (norm.activation == Activation::kNone) return after;
+    if (norm.terms.activation == Activation::kNone) return after;
     const auto y = Values<E>::of(loaded.result);
-    const bool relu = norm.activation == Activation::kRelu;
+    const bool relu = norm.terms.activation == Activation::kRelu;
+    const auto slope = static_cast<typename Values<E>::Number>(norm.terms.negative_slope);
     return Values<E>::each([&](int lane) {
-      const auto sign = result.present() ? y[lane] : norm.normalised(own, x, lane);
-      return sign <= 0 ? (relu ? 0 : after[lane] * norm.negative_slope) : after[lane];
+      const auto sign = result.present() ? y[lane] : own.normalised(x, lane);
+      return sign <= 0 ? (relu ? 0 : after[lane] * slope) : after[lane];
     });
   }
 };
@@ -254,6 +188,7 @@ struct NormGradientRows {
 /// A Term: the sums of the gradient, and of its product with the centred features.
 template <class E>
 struct SumNormGradients {
+  using Number = typename Values<E>::Number;
   using Sum = TwoTotals<E>;
   using Loaded = typename NormGradientRows<E>::Loaded;
   struct Scope {
@@ -268,7 +203,7 @@ struct SumNormGradients {
   Matrix scale_gradient;
 
   [[nodiscard]] VOXACT_HD Scope begin(Row sample, int pack) const {
-    return {sample, pack, rows.norm.factors_of(sample, pack)};
+    return {sample, pack, rows.norm.fold(sample, pack)};
   }
   [[nodiscard]] VOXACT_HD Row follow(Row place) const { return row_at[place]; }
   [[nodiscard]] VOXACT_HD Loaded load(const Scope& scope, Row row) const {
@@ -286,27 +221,39 @@ struct SumNormGradients {
   }
 
   VOXACT_HD void finish(const Scope& scope, const Sum& sum, Row length) const {
-    const Values<E> inverse = rows.norm.factors_of(scope.sample, scope.pack).inverse_deviation;
-    const int channels = rows.gradient.columns;
-    store_cells(bias_gradient, scope.sample, scope.pack, channels, sum.first);
-    store_cells(scale_gradient, scope.sample, scope.pack, channels, Values<E>::each([&](int lane) {
-                  return length > 0 ? sum.second[lane] * inverse[lane] : 0;
-                }));
+    finish_pack(*this, scope.sample, scope.pack, sum, length);
+  }
+
+  VOXACT_HD void finish_channel(Row sample, int channel, Number sum, Number products,
+                                Row length) const {
+    if (channel >= rows.gradient.columns) return;
+    const std::int64_t cell = std::int64_t{sample} * rows.gradient.columns + channel;
+    const auto variance = rows.norm.terms.variance.template load<Number>(cell);
+    bias_gradient.store(cell, 0, sum);
+    scale_gradient.store(cell, 0, length > 0 ? products * rows.norm.inverse_of(variance) : 0);
   }
 };
 
 template <class E>
 struct WriteNormGradients {
+  /// The features' gradient is (gradient - shift - (features - mean) * tilt) * factor.
+  struct Factors : NormFactors<E> {
+    Values<E> shift;
+    Values<E> tilt;
+  };
+
   NormGradientRows<E> rows;
   RowRuns runs;
+  ConstMatrix bias_gradient;  ///< Both are null where the moments are constants.
+  ConstMatrix scale_gradient;
   Packed of_features;
   Packed of_residual;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const PackOfRow at(item, rows.norm.packs);
-    const NormFactors<E> own = rows.norm.factors_of(runs.sample(at.row), at.pack);
-    const auto load = [&](std::int64_t row) { return rows.load(row, at.pack); };
-    runs.for_each(at.row, load, [&](std::int64_t row, const auto& loaded) {
+    const auto fold = [&](Row sample) { return factors_of(sample, at.pack); };
+    const auto load = [&](Row row) { return rows.load(row, at.pack); };
+    runs.for_each(at.row, fold, load, [&](Row row, const Factors& own, const auto& loaded) {
       const auto x = Values<E>::of(loaded.features);
       const Values<E> gradient = rows.before_activation(own, x, loaded);
       if (of_residual.present()) of_residual.store(row, at.pack, gradient);
@@ -316,6 +263,20 @@ struct WriteNormGradients {
                                  own.factor[lane];
                         }));
     });
+  }
+
+ private:
+  [[nodiscard]] VOXACT_HD Factors factors_of(Row sample, int pack) const {
+    const NormRows<E>& norm = rows.norm;
+    const Values<E> of_bias = norm.cells(bias_gradient, sample, pack);
+    const Values<E> of_scale = norm.cells(scale_gradient, sample, pack);
+    const NormFactors<E> own = norm.fold(sample, pack);
+    const auto share = 1 / static_cast<typename Values<E>::Number>(norm.samples.length(sample));
+    const bool measured = scale_gradient.data != nullptr;
+    return {own, Values<E>::each([&](int lane) { return of_bias[lane] * share; }),
+            Values<E>::each([&](int lane) {
+              return measured ? of_scale[lane] * own.inverse_deviation[lane] * share : 0;
+            })};
   }
 };
 

@@ -1,5 +1,7 @@
 #include "voxact/normalization.h"
 
+#include <algorithm>
+
 #include "maps/checked_links.h"
 #include "ops/epilogue.h"
 #include "ops/tree.h"
@@ -10,6 +12,11 @@ namespace voxact {
 using namespace detail;
 
 namespace {
+
+/// A long run of rows folds its factors less often, but a small tensor needs many threads.
+int span_for(std::int64_t packs) {
+  return RowRuns::kBatch * static_cast<int>(std::clamp<std::int64_t>(packs >> 20, 1, 4));
+}
 
 /// A Normalization whose features and samples have been checked.
 class NormCall {
@@ -23,7 +30,7 @@ class NormCall {
     checks.features("the features", norm.features, norm.samples ? norm.samples->links() : count);
     if (count > kMaxRows) checks.fail("got ", count, " rows, but the limit is ", kMaxRows);
     features = norm.features;
-    runs = {static_cast<Row>(count), {}, !norm.samples};
+    runs = {static_cast<Row>(count), span_for(count * features.packs()), {}, !norm.samples};
     samples = Segments::uniform(1, runs.rows);
     if (!norm.samples) return;
     checks.on_device("the samples", norm.samples->device());
@@ -40,7 +47,9 @@ class NormCall {
   [[nodiscard]] std::int64_t cells() const {
     return std::int64_t{samples.count} * features.columns;
   }
-  [[nodiscard]] std::int64_t run_items() const { return runs.count() * features.packs(); }
+  [[nodiscard]] std::int64_t run_items() const {
+    return std::int64_t{runs.count()} * features.packs();
+  }
 
   [[nodiscard]] Matrix written_vector(std::string_view name, const TensorView& view) const {
     checks.output(name, view, {cells()}, "[samples * channels]");
@@ -72,24 +81,35 @@ class NormCall {
   }
 
   template <class E>
-  [[nodiscard]] FoldNorm<E> folding(const EpilogueTerms& checked) const {
-    return {checked, samples, features.columns, features.packs(), nullptr};
-  }
-
-  /// Runs `step`. What it folds lasts as long as this call.
-  template <class E>
-  NormRows<E> fold(FoldNorm<E> step) {
-    const std::int64_t count = std::int64_t{samples.count} * features.packs();
-    factors_ = backend->allocate<std::byte>(count * std::int64_t{sizeof(NormFactors<E>)});
-    step.factors = reinterpret_cast<NormFactors<E>*>(factors_.data());
-    backend->run(step, count * Values<E>::kWidth);
-    return {features, step.factors, step.packs, step.terms.activation,
-            static_cast<typename Values<E>::Number>(step.terms.negative_slope)};
+  [[nodiscard]] NormRows<E> rows(const EpilogueTerms& checked) const {
+    return {features, checked, samples, features.packs()};
   }
 
   template <class E>
-  NormGradientRows<E> fold(const FoldNorm<E>& step, const NormResult& result) {
-    return {fold(step), result.gradient, result.out ? ConstPacked(*result.out) : ConstPacked()};
+  [[nodiscard]] NormGradientRows<E> rows(const EpilogueTerms& checked,
+                                         const NormResult& result) const {
+    return {rows<E>(checked), result.gradient,
+            result.out ? ConstPacked(*result.out) : ConstPacked()};
+  }
+
+  [[nodiscard]] MoveRunning move_of(const RunningMoments& running,
+                                    const EpilogueTerms& checked) const {
+    if (norm_.samples) checks.fail("running moments cannot be kept for each sample");
+    if (running.batches) checks.tensor("the count of batches", *running.batches, 0, "one number");
+    return {.mean = checked.mean,
+            .variance = checked.variance,
+            .rows = runs.rows,
+            .running_mean = written_vector("the running mean", running.moments.mean),
+            .running_variance = written_vector("the running variance", running.moments.variance),
+            .momentum = running.momentum,
+            .batches = running.batches ? as_matrix(*running.batches) : Matrix{}};
+  }
+
+  /// Whether any of the terms' vectors lies in `view`.
+  [[nodiscard]] bool reads(const ConstTensorView& view) const {
+    const Epilogue& terms = norm_.terms;
+    return std::ranges::any_of(std::array{&terms.mean, &terms.variance, &terms.scale, &terms.bias},
+                               [&](const auto* term) { return *term && overlap(view, **term); });
   }
 
   template <class Term>
@@ -108,11 +128,11 @@ class NormCall {
 
  private:
   const Normalization& norm_;
-  Buffer<std::byte> factors_;
 };
 
 /// A row of a matrix, as a vector.
-Matrix row_of(const TensorView& matrix, int row) {
+template <class Void>
+BasicMatrix<Void> row_of(const BasicTensorView<Void>& matrix, int row) {
   return {as_matrix(matrix).address(row), matrix.dtype, matrix.strides[1]};
 }
 
@@ -133,31 +153,26 @@ void measure_moments(const Normalization& norm, const Moments& out, const Contex
 
 void normalize(const Normalization& norm, const TensorView& out,
                const std::optional<RunningMoments>& running, const Context& context) {
-  NormCall call("normalize", norm, context);
+  const NormCall call("normalize", norm, context);
   const Packed rows = call.written_rows("out", out);
   const EpilogueTerms terms = call.terms(out);
-  if (running && norm.samples) call.checks.fail("running moments cannot be kept for each sample");
+  const MoveRunning move = running ? call.move_of(*running, terms) : MoveRunning{};
+  const int moves = running ? call.features.columns : 0;
+  // Moments that are applied too may move only once every row has read them.
+  const bool later =
+      running && (call.reads(running->moments.mean) || call.reads(running->moments.variance));
+  const ConstPacked residual = norm.terms.residual ? *norm.terms.residual : ConstPacked();
   with_element(norm.features.dtype, [&]<class E> {
-    FoldNorm<E> step = call.folding<E>(terms);
-    if (running) {
-      step.running_mean = call.written_vector("the running mean", running->moments.mean);
-      step.running_variance =
-          call.written_vector("the running variance", running->moments.variance);
-      step.momentum = running->momentum;
-    }
-    if (running && running->batches) {
-      call.checks.tensor("the count of batches", *running->batches, 0, "one number");
-      step.batches = as_matrix(*running->batches);
-    }
-    const ConstPacked residual = norm.terms.residual ? *norm.terms.residual : ConstPacked();
-    call.backend->run(NormalizeRows<E>{call.fold(step), call.runs, residual, rows},
-                      call.run_items());
+    NormalizeRows<E> step{call.rows<E>(terms), call.runs, residual, rows, move, later ? 0 : moves};
+    call.backend->run(step, step.moves + call.run_items());
+    step.moves = later ? moves : 0;
+    call.backend->run(step, step.moves);
   });
 }
 
 void sum_norm_gradients(const Normalization& norm, const NormResult& result, const TensorView& sums,
                         const Context& context) {
-  NormCall call("sum_norm_gradients", norm, context);
+  const NormCall call("sum_norm_gradients", norm, context);
   call.checks.output("the sums", sums, {2, call.cells()}, "[2, samples * channels]");
   call.checks.floating("the sums", sums);
   call.checks.disjoint(sums, "the features", norm.features);
@@ -165,14 +180,14 @@ void sum_norm_gradients(const Normalization& norm, const NormResult& result, con
   const EpilogueTerms terms = call.terms(sums);
   if (call.cells() == 0) return;
   with_element(norm.features.dtype, [&]<class E> {
-    call.sum(SumNormGradients<E>{call.fold(call.folding<E>(terms), result), call.row_at,
-                                 row_of(sums, 0), row_of(sums, 1)});
+    call.sum(SumNormGradients<E>{call.rows<E>(terms, result), call.row_at, row_of(sums, 0),
+                                 row_of(sums, 1)});
   });
 }
 
 void norm_gradients(const Normalization& norm, const NormResult& result, const NormGradients& out,
                     const Context& context) {
-  NormCall call("norm_gradients", norm, context);
+  const NormCall call("norm_gradients", norm, context);
   const Packed of_features = call.written_rows("the features' gradient", out.features);
   call.check_result(result, out.features);
   const EpilogueTerms terms = call.terms(out.features);
@@ -181,17 +196,22 @@ void norm_gradients(const Normalization& norm, const NormResult& result, const N
     of_residual = call.written_rows("the residual's gradient", *out.residual);
     call.check_result(result, *out.residual);
     call.checks.disjoint(*out.residual, "the features' gradient", out.features);
+    if (call.reads(*out.residual))
+      call.checks.fail(
+          "the residual's gradient shares memory with a term; write to another tensor");
   }
   if (out.sums) {
     call.checks.shaped("the sums", *out.sums, {2, call.cells()}, "[2, samples * channels]");
     call.checks.floating("the sums", *out.sums);
+    call.checks.disjoint(out.features, "the sums", *out.sums);
+    if (out.residual) call.checks.disjoint(*out.residual, "the sums", *out.sums);
   }
   with_element(norm.features.dtype, [&]<class E> {
-    FoldNorm<E> step = call.folding<E>(terms);
-    if (out.sums) step.sums = as_matrix(*out.sums);
-    call.backend->run(
-        WriteNormGradients<E>{call.fold(step, result), call.runs, of_features, of_residual},
-        call.run_items());
+    call.backend->run(WriteNormGradients<E>{call.rows<E>(terms, result), call.runs,
+                                            out.sums ? row_of(*out.sums, 0) : ConstMatrix{},
+                                            out.sums ? row_of(*out.sums, 1) : ConstMatrix{},
+                                            of_features, of_residual},
+                      call.run_items());
   });
 }
 

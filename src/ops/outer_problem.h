@@ -72,8 +72,10 @@ struct Partials {
 };
 
 /// Adds each offset's slots. Of several groups it keeps only each one's own block. One item per
-/// element of an offset of `out`; one plane per offset.
+/// `width` elements of an offset of `out`; one plane per offset.
 struct SumPartials {
+  static constexpr int kWide = 4;
+
   PairChunks chunks;
   ConstMatrix partials;
   std::int64_t slot_rows;
@@ -82,13 +84,20 @@ struct SumPartials {
   int out_channels;
   Matrix out;  ///< Of offset 0.
   std::int64_t out_offset_stride;
+  int width;  ///< 1; or kWide, for float32 sums that lie in aligned runs of that many.
 
   VOXACT_HD void operator()(std::int64_t item, int offset) const {
-    partials.dtype == DType::kFloat64 ? sum<double>(item, offset) : sum<float>(item, offset);
+    if (width == kWide) return sum<float, kWide>(item * kWide, offset);
+    partials.dtype == DType::kFloat64 ? sum<double, 1>(item, offset) : sum<float, 1>(item, offset);
   }
 
  private:
-  template <class T>
+  template <class T, int kWidth>
+  struct alignas(sizeof(T) * kWidth) Run {
+    std::array<T, kWidth> numbers;
+  };
+
+  template <class T, int kWidth>
   struct Parts {
     const T* first;
     std::int64_t stride;
@@ -97,36 +106,43 @@ struct SumPartials {
 
     /// With the loads in flight together.
     template <int kBatch>
-    VOXACT_HD void add_to(T& total) {
-      std::array<T, kBatch> loaded;
+    VOXACT_HD void add_to(std::array<T, kWidth>& totals) {
+      std::array<Run<T, kWidth>, kBatch> loaded = {};
       VOXACT_UNROLL
-      for (int i = 0; i < kBatch; ++i, at += stride) loaded[i] = i < left ? first[at] : 0;
+      for (int i = 0; i < kBatch; ++i, at += stride) {
+        if (i < left) loaded[i] = *reinterpret_cast<const Run<T, kWidth>*>(first + at);
+      }
       VOXACT_UNROLL
-      for (int i = 0; i < kBatch; ++i) total += loaded[i];
+      for (const Run<T, kWidth>& run : loaded) {
+        VOXACT_UNROLL
+        for (int lane = 0; lane < kWidth; ++lane) totals[lane] += run.numbers[lane];
+      }
       left -= kBatch;
     }
   };
 
-  template <class T>
-  VOXACT_HD void sum(std::int64_t item, int offset) const {
+  template <class T, int kWidth>
+  VOXACT_HD void sum(std::int64_t element, int offset) const {
     // 32-bit division is several times as fast on a GPU.
     const std::int64_t in =
-        item <= INT32_MAX ? static_cast<int>(item) / out_channels : item / out_channels;
-    const auto column = static_cast<int>(item - in * out_channels);
+        element <= INT32_MAX ? static_cast<int>(element) / out_channels : element / out_channels;
+    const auto column = static_cast<int>(element - in * out_channels);
     const std::int64_t row = group_out == out_channels ? in : column / group_out * group_in + in;
     const Row begin = chunks.offsets.begin(offset);
     const Row end = chunks.offsets.end(offset);
-    T total = 0;
+    std::array<T, kWidth> totals = {};
     if (begin < end) {
       const Row first = begin / chunks.length;
-      Parts<T> parts{&partials.at<T>((first + offset) * slot_rows + row, column),
-                     slot_rows * partials.row_stride, (end - 1) / chunks.length + 1 - first};
-      while (parts.left > 4) parts.template add_to<16>(total);
-      if (parts.left > 0) parts.template add_to<4>(total);
+      Parts<T, kWidth> parts{&partials.at<T>((first + offset) * slot_rows + row, column),
+                             slot_rows * partials.row_stride,
+                             (end - 1) / chunks.length + 1 - first};
+      while (parts.left > 4) parts.template add_to<kWidth == 1 ? 16 : 8>(totals);
+      if (parts.left > 0) parts.template add_to<4>(totals);
     }
     Matrix own = out;
     own.data = static_cast<char*>(own.data) + offset * out_offset_stride * size_of(own.dtype);
-    own.store(in, column, total);
+    VOXACT_UNROLL
+    for (int lane = 0; lane < kWidth; ++lane) own.store(in, column + lane, totals[lane]);
   }
 };
 

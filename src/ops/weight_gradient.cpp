@@ -43,6 +43,14 @@ void sum_depthwise(const PairsByOffset& lists, const WeightGradient& call, Backe
   });
 }
 
+/// A small layer has many slots to an offset, and needs a thread for each element.
+int sum_width(const Matrix& partials, std::int64_t elements, int group_out) {
+  constexpr int kWide = SumPartials::kWide;
+  const bool in_runs = partials.dtype == DType::kFloat32 && group_out % kWide == 0 &&
+                       partials.row_stride % kWide == 0;
+  return in_runs && elements >= 128 * 128 ? kWide : 1;
+}
+
 }  // namespace
 
 PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& call,
@@ -90,6 +98,8 @@ PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& ca
                      ? sum_outer_products_unfused(problem, pair_lists.host_offsets(), *backend)
                      : backend->sum_outer_products(problem, plan);
     }
+    const std::int64_t elements = std::int64_t{group_in} * problem.out_channels;
+    const int width = sum_width(partials.sums.matrix, elements, group_out);
     backend->run(SumPartials{.chunks = problem.chunks,
                              .partials = partials.sums.matrix.read_only(),
                              .slot_rows = partials.slot_rows,
@@ -97,8 +107,9 @@ PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& ca
                              .group_out = group_out,
                              .out_channels = problem.out_channels,
                              .out = out.from_column(group * group_out),
-                             .out_offset_stride = call.out.strides[0]},
-                 std::int64_t{group_in} * problem.out_channels, map.volume());
+                             .out_offset_stride = call.out.strides[0],
+                             .width = width},
+                 elements / width, map.volume());
   }
   return plan.choice;
 }

@@ -33,10 +33,11 @@ void run(std::int64_t map, const Tensor& features, const Tensor& weights, const 
 
 void run_input_gradient(std::int64_t map, const Tensor& weights, const Tensor& gradient,
                         const Tensor& out, std::int64_t groups, std::int64_t path, bool allow_tf32,
-                        bool full) {
+                        bool full, const Optional& added) {
   const Convolution convolution{.features = read(gradient, "the gradient"),
                                 .weights = read(weights, "the weight"),
                                 .out = write(out, "out"),
+                                .epilogue = {.residual = read(added, "the residual")},
                                 .path = forced_path(path),
                                 .allow_tf32 = allow_tf32,
                                 .groups = narrowed({groups})[0]};
@@ -72,7 +73,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
       "()");
   library.def(
       "input_gradient(int map, Tensor weights, Tensor gradient, Tensor(a!) out, int groups, "
-      "int path, bool allow_tf32, bool full) -> ()");
+      "int path, bool allow_tf32, bool full, Tensor? added=None) -> ()");
   library.def(
       "weight_gradient(int map, Tensor features, Tensor gradient, Tensor(a!) out, int groups, "
       "int path, bool allow_tf32, bool full) -> ()");

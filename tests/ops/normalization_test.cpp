@@ -43,6 +43,20 @@ TEST_P(Norms, MoveTheRunningMomentsToTheUnbiasedVariance) {
   EXPECT_THAT(values_of(variance), ElementsAre(1.25));
 }
 
+TEST_P(Norms, ApplyMomentsAsTheyWereBeforeMovingThem) {
+  constexpr int kRows = 50001;
+  const Tensor mean = vector({2});
+  const Tensor variance = vector({4});
+  const Tensor out = column(std::vector<double>(kRows));
+  normalize({column(std::vector<double>(kRows, 8)),
+             std::nullopt,
+             {.mean = mean, .variance = variance, .epsilon = 0}},
+            out, RunningMoments{{variance, mean}, 1}, context_);
+  EXPECT_THAT(values_of(out), ::testing::Each(3));
+  EXPECT_THAT(values_of(variance), ElementsAre(2));
+  EXPECT_THAT(values_of(mean), ElementsAre(::testing::DoubleNear(4.00008, 1e-6)));
+}
+
 TEST_P(Norms, RefuseWhatDoesNotFit) {
   const Tensor features = column({1, 3});
   const Tensor one = vector({1});
