@@ -8,9 +8,8 @@ from torch import Tensor
 from voxact._activation import Activation, activate, hides_its_sign
 from voxact._distributed import Ranks
 from voxact._normalization import NOT_RUNNING, Norm, Running, measure, new_moments, normalize
+from voxact._remake import Recipe
 
-# `normalize(norm, *tensors)` gives a result again.
-Recipe = tuple[Norm, tuple[Any, ...]]
 AnyBatchNorm = torch.nn.BatchNorm1d | torch.nn.SyncBatchNorm
 Successor = TypeVar("Successor", bound=torch.nn.BatchNorm1d)
 _GLOBAL_HOOKS = [

@@ -1,6 +1,5 @@
 """The calls into the engine's convolution, and its gradient."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,11 +14,11 @@ from voxact._activation import (
 )
 from voxact._arguments import require, require_within_limit
 from voxact._autograd import FEATURES, OUT, WEIGHTS, bilinear, wants_gradient
-from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
 from voxact._native import Handle, decode, eager, ops
-from voxact._normalization import Norm, normalize, wide
+from voxact._normalization import wide
 from voxact._options import ConvRecord, allows_tf32, settings
+from voxact._remake import Recipe, kept_for_gradient
 from voxact._tensor import SparseTensor, require_same_rows
 
 
@@ -62,7 +61,7 @@ def residual_on(rows: CoordinateMap, residual: SparseTensor | None) -> Tensor | 
         return None
     require("residual", residual, SparseTensor)
     require_same_rows("conv with a residual", rows, residual._map)
-    return residual.features
+    return residual._features
 
 
 @dataclass(slots=True)
@@ -104,27 +103,28 @@ class Layer:
         if wanted == OUT:
             return self.convolve(first, second, PLAIN)
         if wanted == FEATURES:
-            out = second.new_empty((len(self.input), self.weight_shape[1] * self.groups))
-            operator = ops.input_gradient
-        else:
-            out = second.new_empty(self.weight_shape, dtype=self.weight_dtype)
-            operator = ops.weight_gradient
-        operator(self.handle.id, first, second, out, self.groups, *self.options)
+            return self._input_gradient(first, second, None)
+        out = second.new_empty(self.weight_shape, dtype=self.weight_dtype)
+        ops.weight_gradient(self.handle.id, first, second, out, self.groups, *self.options)
         return out
 
-    def gradients(
-        self,
-        remake: Norm | None,
-        source: Sequence[Any],
-        weight: Tensor,
-        gradient: Tensor,
-        for_features: bool,
-        for_weight: bool,
-    ) -> tuple[Tensor | None, Tensor | None]:
-        """Those of the features and the weight, from that of the sums."""
+    def _input_gradient(self, weight: Tensor, gradient: Tensor, added: Tensor | None) -> Tensor:
+        out = gradient.new_empty((len(self.input), self.weight_shape[1] * self.groups))
+        ops.input_gradient(self.handle.id, weight, gradient, out, self.groups, *self.options, added)
+        return out
+
+    def of_weight(self, features: Tensor, gradient: Tensor) -> Tensor:
+        """The weight's gradient, from that of the sums."""
+        return bilinear(self, WEIGHTS, features, _as(gradient, self.dtype))
+
+    def of_features(self, weight: Tensor, gradient: Tensor, added: Tensor | None = None) -> Tensor:
+        """The features' gradient, from that of the sums, plus `added`."""
         gradient = _as(gradient, self.dtype)
-        of_weight = bilinear(self, WEIGHTS, _kept(remake, source), gradient) if for_weight else None
-        return bilinear(self, FEATURES, weight, gradient) if for_features else None, of_weight
+        if not wants_gradient(weight, gradient, added):
+            added = None if added is None else _as(added, self.dtype)
+            return self._input_gradient(_as(weight, self.dtype), gradient, added)
+        own = bilinear(self, FEATURES, weight, gradient)
+        return own if added is None else own + added
 
     def record(self) -> None:
         """Adds the convolution that has just run to each trace."""
@@ -144,18 +144,6 @@ class Layer:
         )
         for records in traces:
             records.append(record)
-
-
-def kept_for_gradient(
-    features: Tensor, recipe: Recipe | None, needed: bool
-) -> tuple[Norm | None, tuple[Any, ...]]:
-    """What to save: the features, or what remakes them if that is kept anyway, or nothing."""
-    return (recipe or (None, (features,))) if needed else (None, ())
-
-
-def _kept(remake: Norm | None, source: Sequence[Any]) -> Tensor:
-    features: Tensor = source[0] if remake is None else normalize(remake, *source)
-    return features
 
 
 class _Convolve(torch.autograd.Function):
@@ -197,10 +185,12 @@ class _Convolve(torch.autograd.Function):
             gradient = gradient * (variance.to(sums) + ctx.epsilon).rsqrt()
         of_scale = None
         if for_scale:
-            raw = bilinear(layer, OUT, _kept(ctx.remake, source), weight).to(sums)
+            raw = bilinear(layer, OUT, ctx.remake(*source), weight).to(sums)
             of_scale = (gradient * (raw if mean is None else raw - mean)).sum(0)
         gradient = gradient if scale is None else gradient * scale
-        found = layer.gradients(ctx.remake, source, weight, gradient, for_features, for_weight)
+        gradient = _as(gradient, layer.dtype)
+        of_weight = layer.of_weight(ctx.remake(*source), gradient) if for_weight else None
+        found = layer.of_features(weight, gradient) if for_features else None, of_weight
         return None, None, *found, None, None, None, of_scale, of_bias, of_residual, None, None
 
 

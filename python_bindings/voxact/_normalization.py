@@ -28,6 +28,9 @@ class Norm:
     samples: Links | None = None
     ranks: Ranks | None = None
 
+    def __call__(self, *tensors: Any) -> Tensor:
+        return normalize(self, *tensors)
+
     def arguments(
         self, features: Tensor, scale: Tensor | None, bias: Tensor | None, *moments: Tensor
     ) -> tuple[object, ...]:
@@ -81,11 +84,14 @@ def normalize_samples(
     return normalize(norm, features, scale, bias, *new_moments(norm, features), fill=NOT_RUNNING)
 
 
-def _run(norm: Norm, fill: Running | None, *inputs: Any) -> Tensor:
+def normalize_into(out: Tensor, norm: Norm, fill: Running | None, *inputs: Any) -> Tensor:
     *tensors, residual = inputs
-    out: Tensor = tensors[0].new_empty(tensors[0].shape)
     ops.normalize(*norm.arguments(*tensors), fill is not None, residual, out, *fill or NOT_RUNNING)
     return out
+
+
+def _run(norm: Norm, fill: Running | None, *inputs: Any) -> Tensor:
+    return normalize_into(inputs[0].new_empty(inputs[0].shape), norm, fill, *inputs)
 
 
 class _Normalize(torch.autograd.Function):

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from voxact._arguments import PerAxis, require
-from voxact._batch_norm import Recipe
 from voxact._coordinates import CoordinateMap
 from voxact._native import eager
 from voxact._pytree import show_features
+from voxact._remake import Recipe
 from voxact._voxels import Reduction, insert_coordinates, reduction_index
 
 

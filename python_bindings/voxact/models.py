@@ -12,8 +12,10 @@ from voxact._convolution import compute_dtype
 from voxact._coordinates import CoordinateMap
 from voxact._kernel_shape import KernelShape
 from voxact._native import eager
+from voxact._remake import joined_recipe
 from voxact._tensor import SparseTensor
 from voxact.nn import Conv, ConvNorm, ConvTranspose
+from voxact.nn._conv_norm import train_residual
 
 __all__ = ["MinkUNet"]
 
@@ -24,7 +26,7 @@ _POINTWISE = KernelShape(1)
 
 
 def _transient(conv: Conv) -> ConvNorm:
-    """A layer whose result feeds one convolution, which in training need not keep it."""
+    """A layer whose result feeds convolutions, which in training need not keep it."""
     layer = ConvNorm(conv)
     layer._transient = True
     return layer
@@ -40,8 +42,13 @@ class _Residual(torch.nn.Module):
         )
 
     def forward(self, x: SparseTensor, out: Tensor | None = None) -> SparseTensor:
-        residual = x if self.shortcut is None else self.shortcut(x)
-        y: SparseTensor = self.second(self.first(x), residual=residual, out=out)
+        first, second, shortcut = self.first, self.second, self.shortcut
+        if self.training and out is None:
+            whole = train_residual(x, first, second, *([] if shortcut is None else [shortcut]))
+            if whole is not None:
+                return whole
+        residual = x if shortcut is None else shortcut(x)
+        y: SparseTensor = second(first(x), residual=residual, out=out)
         return y
 
 
@@ -50,7 +57,7 @@ class _Stage(torch.nn.Module):
 
     def __init__(self, resample: Conv, width: int, skip: int = 0) -> None:
         super().__init__()
-        self.resample = ConvNorm(resample)
+        self.resample = _transient(resample)
         self.first = _Residual(resample.out_channels + skip, width, resample.dimension)
         self.second = _Residual(width, width, resample.dimension)
 
@@ -66,7 +73,10 @@ class _Up(_Stage):
         """`joined`, if given, already holds `skip` in its last columns."""
         rows = skip.coordinate_map
         if joined is None:
-            x = functional.cat([self.resample(x, onto=rows), skip])
+            x = self.resample(x, onto=rows)
+            recipe = joined_recipe(x._recipe, skip._features)
+            x = functional.cat([x, skip])
+            x._recipe = recipe
         else:
             self.resample(x, onto=rows, out=joined[:, : -skip.features.shape[1]])
             x = skip.with_features(joined)
@@ -100,7 +110,10 @@ class MinkUNet(torch.nn.Module):
         if len(encoder) != len(decoder):
             raise ValueError(f"got {len(encoder)} encoder stages but {len(decoder)} decoder stages")
         self.stem = torch.nn.ModuleList(
-            ConvNorm(Conv(before, stem, dimension=dimension)) for before in (in_channels, stem)
+            [
+                _transient(Conv(in_channels, stem, dimension=dimension)),
+                ConvNorm(Conv(stem, stem, dimension=dimension)),
+            ]
         )
         self.encoder = torch.nn.ModuleList()
         self.decoder = torch.nn.ModuleList()

@@ -129,6 +129,10 @@ def conv_norm():
     return voxact.nn.ConvNorm(voxact.nn.Conv(C, C, dimension=2))
 
 
+def residual_block(out):
+    return module(lambda: voxact.models._Residual(C, out, 2))
+
+
 def norm():
     return voxact.nn.BatchNorm(C)
 
@@ -161,6 +165,8 @@ CASES = {
     "batch norm eval": module(norm, training=False, residual=True, activation="relu"),
     "conv norm": module(conv_norm, residual=True),
     "conv norm eval": module(conv_norm, training=False, residual=True),
+    "residual block": residual_block(C),
+    "residual block with a shortcut": residual_block(3),
     "instance norm": module(lambda: voxact.nn.InstanceNorm(C)),
     **{f"pool {r}": pooling(KernelShape(3, stride=2), r) for r in REDUCTIONS},
     **{f"pool {r} onto itself": pooling(K3, r) for r in REDUCTIONS},

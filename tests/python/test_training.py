@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -142,29 +143,69 @@ def test_checkpointing_takes_and_gives_sparse_tensors(device):
     assert torch.equal(gradient_of(OnTensors(model), *cloud), expected)
 
 
+def kept_bytes(result):
+    nodes, seen, kept = [result.grad_fn], set(), {}
+    while nodes:
+        node = nodes.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            saved = (t for t in getattr(node, "saved_tensors", ()) if t is not None)
+            kept |= {t.data_ptr(): t.nbytes for t in saved}
+            nodes += (below for below, _ in node.next_functions)
+    return sum(kept.values())
+
+
+def call_in_turn(model):
+    """Each layer then has its own node of the graph, and keeps its input."""
+    for module in model.modules():
+        if isinstance(module, voxact.nn.ConvNorm):
+            module._transient = False
+            module.register_forward_pre_hook(lambda *_: None)
+
+
 def test_results_that_are_remade_are_not_kept_and_change_no_gradient(device):
     model, cloud = small_unet(), street(device)
 
     def kept_bytes_and_gradients():
-        kept = {}
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda t: kept.setdefault(t.data_ptr(), t) is None or t, lambda t: t
-        ):
-            first = gradient_of(OnTensors(model), *cloud)
+        first = gradient_of(OnTensors(model), *cloud)
         scores = model(voxact.SparseTensor(*cloud)).features
         slopes = torch.autograd.grad(scores.square().mean(), model.parameters(), create_graph=True)
+        kept = kept_bytes(scores)
         second = torch.autograd.grad(
             sum(s.square().sum() for s in slopes), model.stem[0].conv.weight
         )
-        return sum(tensor.nbytes for tensor in kept.values()), first, second[0]
+        return kept, first, second[0]
 
     fewer, first, second = kept_bytes_and_gradients()
-    for module in model.modules():
-        module._transient = False
+    call_in_turn(model)
     more, *expected = kept_bytes_and_gradients()
-    assert fewer < 0.9 * more
+    assert fewer < 0.75 * more
     assert torch.equal(first, expected[0])
     assert relative_error(second, expected[1].double()) < 1e-4
+
+
+@pytest.mark.parametrize("trained", ["first.conv", "second.conv", "shortcut.conv", "first.norm"])
+def test_a_block_with_frozen_parts_gives_the_others_their_gradients(device, trained):
+    model, cloud = small_unet(), street(device)
+    gradient_of(OnTensors(model), *cloud)
+    weight = model.decoder[0].first.get_submodule(trained).weight
+    expected, weight.grad = weight.grad, None
+    model.requires_grad_(False)
+    weight.requires_grad_()
+    scores = OnTensors(model)(*cloud)
+    labels = torch.arange(len(scores)) * 7 % scores.shape[1]
+    loss = torch.nn.functional.cross_entropy(scores, labels, reduction="none").mean()
+    for _ in range(2):
+        assert torch.equal(torch.autograd.grad(loss, weight, retain_graph=True)[0], expected)
+
+
+def test_a_checkpointed_layers_input_may_be_read_before_the_backward_pass(device):
+    model, cloud = small_unet(), street(device)
+    expected = gradient_of(OnTensors(model), *cloud)
+    for part in (model.decoder[0].first, model.encoder[0].first.second):
+        part.forward = partial(checkpoint, part.forward, use_reentrant=False)
+        part.register_forward_hook(lambda module, inputs, y: inputs[0].features is None or y)
+    assert torch.equal(gradient_of(OnTensors(model), *cloud), expected)
 
 
 def test_a_hook_that_changes_such_a_result_is_followed(device):

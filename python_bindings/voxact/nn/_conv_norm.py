@@ -4,12 +4,13 @@ from torch import Tensor
 from voxact._activation import ACTIVATIONS, Activation, activate, hides_its_sign
 from voxact._arguments import index_in, number
 from voxact._batch_norm import has_hooks, running_moments, tensors_of
-from voxact._conv_norm import run_conv_norm
+from voxact._conv_norm import Step, run_conv_norm
 from voxact._convolution import Epilogue, Layer, autocast, convolve_tensor, residual_on
 from voxact._coordinates import CoordinateMap
 from voxact._distributed import Ranks
 from voxact._native import eager
 from voxact._normalization import Norm
+from voxact._residual import run_residual
 from voxact._tensor import SparseTensor
 from voxact.nn._conv import Conv, ConvTranspose
 from voxact.nn._norm import BatchNorm, SyncBatchNorm, norm_add_activate
@@ -23,7 +24,7 @@ class ConvNorm(torch.nn.Module):
     that have hooks, or were replaced by other kinds, are called in turn instead.
     """
 
-    # For a layer whose result goes only to convolutions; see `norm_add_activate`.
+    # For a layer whose result only convolutions would keep; see `norm_add_activate`.
     _transient = False
 
     def __init__(
@@ -51,8 +52,7 @@ class ConvNorm(torch.nn.Module):
         conv, norm = self.conv, self.norm
         activation, slope = self.activation, number("negative_slope", self.negative_slope)
         index = index_in("activation", activation, ACTIVATIONS)
-        # Torch's own conversion to a synchronised norm leaves the third kind.
-        if type(norm) not in (BatchNorm, SyncBatchNorm, torch.nn.SyncBatchNorm) or has_hooks(norm):
+        if not _is_own(norm):
             y: SparseTensor = conv(x, onto=onto)
             y = (
                 y.with_features(norm(y.features))
@@ -82,22 +82,63 @@ class ConvNorm(torch.nn.Module):
         onto: CoordinateMap | None,
         residual: SparseTensor | None,
     ) -> SparseTensor:
-        activation, slope, weight = self.activation, self.negative_slope, conv.weight
         conv._check(x)
-        layer = Layer.of(x._map, x._map._route(conv.shape, onto), weight, conv.groups)
         features = autocast(x._features)
-        if Ranks.of(norm) or hides_its_sign(activation, slope) or features.dtype != layer.dtype:
-            y = conv(x, onto=onto)
-            return norm_add_activate(norm, y, residual, activation, slope, self._transient)
-        added = residual_on(layer.output, residual)
+        step = self._step(conv, norm, x._map, onto, features.dtype)
+        if step is None:
+            y, activation = conv(x, onto=onto), (self.activation, self.negative_slope)
+            return norm_add_activate(norm, y, residual, *activation, self._transient)
+        added = residual_on(step.layer.output, residual)
         added = None if added is None else autocast(added)
+        tensors = features, conv.weight, *tensors_of(norm)[2:], added
+        return run_conv_norm(x, step, tensors, self._transient)
+
+    def _step(
+        self,
+        conv: Conv,
+        norm: BatchNorm,
+        rows: CoordinateMap,
+        onto: CoordinateMap | None,
+        dtype: torch.dtype,
+    ) -> Step | None:
+        """None if one operator cannot do all of it."""
+        activation, slope = self.activation, self.negative_slope
+        layer = Layer.of(rows, rows._route(conv.shape, onto), conv.weight, conv.groups)
+        if Ranks.of(norm) or hides_its_sign(activation, slope) or dtype != layer.dtype:
+            return None
         running = running_moments(norm, len(layer.output))
-        tensors = features, weight, norm.weight, norm.bias, added
-        measured = Norm(norm.eps, True, activation, slope)
-        return run_conv_norm(x, layer, measured, running, tensors, self._transient)
+        return Step(layer, Norm(norm.eps, True, activation, slope), running)
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
+
+
+@eager
+def train_residual(x: SparseTensor, *layers: ConvNorm) -> SparseTensor | None:
+    """second(first(x), residual=x), or with shortcut(x) if there is a third layer, as one node of
+    the graph. None if something would notice, and the layers must be called in turn."""
+    steps, parameters = [], []
+    for layer in layers:
+        if type(layer) is not ConvNorm or has_hooks(layer) or "forward" in layer.__dict__:
+            return None
+        conv, norm = layer.conv, layer.norm
+        if not (_is_own(norm) and norm.training and _is_plain(conv) and conv.shape._keeps_rows):
+            return None
+        index_in("activation", layer.activation, ACTIVATIONS)
+        number("negative_slope", layer.negative_slope)
+        if layer is layers[0]:
+            conv._check(x)
+        step = layer._step(conv, norm, x._map, None, x._features.dtype)
+        if step is None:
+            return None
+        steps.append(step)
+        parameters += conv.weight, *tensors_of(norm)[2:]
+    return run_residual(x, steps, parameters)
+
+
+def _is_own(norm: BatchNorm) -> bool:
+    # Torch's own conversion to a synchronised norm leaves the third kind.
+    return type(norm) in (BatchNorm, SyncBatchNorm, torch.nn.SyncBatchNorm) and not has_hooks(norm)
 
 
 def _is_plain(conv: Conv) -> bool:

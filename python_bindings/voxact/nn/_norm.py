@@ -28,7 +28,7 @@ def norm_add_activate(
     if residual is not None:
         require("residual", residual, SparseTensor)
         require_same_rows("a norm with a residual", x._map, residual._map)
-        added = residual.features
+        added = residual._features
         if added.dtype != x._features.dtype:
             x, added = x.with_features(autocast(x.features)), autocast(added)
     features, recipe = run_batch_norm(norm, x.features, added, activation, slope)
