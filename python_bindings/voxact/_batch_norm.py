@@ -7,37 +7,18 @@ from torch import Tensor
 
 from voxact._activation import Activation, activate, hides_its_sign
 from voxact._distributed import Ranks
+from voxact._modules import buffer, parameter
 from voxact._normalization import NOT_RUNNING, Norm, Running, measure, new_moments, normalize
 from voxact._remake import Recipe
 
 AnyBatchNorm = torch.nn.BatchNorm1d | torch.nn.SyncBatchNorm
 Successor = TypeVar("Successor", bound=torch.nn.BatchNorm1d)
-_GLOBAL_HOOKS = [
-    getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
-    for kind in ("forward_pre", "forward", "backward_pre", "backward")
-]
-
-
-def has_hooks(module: torch.nn.Module) -> bool:
-    """Whether anything would notice if the module's work were done without calling it."""
-    return bool(
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-        or any(_GLOBAL_HOOKS)
-    )
 
 
 def tensors_of(module: AnyBatchNorm) -> tuple[Any, Any, Any, Any]:
-    """Its running mean and variance, scale and bias. A module's own lookup is ten times as slow."""
-    buffers, parameters = module._buffers, module._parameters
-    try:
-        mean, variance = buffers["running_mean"], buffers["running_var"]
-        return mean, variance, parameters["weight"], parameters["bias"]
-    except KeyError:
-        # Replicas, parametrisations and sharded models keep them elsewhere.
-        return module.running_mean, module.running_var, module.weight, module.bias
+    """Its running mean and variance, scale and bias."""
+    mean, variance = buffer(module, "running_mean"), buffer(module, "running_var")
+    return mean, variance, parameter(module, "weight"), parameter(module, "bias")
 
 
 def take_over(new: Successor, old: AnyBatchNorm) -> Successor:
@@ -83,11 +64,11 @@ def running_moments(module: AnyBatchNorm, rows: int | None) -> Running:
         raise ValueError(f"{module} needs more than 1 row to measure a variance, but got 1")
     if not (module.training and module.track_running_stats):
         return NOT_RUNNING
-    momentum, batches = module.momentum, module.num_batches_tracked
+    momentum, batches = module.momentum, buffer(module, "num_batches_tracked")
     if momentum is None:
         # The running moments are then a plain average of the batches.
         momentum = 0.0 if batches is None else 1 / (int(batches) + 1)
-    return module.running_mean, module.running_var, batches, momentum
+    return buffer(module, "running_mean"), buffer(module, "running_var"), batches, momentum
 
 
 def _move(running: Running, rows: Tensor, mean: Tensor, variance: Tensor) -> None:

@@ -94,7 +94,7 @@ class Layer:
         self, features: Tensor, weight: Tensor, terms: tuple[object, ...], out: Tensor | None = None
     ) -> Tensor:
         if out is None:
-            out = features.new_empty((len(self.output), self.weight_shape[2]))
+            out = features.new_empty(len(self.output), self.weight_shape[2])
         ops.convolve(self.handle.id, features, weight, out, *terms, self.groups, *self.options)
         return out
 
@@ -109,7 +109,7 @@ class Layer:
         return out
 
     def _input_gradient(self, weight: Tensor, gradient: Tensor, added: Tensor | None) -> Tensor:
-        out = gradient.new_empty((len(self.input), self.weight_shape[1] * self.groups))
+        out = gradient.new_empty(len(self.input), self.weight_shape[1] * self.groups)
         ops.input_gradient(self.handle.id, weight, gradient, out, self.groups, *self.options, added)
         return out
 

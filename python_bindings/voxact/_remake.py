@@ -21,7 +21,7 @@ def kept_for_gradient(features: Tensor, recipe: Recipe | None, needed: bool) -> 
     """What to save: the features, or what remakes them, or nothing."""
     if not needed:
         return _itself, ()
-    # A checkpointed layer must save the same when it runs again, and by then the recipe may be gone.
+    # A checkpointed layer must save the same when it runs again, when the recipe may be gone.
     if recipe is None or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
         return _itself, (features,)
     return recipe

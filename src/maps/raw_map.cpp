@@ -168,7 +168,9 @@ RawMap MapBuilder::finish() {
   const bool ordered = map_.volume > 1;
   const Buffer<Row> rows = ordered ? rank_rows(count) : Buffer<Row>();
   backend_.run(MaskGroups{found, count, {rows.data()}, groups()}, found.rows, found.words);
-  const Buffer<Row> tiles = ordered ? rank_tiles() : Buffer<Row>();
+  // With few offsets no tile is long, and starting the longest first gains less than its launch.
+  constexpr int kFewOffsets = 8;
+  const Buffer<Row> tiles = map_.volume > kFewOffsets ? rank_tiles() : Buffer<Row>();
   const OffsetPlanes planes(layout);
   backend_.run(PackEntries{.pairs = found,
                            .count = count,

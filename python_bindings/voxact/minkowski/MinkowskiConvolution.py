@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from voxact._convolution import PLAIN, Epilogue, Layer, run_convolution
+from voxact._modules import parameter
 from voxact._native import eager
 from voxact.minkowski._enums import ConvolutionMode
 from voxact.minkowski._key import CoordinateMapKey
@@ -33,9 +34,9 @@ def _convolve(
 
 
 def _draw_uniform(fan: int, *parameters: Tensor | None) -> None:
-    for parameter in parameters:
-        if parameter is not None:
-            torch.nn.init.uniform_(parameter, -1 / math.sqrt(fan), 1 / math.sqrt(fan))
+    for tensor in parameters:
+        if tensor is not None:
+            torch.nn.init.uniform_(tensor, -1 / math.sqrt(fan), 1 / math.sqrt(fan))
 
 
 def _new_parameter(*shape: int) -> torch.nn.Parameter:
@@ -111,8 +112,8 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
         """`coordinates` gives the rows to write: a tensor, a key, or the rows themselves."""
         if self.use_mm and coordinates is None and isinstance(input, SparseTensor):
             coordinates = input.coordinate_map_key
-        generator = self.kernel_generator
-        return _convolve(input, coordinates, generator, self.is_transpose, self.kernel, self.bias)
+        generator, kernel = self.kernel_generator, parameter(self, "kernel")
+        return _convolve(input, coordinates, generator, self.is_transpose, kernel, self.bias)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
         channels = self.out_channels if is_transpose else self.in_channels

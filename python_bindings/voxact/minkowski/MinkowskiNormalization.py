@@ -3,7 +3,8 @@ from typing import Any
 import torch
 
 from voxact._arguments import require
-from voxact._batch_norm import has_hooks, run_batch_norm, take_over
+from voxact._batch_norm import run_batch_norm, take_over
+from voxact._modules import has_hooks, part
 from voxact._native import eager
 from voxact._normalization import normalize_samples
 from voxact.minkowski._enums import PoolingMode
@@ -45,7 +46,7 @@ class MinkowskiBatchNorm(torch.nn.Module):
     @eager
     def forward(self, input: AnyTensor) -> AnyTensor:
         require("the input", input, Tensor)
-        bn = self.bn
+        bn = part(self, "bn")
         plain = type(bn) in (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm) and not has_hooks(bn)
         return input._like(run_batch_norm(bn, input._F)[0] if plain else bn(input._F))
 

@@ -3,11 +3,12 @@ from torch import Tensor
 
 from voxact._activation import ACTIVATIONS, Activation, activate, hides_its_sign
 from voxact._arguments import index_in, number
-from voxact._batch_norm import has_hooks, running_moments, tensors_of
+from voxact._batch_norm import running_moments, tensors_of
 from voxact._conv_norm import Step, run_conv_norm
 from voxact._convolution import Epilogue, Layer, autocast, convolve_tensor, residual_on
 from voxact._coordinates import CoordinateMap
 from voxact._distributed import Ranks
+from voxact._modules import buffer, has_hooks, parameter, part
 from voxact._native import eager
 from voxact._normalization import Norm
 from voxact._residual import run_residual
@@ -49,7 +50,7 @@ class ConvNorm(torch.nn.Module):
         out: Tensor | None = None,
     ) -> SparseTensor:
         """The arguments are those of `functional.conv`."""
-        conv, norm = self.conv, self.norm
+        conv, norm = part(self, "conv"), part(self, "norm")
         activation, slope = self.activation, number("negative_slope", self.negative_slope)
         index = index_in("activation", activation, ACTIVATIONS)
         if not _is_own(norm):
@@ -61,7 +62,7 @@ class ConvNorm(torch.nn.Module):
             )
             y = y if residual is None else y + residual
             y = y.with_features(activate(y.features, activation, slope))
-        elif not _is_plain(conv) or not (norm.training or norm.running_mean is not None):
+        elif not _is_plain(conv) or not (norm.training or buffer(norm, "running_mean") is not None):
             y = norm_add_activate(norm, conv(x, onto=onto), residual, activation, slope)
         elif norm.training:
             y = self._train(conv, norm, x, onto, residual)
@@ -71,7 +72,8 @@ class ConvNorm(torch.nn.Module):
             mean, variance, scale, bias = tensors_of(norm)
             added = residual_on(route[1], residual)
             epilogue = Epilogue(mean, variance, norm.eps, scale, bias, added, index, slope)
-            return convolve_tensor(x, conv.weight, route, epilogue, out, conv.groups)
+            weight = parameter(conv, "weight")
+            return convolve_tensor(x, weight, route, epilogue, out, conv.groups)
         return y if out is None else y.with_features(_copy_into(out, y.features))
 
     def _train(
@@ -90,7 +92,7 @@ class ConvNorm(torch.nn.Module):
             return norm_add_activate(norm, y, residual, *activation, self._transient)
         added = residual_on(step.layer.output, residual)
         added = None if added is None else autocast(added)
-        tensors = features, conv.weight, *tensors_of(norm)[2:], added
+        tensors = features, parameter(conv, "weight"), *tensors_of(norm)[2:], added
         return run_conv_norm(x, step, tensors, self._transient)
 
     def _step(
@@ -103,7 +105,8 @@ class ConvNorm(torch.nn.Module):
     ) -> Step | None:
         """None if one operator cannot do all of it."""
         activation, slope = self.activation, self.negative_slope
-        layer = Layer.of(rows, rows._route(conv.shape, onto), conv.weight, conv.groups)
+        weight = parameter(conv, "weight")
+        layer = Layer.of(rows, rows._route(conv.shape, onto), weight, conv.groups)
         if Ranks.of(norm) or hides_its_sign(activation, slope) or dtype != layer.dtype:
             return None
         running = running_moments(norm, len(layer.output))
@@ -121,7 +124,7 @@ def train_residual(x: SparseTensor, *layers: ConvNorm) -> SparseTensor | None:
     for layer in layers:
         if type(layer) is not ConvNorm or has_hooks(layer) or "forward" in layer.__dict__:
             return None
-        conv, norm = layer.conv, layer.norm
+        conv, norm = part(layer, "conv"), part(layer, "norm")
         if not (_is_own(norm) and norm.training and _is_plain(conv) and conv.shape._keeps_rows):
             return None
         index_in("activation", layer.activation, ACTIVATIONS)
@@ -132,7 +135,7 @@ def train_residual(x: SparseTensor, *layers: ConvNorm) -> SparseTensor | None:
         if step is None:
             return None
         steps.append(step)
-        parameters += conv.weight, *tensors_of(norm)[2:]
+        parameters += parameter(conv, "weight"), *tensors_of(norm)[2:]
     return run_residual(x, steps, parameters)
 
 

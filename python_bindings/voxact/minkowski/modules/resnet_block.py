@@ -3,7 +3,9 @@ from typing import Any
 
 import torch
 
-from voxact.minkowski._fusion import fused, is_plain, part
+from voxact._modules import part
+from voxact._native import eager
+from voxact.minkowski._fusion import fused, is_plain, is_plain_relu, may_fuse
 from voxact.minkowski.MinkowskiConvolution import MinkowskiConvolution
 from voxact.minkowski.MinkowskiNonlinearity import MinkowskiReLU
 from voxact.minkowski.MinkowskiNormalization import MinkowskiBatchNorm
@@ -39,12 +41,11 @@ class _Block(torch.nn.Module):
     def _layer(self, number: int) -> tuple[Any, Any]:
         return part(self, f"conv{number}"), part(self, f"norm{number}")
 
-    def _before_last(self, x: SparseTensor) -> SparseTensor:
-        relu = self.relu
+    def _before_last(self, x: SparseTensor, fuse: bool) -> SparseTensor:
         for number in range(1, self._depth):
             conv, norm = self._layer(number)
-            y = fused(x, conv, norm, relu)
-            x = relu(norm(conv(x))) if y is None else y
+            y = fused(x, conv, norm, True) if fuse else None
+            x = self.relu(norm(conv(x))) if y is None else y
         return x
 
     def _last(self, y: SparseTensor) -> SparseTensor:
@@ -53,14 +54,13 @@ class _Block(torch.nn.Module):
         return result
 
     def _shortcut(self, x: SparseTensor) -> SparseTensor:
-        modules: Any = self.downsample
+        modules = part(self, "downsample")
         if modules is None:
             return x
-        y = (
-            fused(x, *modules)
-            if is_plain(modules, torch.nn.Sequential) and len(modules) == 2
-            else None
-        )
+        y = None
+        if may_fuse() and is_plain(modules, torch.nn.Sequential) and len(modules) == 2:
+            conv, norm = modules
+            y = fused(x, conv, norm, False)
         return modules(x) if y is None else y
 
     def _finish(self, y: SparseTensor, residual: SparseTensor) -> SparseTensor:
@@ -68,13 +68,20 @@ class _Block(torch.nn.Module):
         result: SparseTensor = self.relu(y)
         return result
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        y = self._before_last(x)
-        if torch.is_grad_enabled():
+    def _run(self, x: SparseTensor, fuse: bool) -> SparseTensor:
+        y = self._before_last(x, fuse)
+        if not fuse:
             return self._finish(self._last(y), self._shortcut(x))
         residual = self._shortcut(x)
-        result = fused(y, *self._layer(self._depth), self.relu, residual)
+        result = fused(y, *self._layer(self._depth), True, residual)
         return self._finish(self._last(y), residual) if result is None else result
+
+    @eager
+    def _infer(self, x: SparseTensor) -> SparseTensor:
+        return self._run(x, may_fuse() and is_plain_relu(part(self, "relu")))
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        return self._run(x, False) if torch.is_grad_enabled() else self._infer(x)
 
 
 class BasicBlock(_Block):

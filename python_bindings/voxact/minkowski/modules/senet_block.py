@@ -27,8 +27,8 @@ class SELayer(torch.nn.Module):
 class _Gated(_Block):
     se: SELayer
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        return self._finish(self.se(self._last(self._before_last(x))), self._shortcut(x))
+    def _run(self, x: SparseTensor, fuse: bool) -> SparseTensor:
+        return self._finish(self.se(self._last(self._before_last(x, fuse))), self._shortcut(x))
 
 
 class SEBasicBlock(_Gated, BasicBlock):
