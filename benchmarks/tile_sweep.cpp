@@ -97,20 +97,22 @@ class Sweep {
         .weights = make_view(weights.data(), dtype_, {map.volume(), layer.in, layer.out}, device),
         .out = make_view(out.data(), dtype_, {rows, layer.out}, device),
         .path = path_};
-    const Tile planned =
-        plan_conv({dtype_, rows, map.volume(), layer.in, layer.out, path_}, backend_->traits())
-            .tile;
     Context checked = context_;
     checked.verification = Verification::kFull;
     // All tiles give the same bits, which the tests hold them to.
     convolve(map, conv, checked);
+    const Density density = CheckedMap::of(map).density().value_or(Density{});
+    const Tile planned =
+        plan_conv({dtype_, rows, map.volume(), layer.in, layer.out, path_, 1, density},
+                  backend_->traits())
+            .tile;
 
     for (const Tile& tile : tiles_of(path_, dtype_)) {
       if (tile.columns >= 2 * layer.out || tile.columns * 8 < layer.out) continue;
       std::cout << cloud << ',' << layer.level << ',' << rows << ',' << map.volume() << ','
-                << layer.in << ',' << layer.out << ',' << tile.groups << ',' << tile.columns << ','
-                << tile.depth_bytes << ',' << tile.stages << ',' << tile.steps << ','
-                << (tile == planned) << ','
+                << density.mean << ',' << density.most << ',' << layer.in << ',' << layer.out << ','
+                << tile.groups << ',' << tile.columns << ',' << tile.depth_bytes << ','
+                << tile.stages << ',' << tile.steps << ',' << (tile == planned) << ','
                 << microseconds([&] { convolve_with_tile(map, conv, tile, context_); }) << '\n';
     }
   }
@@ -159,8 +161,8 @@ int main(int argc, char** argv) try {
   }
   Sweep sweep(kind == "wgmma" ? Path::kWgmma : Path::kMmaSync,
               kind == "float32" ? DType::kFloat32 : DType::kFloat16);
-  std::cout
-      << "cloud,level,rows,volume,in,out,groups,columns,depth_bytes,stages,steps,planned,us\n";
+  std::cout << "cloud,level,rows,volume,mean_offsets,most_offsets,in,out,groups,columns,depth_"
+               "bytes,stages,steps,planned,us\n";
   for (int file = 2; file < argc; ++file) sweep.run(argv[file]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

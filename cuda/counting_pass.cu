@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kThreads = kDigits;  // A thread for each digit.
 constexpr int kWarps = kThreads / 32;
-constexpr int kBatch = 4;  // Loads that a thread has in flight.
+constexpr int kBatch = 3;  // Loads that a thread has in flight.
 constexpr unsigned kAllLanes = ~0U;
 // Each block reads every block's counts in place of a scan between the kernels, so they are few.
 constexpr int kMostBlocks = 128;

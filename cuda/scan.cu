@@ -14,7 +14,7 @@ namespace {
 namespace blocks = CUB_NS_QUALIFIER;
 
 constexpr int kThreads = 512;
-constexpr int kBatch = 8;
+constexpr int kBatch = 9;
 constexpr int kTile = kThreads * kBatch;
 // Each block adds up the totals of all before it, so they are few.
 constexpr int kMostBlocks = 1024;

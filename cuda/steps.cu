@@ -24,7 +24,7 @@ struct ClearWords {
 }  // namespace
 
 void launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend) {
-  launch_any<256, AnyStep>(step, items, planes, backend);
+  launch_any<128, AnyStep>(step, items, planes, backend);
 }
 
 void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend) {

@@ -1,5 +1,7 @@
 #include "maps/checked_map.h"
 
+#include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "core/recording.h"
@@ -23,6 +25,11 @@ Reversal CheckedMap::reverse(const VerifiedMap& map, const Checks& checks, Backe
   std::shared_ptr<Cloud> cloud = of(map).clouds_.output.lock();
   if (cloud == nullptr) cloud = std::make_shared<Cloud>();
   return {cloud->kernel_map(raw.output, raw.input, of(map).clouds_.input, back, backend), false};
+}
+
+std::optional<Density> CheckedMap::density() const {
+  const std::scoped_lock lock(mutex_);
+  return density_;
 }
 
 const PairLists* CheckedMap::listed_pairs() const {
@@ -58,7 +65,10 @@ CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)
     : raw_(std::move(raw)), clouds_(std::move(clouds)) {
   const MapLayout layout = raw_.layout();
   const OffsetPlanes planes(layout);
-  backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data(), planes},
+  const auto spacing =
+      static_cast<unsigned>(ceil_div(layout.positions, DensitySample::kMostGroups));
+  const Row sampled_every = std::max(+kGroupRows, static_cast<Row>(std::bit_ceil(spacing)));
+  backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data(), planes, sampled_every},
               layout.positions, planes.count());
   fence_ = backend.fence();
   if (backend.recording() != nullptr) backend.recording()->watch(&raw_.verdict.data()->faults);
@@ -81,6 +91,10 @@ std::vector<Fault> CheckedMap::fetch_faults(Verification level, Backend& backend
   const Verdict found = backend.fetch(verdict);
   std::vector<Fault> faults = faults_in(
       found, {.inputs = input().fetch_rows(backend), .outputs = output().fetch_rows(backend)});
+  {
+    const std::scoped_lock lock(mutex_);
+    density_ = found.sample.density();
+  }
   passed_ = faults.empty();
   if (level == Verification::kFull) passed_fully_ = faults.empty();
   return faults;

@@ -41,6 +41,9 @@ class CheckedMap {
   [[nodiscard]] int volume() const { return raw_.volume; }
   [[nodiscard]] const std::string& name() const { return raw_.geometry->name; }
 
+  /// Known once the host has read the verdict.
+  [[nodiscard]] std::optional<Density> density() const;
+
   /// The layout for work that `backend` queues next.
   [[nodiscard]] VerifiedLayout layout(const Backend& backend) const;
 
@@ -64,6 +67,7 @@ class CheckedMap {
   Clouds clouds_;
   mutable std::mutex mutex_;
   mutable std::optional<PairLists> pair_lists_;
+  mutable std::optional<Density> density_;
   mutable std::atomic<bool> convolved_ = false;
   mutable std::atomic<bool> passed_ = false;
   mutable std::atomic<bool> passed_fully_ = false;

@@ -93,6 +93,30 @@ struct FaultSite {
   std::int64_t value;
 };
 
+/// The offsets that a group of rows uses, each of which costs a convolution a step.
+struct Density {
+  double mean;
+  int most;
+};
+
+/// Counts the offsets of some groups, spread evenly over a map.
+struct DensitySample {
+  static constexpr int kMostGroups = 256;
+
+  std::uint32_t groups;
+  std::uint32_t offsets;
+  Word64 most;
+
+  VOXACT_HD void add(int used) {
+    atomic_add(&groups, 1);
+    atomic_add(&offsets, used);
+    atomic_max(&most, used);
+  }
+  [[nodiscard]] Density density() const {
+    return {groups > 0 ? static_cast<double>(offsets) / groups : 0, static_cast<int>(most)};
+  }
+};
+
 /// What verification found.
 struct Verdict {
   static constexpr int kPieceBits = 16;
@@ -121,10 +145,11 @@ struct Verdict {
   Row live_rows;
   Row unused;
   Word64 faults;  ///< 1 if there are any.
+  DensitySample sample;
   std::array<Record, kFaultKinds> records;
 
   static VOXACT_HD Verdict fresh(Row rows) {
-    return {.live_rows = rows, .unused = 0, .faults = 0, .records = {}};
+    return {.live_rows = rows, .unused = 0, .faults = 0, .sample = {}, .records = {}};
   }
 
   VOXACT_HD void report(FaultKind kind, const FaultSite& site) {

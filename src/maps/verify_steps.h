@@ -34,6 +34,7 @@ struct CheckEntries {
   MapLayout layout;
   Verdict* verdict;
   OffsetPlanes planes;
+  Row sampled_every;  ///< Positions: a power of two, and whole groups.
 
   VOXACT_HD void operator()(std::int64_t item, int plane) const {
     const auto position = static_cast<Row>(item);
@@ -43,6 +44,7 @@ struct CheckEntries {
     const Row row = layout.row_at[position];
     const int first = planes.word(plane) * kWordBits;
     std::uint32_t left = layout.mask(group, planes.word(plane)) & planes.share(plane);
+    if (plane == 0 && (position & (sampled_every - 1)) == 0 && position < rows) sample(group);
     if (plane == planes.count() - 1) check_placement(position, row, rows);
     if (row < kNoRow || row >= rows) return;
 
@@ -64,6 +66,13 @@ struct CheckEntries {
   }
 
  private:
+  VOXACT_HD void sample(Row group) const {
+    int used = 0;
+    VOXACT_KEEP_LOOP
+    for (int word = 0; word < layout.words; ++word) used += count_bits(layout.mask(group, word));
+    verdict->sample.add(used);
+  }
+
   /// Those of `bits` whose entries `check_pair` would refuse, found with many loads in flight.
   static VOXACT_HD std::uint32_t not_right(const MapSides& both, Row row, int first,
                                            const Row* entries, std::uint32_t bits) {

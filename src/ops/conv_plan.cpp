@@ -66,18 +66,17 @@ struct Costs {
   double low_occupancy_penalty;  ///< longer with few blocks to hide each other's waits.
 };
 
-constexpr Costs kWgmmaCosts{0.170, 0.0083, 0.455, 0, 0.055, 0.0047, 0.677, 0.674};
+constexpr Costs kWgmmaCosts{0.170, 0.00507, 1.61, 0, 0.0161, 0.00685, 0.867, 0.441};
 constexpr Costs kMmaSyncCosts{0.134, 0.0169, 0, 0.29, 0.0253, 0.0073, 0.53, 1.31};
 constexpr Costs kFloat32Costs{0, 0.0482, 0.30, 1.40, 0, 0.0163, 0.097, 4.22};
 
-/// A small cloud waits for its heaviest tile, which has every offset; a large one for the sum of
-/// all tiles, of which an ordered map's typical one has about volume^0.6.
-double cost(const Tile& tile, const Costs& costs, const ConvRequest& request,
+/// A small cloud waits for its heaviest tile, and a large one for the sum of all tiles.
+double cost(const Tile& tile, const Costs& costs, const ConvRequest& request, Density density,
             const DeviceTraits& device) {
   const double chunks = ceil_div(request.in_channels * size_of(request.dtype), tile.depth_bytes);
   const double kib = tile.stage_bytes() / 1024.0;
   const double width = tile.columns / 64.0;
-  const double heaviest = request.volume * chunks *
+  const double heaviest = density.most * chunks *
                               (costs.round_latency / tile.steps + costs.latency_per_kib * kib) *
                               (1 + costs.shallow_penalty / (tile.stages - 1)) +
                           costs.finish_latency * width;
@@ -85,11 +84,13 @@ double cost(const Tile& tile, const Costs& costs, const ConvRequest& request,
   const auto blocks = static_cast<double>(ceil_div(request.rows, tile.rows()) *
                                           ceil_div(request.out_channels, tile.columns));
   const int resident = std::clamp(device.shared_bytes / tile.shared_bytes(request.volume), 1, 8);
-  const double typical = std::pow(request.volume, 0.6) * chunks *
-                             (costs.step_per_group * tile.groups + costs.step_per_kib * kib) +
-                         costs.finish_per_group * tile.groups * width;
-  return std::hypot(heaviest, blocks / device.multiprocessors * typical *
-                                  (1 + costs.low_occupancy_penalty / resident));
+  const double typical =
+      density.mean * chunks * (costs.step_per_group * tile.groups + costs.step_per_kib * kib) +
+      costs.finish_per_group * tile.groups * width;
+  const double all =
+      blocks / device.multiprocessors * typical * (1 + costs.low_occupancy_penalty / resident);
+  // Little more than the longer of the two.
+  return std::sqrt(std::hypot(heaviest * heaviest, all * all));
 }
 
 }  // namespace
@@ -105,9 +106,12 @@ ConvPlan plan_conv(const ConvRequest& request, const DeviceTraits& device) {
   const Costs& costs = plan.choice.path == Path::kWgmma   ? kWgmmaCosts
                        : request.dtype == DType::kFloat32 ? kFloat32Costs
                                                           : kMmaSyncCosts;
+  // What scans have, for a call that cannot wait to hear of its own map.
+  const Density density =
+      request.density.value_or(Density{std::pow(request.volume, 0.6), request.volume});
   double least = std::numeric_limits<double>::infinity();
   for (const Tile& tile : tiles_of(plan.choice.path, request.dtype)) {
-    if (const double estimate = cost(tile, costs, request, device); estimate < least) {
+    if (const double estimate = cost(tile, costs, request, density, device); estimate < least) {
       least = estimate;
       plan.tile = tile;
     }

@@ -1,4 +1,4 @@
-// The choice of a path and a tile: a pure function of sizes and the device.
+// The choice of a path and a tile: a pure function of sizes, density and the device.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +27,7 @@ struct ConvRequest {
   int out_channels = 0;
   std::optional<Path> forced = std::nullopt;
   int groups = 1;
+  std::optional<Density> density = std::nullopt;
 };
 
 struct ConvPlan {

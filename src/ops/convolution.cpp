@@ -76,18 +76,20 @@ void check_rows(const Convolution& conv, const Direction& direction, std::int64_
 PathChoice run(const CheckedMap& map, const Convolution& conv, const Direction& direction,
                const std::optional<Tile>& tile, const Checks& checks, Backend& backend) {
   const bool full = backend.context().verification == Verification::kFull;
+  // Passing leaves both counts and the density on the host.
+  if (!conv.padded || full) map.require_passed(backend);
   ConvPlan plan = plan_conv({.dtype = conv.features.dtype,
                              .rows = map.output().bound(),
                              .volume = map.volume(),
                              .in_channels = direction.in_channels,
                              .out_channels = direction.out_channels,
                              .forced = conv.path,
-                             .groups = conv.groups},
+                             .groups = conv.groups,
+                             .density = map.density()},
                             backend.traits());
   plan.tile = tile.value_or(plan.tile);
   const Path path = plan.choice.path;
-  // Passing leaves both counts on the host.
-  if (!conv.padded || full || path == Path::kFallback) map.require_passed(backend);
+  if (path == Path::kFallback) map.require_passed(backend);
   const auto rows_of = [&](const SiteSet& side) {
     return conv.padded ? side.capacity() : side.bound();
   };

@@ -37,9 +37,9 @@ struct Tile {
 };
 
 inline constexpr std::array kWgmmaTiles{
-    Tile{1, 32, 64, 4},   Tile{1, 32, 64, 6, 2},  Tile{1, 32, 128, 6, 2},
-    Tile{1, 64, 128, 3},  Tile{1, 64, 128, 6, 2}, Tile{1, 96, 64, 4},
-    Tile{1, 128, 128, 4}, Tile{2, 96, 64, 4},     Tile{2, 128, 128, 3},
+    Tile{1, 32, 64, 4},     Tile{1, 32, 64, 6, 2},  Tile{1, 32, 128, 6, 2}, Tile{1, 64, 128, 3},
+    Tile{1, 64, 128, 6, 2}, Tile{1, 64, 128, 9, 3}, Tile{1, 96, 64, 4},     Tile{1, 128, 128, 4},
+    Tile{2, 96, 64, 6, 2},  Tile{2, 96, 128, 3},    Tile{2, 128, 128, 3},
 };
 
 /// These fit the 99 KiB that the smallest sm_80+ cards give a block.

@@ -142,6 +142,24 @@ TEST_P(KernelMaps, ReleaseEverythingWhicheverAllocationFails) {
 }
 
 /// The point of the row order: a group of rows needs far fewer offsets than the kernel has.
+TEST_P(KernelMaps, KnowTheirDensityOnceTheVerdictIsRead) {
+  // All of the first line's groups are counted, and some of the second's.
+  for (const int length : {1000, 50'000}) {
+    Points line;
+    for (int x = 0; x < length; ++x) line.push_back({0, x, 0, 0});
+    const CoordinateMap cloud = sites(line);
+    for (const int size : {1, 3, 5}) {
+      const VerifiedMap verified = kernel_map(cloud, cloud, {.size = size}, context_);
+      const CheckedMap& map = CheckedMap::of(verified);
+      EXPECT_FALSE(map.density());
+      map.require_passed(*backend_);
+      const detail::Density density = map.density().value_or(detail::Density{});
+      EXPECT_EQ(density.mean, size);
+      EXPECT_EQ(density.most, size);
+    }
+  }
+}
+
 TEST_P(KernelMaps, GroupRowsWithLikeNeighboursAndPutHeavyTilesFirst) {
   const CoordinateMap cloud = sites(random_points({.points = 30'000, .extent = 90, .samples = 1}));
   const VerifiedMap map = kernel_map(cloud, cloud, {}, context_);

@@ -54,6 +54,15 @@ TEST(ConvPlan, SplitsTheColumnsOfASmallCloudAndTakesTallTilesForALargeOne) {
   EXPECT_EQ(tile(1'000'000, 32).columns, 32);
 }
 
+TEST(ConvPlan, KeepsMoreBlocksResidentForADenserMap) {
+  const auto stages = [](double mean) {
+    const ConvRequest request{
+        .rows = 10'000, .in_channels = 192, .out_channels = 128, .density = Density{mean, 27}};
+    return plan_conv(request, kH100).tile.stages;
+  };
+  EXPECT_LT(stages(20), stages(4));
+}
+
 TEST(ConvPlan, HasOnlyTilesThatFitEveryCardOfTheirPath) {
   for (const Tile& tile : kWgmmaTiles) EXPECT_LE(tile.shared_bytes(kMaxVolume), kH100.shared_bytes);
   for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
