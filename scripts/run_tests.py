@@ -29,6 +29,7 @@ EVERY_KERNEL = [
     "Gradients.MatchTheTableWithEverySquare",
     "GroupByKey.Keeps",
     "IndexMaps.TakeLengths",
+    "KernelMaps.KnowTheirDensity",
     "Pool.Sums",
     "Replay.IsNotNeeded",
     "Replay.Serves",

@@ -40,7 +40,7 @@ class GroupByKey : public Rig {
 };
 
 TEST_P(GroupByKey, KeepsTheOrderOfEqualKeys) {
-  for (const int count : {1, 31, 33, 2048, 2049, 100'000, 300'000}) {
+  for (const int count : {1, 31, 33, 1536, 1537, 100'000, 300'000}) {
     for (const int bits : {0, 3, 9, 10, 30}) expect_stable(count, count, bits);
   }
 }

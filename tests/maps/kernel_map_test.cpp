@@ -141,7 +141,6 @@ TEST_P(KernelMaps, ReleaseEverythingWhicheverAllocationFails) {
   EXPECT_GT(refusals, 20);
 }
 
-/// The point of the row order: a group of rows needs far fewer offsets than the kernel has.
 TEST_P(KernelMaps, KnowTheirDensityOnceTheVerdictIsRead) {
   // All of the first line's groups are counted, and some of the second's.
   for (const int length : {1000, 50'000}) {
@@ -160,6 +159,7 @@ TEST_P(KernelMaps, KnowTheirDensityOnceTheVerdictIsRead) {
   }
 }
 
+/// The point of the row order: a group of rows needs far fewer offsets than the kernel has.
 TEST_P(KernelMaps, GroupRowsWithLikeNeighboursAndPutHeavyTilesFirst) {
   const CoordinateMap cloud = sites(random_points({.points = 30'000, .extent = 90, .samples = 1}));
   const VerifiedMap map = kernel_map(cloud, cloud, {}, context_);
