@@ -33,6 +33,7 @@ EVERY_KERNEL = [
     "Pool.Sums",
     "Replay.IsNotNeeded",
     "Replay.Serves",
+    "Scan.Gives",
     "Voxelize.Combines",
 ]
 

@@ -19,6 +19,7 @@ endif()
 add_executable(voxact_tests
   core/element_test.cpp
   core/group_by_key_test.cpp
+  core/scan_test.cpp
   maps/checked_map_test.cpp
   maps/coordinate_map_test.cpp
   maps/geometry_test.cpp
