@@ -120,7 +120,8 @@ class ConvNorm(torch.nn.Module):
 def train_residual(x: SparseTensor, *layers: ConvNorm) -> SparseTensor | None:
     """second(first(x), residual=x), or with shortcut(x) if there is a third layer, as one node of
     the graph. None if something would notice, and the layers must be called in turn."""
-    steps, parameters = [], []
+    steps: list[Step] = []
+    parameters: list[Tensor | None] = []
     for layer in layers:
         if type(layer) is not ConvNorm or has_hooks(layer) or "forward" in layer.__dict__:
             return None
