@@ -76,6 +76,24 @@ TEST_P(Norms, RefuseWhatDoesNotFit) {
       fails_with("the gradient must be"));
 }
 
+TEST_P(Norms, RefuseToWriteGradientsOverWhatEveryRowReads) {
+  const Tensor features = column({1, 3});
+  const Tensor gradient = column({1, 1});
+  const Tensor one = vector({1});
+  const Tensor shared = column({1, 1});
+  const Tensor apart = column({0, 0});
+  const auto refused = [&](const ConstTensorView& mean, const NormGradients& out) {
+    return [=, this] {
+      norm_gradients({features, std::nullopt, {.mean = mean, .variance = one}}, {gradient}, out,
+                     context_);
+    };
+  };
+  EXPECT_THAT(refused(one, {shared, shared}), fails_with("shares memory with the sums"));
+  EXPECT_THAT(refused(one, {shared, apart, shared}), fails_with("shares memory with the sums"));
+  const TensorView first = make_view(shared.view.data, DType::kFloat64, {1}, context_.device);
+  EXPECT_THAT(refused(first, {{}, apart, shared}), fails_with("shares memory with a term"));
+}
+
 VOXACT_ON_EACH_DEVICE(Norms);
 
 }  // namespace
