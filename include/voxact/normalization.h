@@ -61,8 +61,8 @@ struct NormGradients {
   std::optional<TensorView> residual = std::nullopt;
 };
 
-/// Writes the gradients of the features and of the residual. Neither may share memory with the sums
-/// or with a vector of `terms`.
+/// Writes the gradients of the features and of the residual. Either may overwrite the sums, and the
+/// residual's may overwrite the vectors of `terms`.
 VOXACT_API void norm_gradients(const Normalization& norm, const NormResult& result,
                                const NormGradients& out, const Context& context);
 

@@ -1,8 +1,10 @@
 #include "voxact/normalization.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "maps/checked_links.h"
+#include "ops/copy.h"
 #include "ops/epilogue.h"
 #include "ops/tree.h"
 #include "voxact/coordinate_map.h"
@@ -136,6 +138,38 @@ BasicMatrix<Void> row_of(const BasicTensorView<Void>& matrix, int row) {
   return {as_matrix(matrix).address(row), matrix.dtype, matrix.strides[1]};
 }
 
+/// Every row reads the sums and the terms while other rows are written, so one that lies in a
+/// gradient is read from a copy.
+class VectorCopies {
+ public:
+  VectorCopies(const NormGradients& out, Backend& backend) : out_(out), backend_(backend) {}
+
+  /// `view` has been checked, and has one or two axes.
+  ConstTensorView apart(ConstTensorView view) {
+    if (!overlap(view, out_.features) && !(out_.residual && overlap(view, *out_.residual))) {
+      return view;
+    }
+    if (view.rank == 1) view.shape[1] = view.strides[1] = 1;
+    view.rank = 2;
+    copies_.push_back(new_tensor(view.dtype, {view.shape[0], view.shape[1]}, backend_));
+    copy_matrix(view, copies_.back().view, backend_.context());
+    return copies_.back().view;
+  }
+
+  EpilogueTerms apart(EpilogueTerms checked, const Epilogue& terms) {
+    if (terms.mean) checked.mean = as_matrix(apart(*terms.mean));
+    if (terms.variance) checked.variance = as_matrix(apart(*terms.variance));
+    if (terms.scale) checked.scale = as_matrix(apart(*terms.scale));
+    if (terms.bias) checked.bias = as_matrix(apart(*terms.bias));
+    return checked;
+  }
+
+ private:
+  const NormGradients& out_;
+  Backend& backend_;
+  std::vector<OwnedTensor> copies_;
+};
+
 }  // namespace
 
 void measure_moments(const Normalization& norm, const Moments& out, const Context& context) {
@@ -190,27 +224,27 @@ void norm_gradients(const Normalization& norm, const NormResult& result, const N
   const NormCall call("norm_gradients", norm, context);
   const Packed of_features = call.written_rows("the features' gradient", out.features);
   call.check_result(result, out.features);
-  const EpilogueTerms terms = call.terms(out.features);
+  const EpilogueTerms checked = call.terms(out.features);
   Packed of_residual;
   if (out.residual) {
     of_residual = call.written_rows("the residual's gradient", *out.residual);
     call.check_result(result, *out.residual);
     call.checks.disjoint(*out.residual, "the features' gradient", out.features);
-    if (call.reads(*out.residual))
-      call.checks.fail(
-          "the residual's gradient shares memory with a term; write to another tensor");
   }
+  VectorCopies copies(out, *call.backend);
+  ConstMatrix of_bias;
+  ConstMatrix of_scale;
   if (out.sums) {
     call.checks.shaped("the sums", *out.sums, {2, call.cells()}, "[2, samples * channels]");
     call.checks.floating("the sums", *out.sums);
-    call.checks.disjoint(out.features, "the sums", *out.sums);
-    if (out.residual) call.checks.disjoint(*out.residual, "the sums", *out.sums);
+    const ConstTensorView sums = copies.apart(*out.sums);
+    of_bias = row_of(sums, 0);
+    of_scale = row_of(sums, 1);
   }
+  const EpilogueTerms terms = copies.apart(checked, norm.terms);
   with_element(norm.features.dtype, [&]<class E> {
-    call.backend->run(WriteNormGradients<E>{call.rows<E>(terms, result), call.runs,
-                                            out.sums ? row_of(*out.sums, 0) : ConstMatrix{},
-                                            out.sums ? row_of(*out.sums, 1) : ConstMatrix{},
-                                            of_features, of_residual},
+    call.backend->run(WriteNormGradients<E>{call.rows<E>(terms, result), call.runs, of_bias,
+                                            of_scale, of_features, of_residual},
                       call.run_items());
   });
 }

@@ -76,22 +76,36 @@ TEST_P(Norms, RefuseWhatDoesNotFit) {
       fails_with("the gradient must be"));
 }
 
-TEST_P(Norms, RefuseToWriteGradientsOverWhatEveryRowReads) {
-  const Tensor features = column({1, 3});
-  const Tensor gradient = column({1, 1});
-  const Tensor one = vector({1});
-  const Tensor shared = column({1, 1});
-  const Tensor apart = column({0, 0});
-  const auto refused = [&](const ConstTensorView& mean, const NormGradients& out) {
-    return [=, this] {
-      norm_gradients({features, std::nullopt, {.mean = mean, .variance = one}}, {gradient}, out,
-                     context_);
+TEST_P(Norms, ReadTheSumsAndTermsAsTheyWereBeforeAGradientCoversThem) {
+  constexpr int kRows = 50000;
+  const Tensor features = column(std::vector<double>(kRows, 8));
+  const Tensor gradient = column(std::vector<double>(kRows, -27));
+  // The sums, mean, variance, scale and bias. A bias of -27 would shut the ReLU.
+  std::vector<double> start = {kRows, 0, 2 * kRows, 2, 4, 6, 1};
+  start.resize(kRows);
+  for (const bool in_residual : {false, true}) {
+    const Tensor covered = column(start);
+    const Tensor other = column(std::vector<double>(kRows));
+    const Tensor kept = column(start);
+    const auto term = [&](int at) {
+      auto* const data = static_cast<double*>((in_residual ? covered : kept).view.data);
+      return make_view(data + at, {1}, context_.device);
     };
-  };
-  EXPECT_THAT(refused(one, {shared, shared}), fails_with("shares memory with the sums"));
-  EXPECT_THAT(refused(one, {shared, apart, shared}), fails_with("shares memory with the sums"));
-  const TensorView first = make_view(shared.view.data, DType::kFloat64, {1}, context_.device);
-  EXPECT_THAT(refused(first, {{}, apart, shared}), fails_with("shares memory with a term"));
+    TensorView sums = make_view(covered.view.data, DType::kFloat64, {2, 1}, context_.device);
+    sums.strides[0] = 2;
+    const Tensor& of_features = in_residual ? other : covered;
+    const Tensor& of_residual = in_residual ? covered : other;
+    const Epilogue terms{.mean = term(3),
+                         .variance = term(4),
+                         .scale = term(5),
+                         .bias = term(6),
+                         .activation = Activation::kRelu};
+    norm_gradients({features, std::nullopt, terms}, {gradient}, {sums, of_features, of_residual},
+                   context_);
+    // (-27 - 1 - (8 - 2) / 2 * 2) * 6 / 2
+    EXPECT_THAT(values_of(of_features), ::testing::Each(::testing::DoubleNear(-102, 1e-12)));
+    EXPECT_THAT(values_of(of_residual), ::testing::Each(-27));
+  }
 }
 
 VOXACT_ON_EACH_DEVICE(Norms);
