@@ -45,14 +45,16 @@ def double_the_gradient(x, y, taps):
         y.features.register_hook(lambda g: None if g is None else g * 2)
 
 
-def negate_in_place(x, y, taps):
-    y.features.neg_()
+def negate_in_place(layer, inputs, y):
+    # In evaluation the gradient reads the result, so autograd refuses, as after torch's own ReLU.
+    if layer.training:
+        y.features.neg_()
 
 
 def edit_remade_results(module, taps):
     for layer in each_layer(module):
         if layer._transient:
-            after(negate_in_place)(layer, taps)
+            layer.register_forward_hook(negate_in_place)
 
 
 def recompute(module, taps):
