@@ -208,6 +208,33 @@ def test_a_checkpointed_layers_input_may_be_read_before_the_backward_pass(device
     assert torch.equal(gradient_of(OnTensors(model), *cloud), expected)
 
 
+def test_a_checkpointed_closures_input_may_be_read_before_the_backward_pass():
+    """Torch itself reads the features of a checkpoint's arguments, but not those of a closure."""
+    model, cloud = small_unet(), street("cpu")
+    expected = gradient_of(OnTensors(model), *cloud)
+    block = model.decoder[0].first
+    forward = block.forward
+
+    def checkpointed(x):
+        y = checkpoint(lambda: forward(x), use_reentrant=False)
+        assert x.features.requires_grad
+        return y
+
+    block.forward = checkpointed
+    assert torch.equal(gradient_of(OnTensors(model), *cloud), expected)
+
+
+@pytest.mark.parametrize("name", ["first", "second", "shortcut"])
+def test_a_norm_in_evaluation_keeps_to_its_running_moments_in_a_block_that_trains(name):
+    model, cloud = small_unet().double(), street("cpu", torch.float64)
+    norm = model.decoder[0].first.get_submodule(name).norm.eval()
+    found = gradient_of(OnTensors(model), *cloud)
+    assert not norm.running_mean.any()
+    # A hook makes the block call its layers in turn.
+    norm.register_forward_hook(lambda *_: None)
+    torch.testing.assert_close(found, gradient_of(OnTensors(model), *cloud))
+
+
 def test_a_hook_that_changes_such_a_result_is_followed(device):
     model, cloud = small_unet(), street(device)
     block = model.encoder[0].first
