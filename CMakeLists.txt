@@ -40,73 +40,10 @@ include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
 
 # The engine with its internals in reach, for the shared library, the tests and the tile sweep.
-add_library(voxact_engine STATIC
-  src/core/backend.cpp
-  src/core/checks.cpp
-  src/core/group_by_key.cpp
-  src/core/recording.cpp
-  src/cpu/backend.cpp
-  src/cpu/convolution.cpp
-  src/cpu/feature_steps.cpp
-  src/cpu/outer_products.cpp
-  src/cpu/panel_kernel.cpp
-  src/cpu/plain_algebra.cpp
-  src/cpu/steps.cpp
-  src/cpu/threads.cpp
-  src/io/cells.cpp
-  src/io/cloud_file.cpp
-  src/io/fields.cpp
-  src/io/file.cpp
-  src/io/floats.cpp
-  src/io/las.cpp
-  src/io/lines.cpp
-  src/io/lzf.cpp
-  src/io/npy.cpp
-  src/io/pcd.cpp
-  src/io/ply.cpp
-  src/io/preamble.cpp
-  src/io/records.cpp
-  src/io/text.cpp
-  src/maps/checked_links.cpp
-  src/maps/checked_map.cpp
-  src/maps/cloud.cpp
-  src/maps/coordinate_map.cpp
-  src/maps/derived_sites.cpp
-  src/maps/faults.cpp
-  src/maps/geometry.cpp
-  src/maps/index_map.cpp
-  src/maps/kernel_map.cpp
-  src/maps/pair_lists.cpp
-  src/maps/raw_map.cpp
-  src/maps/relations.cpp
-  src/maps/site_set.cpp
-  src/maps/verify.cpp
-  src/ops/conv_plan.cpp
-  src/ops/convolution.cpp
-  src/ops/copy.cpp
-  src/ops/direct.cpp
-  src/ops/epilogue.cpp
-  src/ops/fallback.cpp
-  src/ops/normalization.cpp
-  src/ops/pool.cpp
-  src/ops/reduce_points.cpp
-  src/ops/sparse_product.cpp
-  src/ops/voxelize.cpp
-  src/ops/weight_gradient.cpp
-  src/runtime/cloud_input.cpp
-  src/runtime/constants.cpp
-  src/runtime/executor.cpp
-  src/runtime/functions.cpp
-  src/runtime/fuse.cpp
-  src/runtime/graph.cpp
-  src/runtime/memory_plan.cpp
-  src/runtime/model.cpp
-  src/runtime/passes.cpp
-  src/runtime/run_maps.cpp
-  src/runtime/safetensors.cpp
-  src/runtime/self_test.cpp
-  src/runtime/session.cpp
-  src/runtime/staged_input.cpp)
+add_library(voxact_engine STATIC)
+foreach(part core cpu io maps ops runtime)
+  add_subdirectory(src/${part})
+endforeach()
 target_include_directories(voxact_engine PUBLIC include src)
 target_link_libraries(voxact_engine PRIVATE hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
 if(VOXACT_HAS_CUDA)
