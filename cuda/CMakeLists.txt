@@ -18,9 +18,9 @@ function(voxact_add_cuda_objects name)
 endfunction()
 
 voxact_add_cuda_objects(voxact_cuda
-  conv/mma_sync.cu conv/outer_products.cu conv/fused.cpp conv/operand.cpp backend.cpp
-  column_sums.cu counting_pass.cu feature_steps.cu graph.cpp launch.cpp libraries.cpp runtime.cpp
-  scan.cu steps.cu)
+  conv/mma_sync.cu conv/outer_products.cu conv/fused.cpp conv/operand.cpp
+  allocator.cpp backend.cpp column_sums.cu counting_pass.cu cublas.cpp cusparse.cpp feature_steps.cu
+  fence.cpp graph.cpp launch.cpp runtime.cpp scan.cu steps.cu)
 if(has_sm90a)
   voxact_add_cuda_objects(voxact_hopper conv/wgmma.cu)
   set_target_properties(voxact_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)

@@ -1,11 +1,12 @@
 #include "core/backend.h"
 
-#include <atomic>
 #include <map>
 #include <mutex>
 
+#include "allocator.h"
 #include "conv/fused.h"
 #include "core/checks.h"
+#include "fence.h"
 #include "graph.h"
 #include "launchers.h"
 #include "libraries.h"
@@ -16,50 +17,6 @@
 namespace voxact::detail {
 namespace gpu {
 namespace {
-
-class StreamOrderedAllocator final : public Allocator {
- public:
-  std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* stream) override {
-    auto* const queue = static_cast<cudaStream_t>(stream);
-    void* memory = nullptr;
-    if (const cudaError_t status = cudaMallocAsync(&memory, bytes, queue); status != cudaSuccess) {
-      check(status, text("allocating ", bytes, " bytes on ", device));
-    }
-    return {memory, [queue, device](void* held) {
-              when_cuda_is_up(device.index, [&] { cudaFreeAsync(held, queue); });
-            }};
-  }
-};
-
-class EventFence final : public Fence {
- public:
-  explicit EventFence(const Backend& backend)
-      : device_(backend.context().device.index), home_(stream_of(backend)) {
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-    event_.reset(event);
-    check(cudaEventRecord(event, home_), "recording an event");
-  }
-
-  ~EventFence() override {
-    // The memory is about to go back to the home stream, which knows nothing of the others' work.
-    if (shared_) when_cuda_is_up(device_, cudaDeviceSynchronize);
-  }
-
-  void admit(void* stream, bool finished) override {
-    if (stream == home_) return;
-    shared_ = true;
-    if (finished) return;
-    check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event_.get()),
-          "waiting for a map");
-  }
-
- private:
-  int device_;
-  cudaStream_t home_;
-  std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event_{nullptr, cudaEventDestroy};
-  std::atomic<bool> shared_ = false;
-};
 
 /// Of the current device.
 DeviceTraits query_traits(int device) {
@@ -93,19 +50,22 @@ const DeviceTraits& traits_of(int device) {
 /// Its device is current for as long as it lives, and every GPU call goes through one.
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(const Context& context)
-      : Backend(context), guard_(context.device.index), traits_(traits_of(context.device.index)) {}
+  explicit CudaBackend(Context complete)
+      : Backend(std::move(complete)),
+        guard_(context().device.index),
+        traits_(traits_of(context().device.index)) {}
 
   [[nodiscard]] const DeviceTraits& traits() const override { return traits_; }
 
   void zero(void* memory, std::size_t bytes) override {
-    if (recording() != nullptr) return launch_clear(memory, bytes, *this);
+    if (capture() != nullptr) return launch_clear(memory, bytes, *this);
     check(cudaMemsetAsync(memory, 0, bytes, stream_of(*this)), "clearing memory");
   }
 
   void upload(void* to, const void* from, std::size_t bytes) override {
     // A capture would keep the address of `from` and read it at each replay, long after it is gone.
-    if (recording() == nullptr && (bytes <= kInlineUploadBytes || is_capturing()))
+    if (capture() == nullptr &&
+        (bytes <= kInlineUploadBytes || is_being_captured(stream_of(*this))))
       return launch_upload(to, from, bytes, *this);
     // From pageable memory, this returns only once the bytes have been read.
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_of(*this)),
@@ -122,13 +82,18 @@ class CudaBackend final : public Backend {
     require_running("a wait");
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_of(*this)),
           "copying from the GPU");
+    wait();
+  }
+
+  void wait() override {
+    require_running("a wait");
     check(cudaStreamSynchronize(stream_of(*this)), "waiting for the GPU");
   }
 
   std::unique_ptr<Fence> fence() override {
-    return recording() != nullptr ? recording()->fence() : std::make_unique<EventFence>(*this);
+    return capture() != nullptr ? capture()->fence() : make_event_fence(*this);
   }
-  std::shared_ptr<Recording> start_recording() override { return std::make_shared<Graph>(*this); }
+  std::shared_ptr<Capture> start_capture() override { return std::make_shared<Graph>(*this); }
   void inclusive_scan(Row* values, Row count) override {
     launch_inclusive_scan(values, count, *this);
   }
@@ -142,9 +107,9 @@ class CudaBackend final : public Backend {
     require_running("cuBLAS");
     multiply_with_cublas(product, *this);
   }
-  void sum_rows(const RowSums& sums) override {
+  void scatter_rows(const RowScatter& scatter) override {
     require_running("cuSPARSE");
-    sum_rows_with_cusparse(sums, *this);
+    scatter_rows_with_cusparse(scatter, *this);
   }
   void sum_columns(const ColumnTerm& term, Row rows, int packs) override {
     launch_column_sums(term, rows, packs, *this);
@@ -157,23 +122,16 @@ class CudaBackend final : public Backend {
     return sum_outer_products_fused(problem, plan, *this);
   }
 
+  void run_step(const Step& step, std::int64_t items, int planes) override {
+    if (!launch_step(step, items, planes, *this) &&
+        !launch_feature_step(step, items, planes, *this))
+      fail_unlisted_step();
+  }
+
  private:
   void require_running(std::string_view what) const {
-    if (recording() != nullptr)
+    if (capture() != nullptr)
       throw Error(text("a graph cannot hold ", what, "; this is a fault in Voxact"));
-  }
-
-  [[nodiscard]] bool is_capturing() const {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    check(cudaStreamIsCapturing(stream_of(*this), &status), "querying the stream");
-    return status != cudaStreamCaptureStatusNone;
-  }
-
-  void run_step(const Step& step, std::int64_t items, int planes) override {
-    launch_step(step, items, planes, *this);
-  }
-  void run_feature_step(const FeatureStep& step, std::int64_t items) override {
-    launch_step(step, items, *this);
   }
 
   DeviceGuard guard_;
@@ -184,15 +142,14 @@ class CudaBackend final : public Backend {
 }  // namespace gpu
 
 std::unique_ptr<Backend> make_cuda_backend(const Context& context) {
-  static const auto pool = std::make_shared<gpu::StreamOrderedAllocator>();
   if (context.stream == cudaStreamPerThread) {
     throw InvalidArgument(
         "cudaStreamPerThread is another stream on each thread, so a map could not tell when to "
         "wait; pass a stream that you created");
   }
   Context complete = context;
-  if (complete.allocator == nullptr) complete.allocator = pool;
-  return std::make_unique<gpu::CudaBackend>(complete);
+  if (complete.allocator == nullptr) complete.allocator = gpu::default_allocator();
+  return std::make_unique<gpu::CudaBackend>(std::move(complete));
 }
 
 }  // namespace voxact::detail

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <variant>
 
-#include "core/feature_step.h"
 #include "launchers.h"
+#include "ops/column_term.h"
 #include "ops/conv_plan.h"
 
 namespace voxact::detail::gpu {

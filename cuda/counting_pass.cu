@@ -1,7 +1,7 @@
 // The stable counting pass. Each warp owns a run of keys and walks it in order, so the place of a
 // key is: lower digits anywhere, plus its digit in earlier runs, plus its digit earlier in its run.
-#include "core/step.h"
 #include "launchers.h"
+#include "maps/order_steps.h"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {

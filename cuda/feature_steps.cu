@@ -1,12 +1,12 @@
-#include "core/feature_step.h"
 #include "steps.cuh"
+#include "steps/feature_step_list.h"
 
 namespace voxact::detail::gpu {
 
-void launch_step(const FeatureStep& step, std::int64_t items, const Backend& backend) {
+bool launch_feature_step(const Step& step, std::int64_t items, int planes, const Backend& backend) {
   // These hold many registers, and the upper levels of a tree have few items: both favour small
   // blocks.
-  launch_any<128, AnyFeatureStep>(step, items, 1, backend);
+  return launch_any<128, FeatureSteps>(step, items, planes, backend);
 }
 
 }  // namespace voxact::detail::gpu

@@ -5,7 +5,9 @@
 
 namespace voxact::detail::gpu {
 
-Graph::Graph(const Backend& backend) : Recording(backend.context().allocator) {
+Graph::Graph(const Backend& backend)
+    : graph_(nullptr, {backend.context().device.index}),
+      ready_(nullptr, {backend.context().device.index}) {
   cudaGraph_t graph = nullptr;
   check(cudaGraphCreate(&graph, 0), "creating a graph");
   graph_.reset(graph);
@@ -22,7 +24,7 @@ void Graph::add(const void* kernel, const Launch& shape, void** arguments) {
                                         .extra = nullptr};
   cudaGraphNode_t node = nullptr;
   check(cudaGraphAddKernelNode(&node, graph_.get(), finished.data(), finished.size(), &parameters),
-        text("recording ", shape.what));
+        text("capturing ", shape.what));
   nodes_.push_back(node);
 }
 

@@ -1,16 +1,17 @@
-// A recording as a CUDA graph. It is built node by node: while a stream is being captured, any
+// A capture as a CUDA graph. It is built node by node: while a stream is being captured, any
 // thread of the process that waits for the device gets an error.
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "core/recording.h"
+#include "core/capture.h"
 #include "launch.h"
+#include "runtime.h"
 
 namespace voxact::detail::gpu {
 
-class Graph final : public Recording {
+class Graph final : public Capture {
  public:
   explicit Graph(const Backend& backend);
 
@@ -22,9 +23,8 @@ class Graph final : public Recording {
   void add(const void* kernel, const Launch& shape, void** arguments);
 
  private:
-  std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph_{nullptr, cudaGraphDestroy};
-  std::unique_ptr<CUgraphExec_st, decltype(&cudaGraphExecDestroy)> ready_{nullptr,
-                                                                          cudaGraphExecDestroy};
+  Owned<CUgraph_st, cudaGraphDestroy> graph_;
+  Owned<CUgraphExec_st, cudaGraphExecDestroy> ready_;
   std::vector<cudaGraphNode_t> nodes_;
 };
 

@@ -1,4 +1,4 @@
-// Every kernel starts here, so that a call can run or be recorded.
+// Every kernel starts here, so that a call can run or be captured.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -14,6 +14,9 @@ namespace voxact::detail::gpu {
 inline cudaStream_t stream_of(const Backend& backend) {
   return static_cast<cudaStream_t>(backend.context().stream);
 }
+
+/// Whether the caller is making a graph of their own from `stream`.
+bool is_being_captured(cudaStream_t stream);
 
 struct Launch {
   std::string_view what;  ///< For errors.

@@ -5,6 +5,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <string_view>
 
 namespace voxact::detail::gpu {
@@ -24,7 +27,8 @@ void reserve_shared_memory(int bytes, int device) {
   asked |= bit;
 }
 
-/// Makes a device current for a scope.
+/// Makes a device current for a scope. It throws in a child that was forked after CUDA started, so
+/// no lock that is taken under one needs to survive a fork.
 class DeviceGuard {
  public:
   explicit DeviceGuard(int device);
@@ -33,20 +37,26 @@ class DeviceGuard {
   DeviceGuard& operator=(const DeviceGuard&) = delete;
 
  private:
-  int device_;
-  int previous_ = 0;
+  /// The driver's context to put back. It is null if the thread had none.
+  std::optional<void*> previous_;
 };
 
-/// Runs `release` on `device`. For destructors, which have no one to report to and may run after
-/// CUDA has shut down.
-template <class Release>
-void when_cuda_is_up(int device, const Release& release) noexcept {
-  int previous = 0;
-  if (cudaGetDevice(&previous) == cudaSuccess && cudaSetDevice(device) == cudaSuccess) {
-    release();
-    cudaSetDevice(previous);
+/// Runs `release` on `device`, unless CUDA has shut down or stayed behind in a parent process. It
+/// is for destructors, which have no one to report to and may run while another stream is being
+/// captured.
+void when_cuda_is_up(int device, const std::function<void()>& release) noexcept;
+
+template <class Object, cudaError_t (*kDestroy)(Object*)>
+struct Destroy {
+  int device;
+
+  void operator()(Object* object) const {
+    when_cuda_is_up(device, [object] { kDestroy(object); });
   }
-  cudaGetLastError();
-}
+};
+
+/// An event or a graph of one device.
+template <class Object, cudaError_t (*kDestroy)(Object*)>
+using Owned = std::unique_ptr<Object, Destroy<Object, kDestroy>>;
 
 }  // namespace voxact::detail::gpu

@@ -2,8 +2,8 @@
 #include <array>
 #include <cstring>
 
-#include "core/step.h"
 #include "steps.cuh"
+#include "steps/step_list.h"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -23,8 +23,8 @@ struct ClearWords {
 
 }  // namespace
 
-void launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend) {
-  launch_any<128, AnyStep>(step, items, planes, backend);
+bool launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend) {
+  return launch_any<128, Steps>(step, items, planes, backend);
 }
 
 void launch_upload(void* to, const void* from, std::size_t bytes, const Backend& backend) {
@@ -40,8 +40,8 @@ void launch_upload(void* to, const void* from, std::size_t bytes, const Backend&
 void launch_clear(void* memory, std::size_t bytes, const Backend& backend) {
   if (bytes % sizeof(Word64) != 0)
     throw Error("a graph can only clear whole words; this is a fault in Voxact");
-  launch_any<256>(std::variant<ClearWords>(ClearWords{static_cast<Word64*>(memory)}),
-                  bytes / sizeof(Word64), 1, backend);
+  launch_any<256, StepList<ClearWords>>(Step::of(ClearWords{static_cast<Word64*>(memory)}),
+                                        bytes / sizeof(Word64), 1, backend);
 }
 
 cudaError_t query_loaded_code(cudaFuncAttributes& attributes) {

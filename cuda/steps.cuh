@@ -1,8 +1,6 @@
 // Runs any step with a thread per item.
 #pragma once
 
-#include <variant>
-
 #include "launchers.h"
 
 namespace voxact::detail::gpu {
@@ -14,14 +12,12 @@ __global__ void __launch_bounds__(kThreads)
   if (item < items) body(item, static_cast<int>(blockIdx.y));
 }
 
-template <int kThreads, class Variant>
-void launch_any(const Variant& step, std::int64_t items, int planes, const Backend& backend) {
+template <int kThreads, class List>
+bool launch_any(const Step& step, std::int64_t items, int planes, const Backend& backend) {
   const dim3 grid(static_cast<unsigned>(ceil_div(items, kThreads)), planes);
-  std::visit(
-      [&]<class Body>(const Body& body) {
-        launch(run_step<kThreads, Body>, {"a step", grid, kThreads}, backend, body, items);
-      },
-      step);
+  return List::visit(step, [&]<class Body>(const Body& body) {
+    launch(run_step<kThreads, Body>, {"a step", grid, kThreads}, backend, body, items);
+  });
 }
 
 }  // namespace voxact::detail::gpu

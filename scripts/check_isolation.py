@@ -1,5 +1,7 @@
 """Checks that the engine calls no library sort or merge, and exports nothing of its dependencies.
 
+It also checks that each C++ folder includes only those below it.
+
 check_isolation.py FOLDER    where FOLDER holds the unstripped libraries
 """
 
@@ -21,6 +23,24 @@ SORTS_IN_SOURCE = re.compile(
 )
 SORTS_IN_SYMBOLS = re.compile(r"sort|merge", re.IGNORECASE)
 FOREIGN_SYMBOLS = re.compile(r"\b(?:thrust|cub|at|c10|voxact_private)::")
+
+# From the bottom up. A folder of src/, or cuda/, includes only itself and the layers below it.
+LAYERS = ("core", "io", "maps", "ops", "steps", "cpu cuda", "runtime", "cli torch")
+LAYER_OF = {folder: at for at, folders in enumerate(LAYERS) for folder in folders.split()}
+
+
+def upward_includes(path: Path) -> list[str]:
+    top, below, *_ = path.relative_to(ROOT).parts
+    if top == "python_bindings":
+        return []
+    own = below if top == "src" else top
+    layer = -1 if top == "include" else LAYER_OF[own]
+    included = re.findall(r'^#include "(\w+)/(\S+)"', path.read_text(), re.MULTILINE)
+    return [
+        f"includes {folder}/{name}, which is not below it"
+        for folder, name in included
+        if folder != own and folder in LAYER_OF and LAYER_OF[folder] >= layer
+    ]
 
 
 def sorts_in(lines: Iterable[str]) -> list[str]:
@@ -61,6 +81,7 @@ def main(folder: Path) -> int:
     faults = [
         f"{path}: {line}" for path in sources for line in sorts_in(path.read_text().splitlines())
     ]
+    faults += [f"{path} {fault}" for path in sources for fault in upward_includes(path)]
     faults += [f"{library.name} {fault}" for library in libraries for fault in faults_in(library)]
     print(
         *faults,

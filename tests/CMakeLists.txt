@@ -51,7 +51,7 @@ if(VOXACT_HAS_CUDA)
   target_sources(voxact_tests PRIVATE cuda/cublas_writes.cpp cuda/every_kernel.cpp cuda/streams_test.cpp)
   target_link_options(voxact_tests PRIVATE
     LINKER:--wrap=__cudaRegisterFunction,--wrap=cudaLaunchKernel,--wrap=cudaGraphAddKernelNode
-    LINKER:--wrap=_ZN6voxact6detail3gpu20multiply_with_cublasERKNS0_13MatrixProductERKNS0_7BackendE)
+    LINKER:--wrap=_ZN6voxact6detail3gpu20multiply_with_cublasERKNS0_13MatrixProductERNS0_7BackendE)
   add_executable(voxact_planted_faults cuda/planted_faults.cu)
   target_link_libraries(voxact_planted_faults PRIVATE ${VOXACT_CUDART} ${CMAKE_DL_LIBS} rt Threads::Threads)
   target_include_directories(voxact_test_support SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

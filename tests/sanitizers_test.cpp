@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/backend.h"
-#include "core/step.h"
+#include "core/copy_steps.h"
 
 namespace voxact::test {
 namespace {

@@ -1,7 +1,7 @@
 #include "conv/operand.h"
 
+#include "core/copy_steps.h"
 #include "core/packs.h"
-#include "core/step.h"
 
 namespace voxact::detail::gpu {
 

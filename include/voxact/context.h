@@ -11,6 +11,10 @@
 
 namespace voxact {
 
+namespace detail {
+class Capture;
+}  // namespace detail
+
 /// Where maps and workspace get their memory.
 class VOXACT_API Allocator {
  public:
@@ -46,17 +50,21 @@ struct Context {
   /// A `cudaStream_t` other than `cudaStreamPerThread`. It must outlive the maps that are built on
   /// it.
   void* stream = nullptr;
-  /// Null: the heap on the CPU, and CUDA's stream-ordered pool on a GPU.
+  /// Null: the heap on the CPU, and on a GPU CUDA's stream-ordered pool, or `cudaMalloc` where the
+  /// GPU has no pools.
   std::shared_ptr<Allocator> allocator = nullptr;
-  /// Null: a thread per core.
+  /// Null: a pool that all calls share, with a thread per core.
   std::shared_ptr<ThreadPool> threads = nullptr;
   Verification verification = Verification::kStandard;
+  /// Set only by a Session. The call then adds its work to this graph in place of running it.
+  detail::Capture* capture = nullptr;
 };
 
 /// The version and the back ends of this build, in one line. Does not start CUDA.
 VOXACT_API std::string build_info();
 
-/// How many GPUs CUDA sees: 0 with no driver, and in a CPU-only build.
+/// How many GPUs CUDA sees: 0 with no driver or no GPU, and in a CPU-only build. Throws DeviceError
+/// if there is a driver that CUDA cannot use, such as one that is older than this build needs.
 VOXACT_API int cuda_device_count();
 
 }  // namespace voxact

@@ -11,8 +11,9 @@ struct SparseProduct {
   TensorView out;            ///< [target rows, channels]
 };
 
-/// out[t] = the sum of value * features[s] over the links from s to t: cuSPARSE's SpMM on a GPU.
-/// Repeated links add. The gradient of the features is the same product on the reversed map. Waits.
+/// out[t] = the sum of value * features[s] over the links from s to t, in a fixed order. Repeated
+/// links add. The gradient of the features is the same product on the reversed map. The first use
+/// of a map in each direction waits.
 VOXACT_API void multiply_sparse(const IndexMap& map, const SparseProduct& product,
                                 const Context& context);
 

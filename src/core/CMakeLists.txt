@@ -1,5 +1,6 @@
 target_sources(voxact_engine PRIVATE
   backend.cpp
+  capture.cpp
   checks.cpp
-  group_by_key.cpp
-  recording.cpp)
+  fork.cpp
+  group_by_key.cpp)

@@ -12,12 +12,11 @@
 
 #include "core/element.h"
 #include "core/portable.h"
+#include "core/step.h"
 #include "voxact/context.h"
 
 namespace voxact::detail {
 
-struct Step;
-struct FeatureStep;
 struct ColumnTerm;
 struct KeyRows;
 struct ConvProblem;
@@ -26,7 +25,7 @@ struct OuterProblem;
 struct OuterPlan;
 struct Partials;
 struct DeviceTraits;
-class Recording;
+class Backend;
 
 /// Owns uninitialised memory on a back end's device. Copies share it.
 template <class T>
@@ -51,12 +50,13 @@ struct OwnedMatrix {
 };
 
 /// Orders work that other streams do on an object after the work that built it. Declare it after
-/// the buffers it guards: if another stream used them, its destructor waits for that stream.
+/// the buffers it guards: if another stream used them, its destructor waits for that work.
 class Fence {
  public:
   virtual ~Fence() = default;
-  /// Call before `stream` reads the object. `finished` says that the host has seen it complete.
-  virtual void admit(void* stream, bool finished) = 0;
+  /// Call before `reader` queues work that reads the object. `finished` says that the host has seen
+  /// it complete.
+  virtual void admit(const Backend& reader, bool finished) = 0;
 };
 
 inline constexpr int kDigitBits = 9;
@@ -90,21 +90,20 @@ struct MatrixProduct {
   bool left_transposed = false;  ///< `left` is stored as [depth, rows].
 };
 
-/// out[r] = the sum of factors[i] * terms[members[i]] for i from starts[r] to starts[r + 1]: a CSR
-/// matrix times a dense one. No row has a member twice.
-struct RowSums {
+/// out += a CSR matrix [rows, term_count] times the dense `terms`. No row of the matrix has more
+/// than one entry, so a library has no order of summing to choose.
+struct RowScatter {
   const Row* starts;
-  const Row* members;
+  const Row* members;   ///< The column of each entry. There are `term_count` entries.
+  const void* factors;  ///< The value of each entry, in the dtype of the terms.
   ConstMatrix terms;
   Matrix out;
   int rows;
   int term_count;
   int columns;
-  int member_count;
-  const void* factors = nullptr;  ///< In the dtype of the terms. Null: ones.
 };
 
-/// Queues work for one Context. Only `download` waits.
+/// Queues work for one Context. Only `download` and `wait` wait.
 class Backend {
  public:
   explicit Backend(Context context) : context_(std::move(context)) {}
@@ -113,32 +112,34 @@ class Backend {
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] virtual const DeviceTraits& traits() const = 0;
   /// Where the work goes in place of the device; null if it runs.
-  [[nodiscard]] Recording* recording() const { return recording_; }
-  /// An empty one, on this context's memory. Null where a replay would save nothing.
-  virtual std::shared_ptr<Recording> start_recording() = 0;
+  [[nodiscard]] Capture* capture() const { return context_.capture; }
+  /// Keeps `object` until the call has queued all its work, which is when this back end goes.
+  void hold(std::shared_ptr<void> object) const { held_.push_back(std::move(object)); }
+  /// An empty one. Null where a replay would save nothing.
+  virtual std::shared_ptr<Capture> start_capture() = 0;
 
   /// Calls `step(item, plane)` for each item below `items` and plane below `planes`, in any order.
-  void run(const Step& step, std::int64_t items, int planes = 1) {
-    if (items > 0 && planes > 0) run_step(step, items, planes);
+  template <class Body>
+  void run(const Body& step, std::int64_t items, int planes = 1) {
+    if (items > 0 && planes > 0) run_step(Step::of(step), items, planes);
   }
-
-  void run(const FeatureStep& step, std::int64_t items) {
-    if (items > 0) run_feature_step(step, items);
-  }
+  /// The same, for at least one item and plane.
+  virtual void run_step(const Step& step, std::int64_t items, int planes) = 0;
 
   virtual void zero(void* memory, std::size_t bytes) = 0;
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void wait() = 0;
   /// Marks the work queued so far.
   virtual std::unique_ptr<Fence> fence() = 0;
 
   virtual void inclusive_scan(Row* values, Row count) = 0;
   virtual void counting_pass(const CountingPass& pass) = 0;
   /// The same, for keys that `keying` has yet to write.
-  virtual void keyed_counting_pass(const KeyRows& keying, const CountingPass& pass);
+  virtual void keyed_counting_pass(const KeyRows& keying, const CountingPass& pass) = 0;
   virtual void multiply(const MatrixProduct& product) = 0;
-  virtual void sum_rows(const RowSums& sums) = 0;
+  virtual void scatter_rows(const RowScatter& scatter) = 0;
   virtual void sum_columns(const ColumnTerm& term, Row rows, int packs) = 0;
   /// Runs the fused path that `plan` names.
   virtual void convolve(const ConvProblem& problem, const ConvPlan& plan) = 0;
@@ -198,17 +199,22 @@ class Backend {
   friend std::unique_ptr<Backend> make_backend(const Context& context, std::string_view operation);
 
   std::shared_ptr<void> allocate_bytes(std::size_t bytes);
-  virtual void run_step(const Step& step, std::int64_t items, int planes) = 0;
-  virtual void run_feature_step(const FeatureStep& step, std::int64_t items) = 0;
 
   Context context_;
   std::string_view operation_;
-  Recording* recording_ = nullptr;
+  mutable std::vector<std::shared_ptr<void>> held_;
 };
 
 /// The back end for a context's device. `operation` is static text, for when memory runs out.
 std::unique_ptr<Backend> make_backend(const Context& context,
                                       std::string_view operation = "Voxact");
+
+/// A pointer to an object that is never destroyed. Unlike a static shared_ptr, it needs no guard
+/// that a fork could leave locked, and no count that threads would contend for.
+template <class T>
+std::shared_ptr<T> unowned(T& object) {
+  return {std::shared_ptr<void>(), &object};
+}
 
 std::unique_ptr<Backend> make_cpu_backend(Context context);
 

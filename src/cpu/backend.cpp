@@ -9,6 +9,7 @@
 #include "cpu/outer_products.h"
 #include "cpu/plain_algebra.h"
 #include "cpu/steps.h"
+#include "maps/order_steps.h"
 #include "ops/conv_plan.h"
 #include "ops/outer_problem.h"
 #include "voxact/error.h"
@@ -26,10 +27,12 @@ class HeapAllocator final : public Allocator {
   }
 };
 
+constinit HeapAllocator heap;
+
 /// Work on the CPU is done when its call returns.
 class NoFence final : public Fence {
  public:
-  void admit(void* /*stream*/, bool /*finished*/) override {}
+  void admit(const Backend& /*reader*/, bool /*finished*/) override {}
 };
 
 class CpuBackend final : public Backend {
@@ -47,8 +50,9 @@ class CpuBackend final : public Backend {
   }
   void copy(void* to, const void* from, std::size_t bytes) override { upload(to, from, bytes); }
   void download(void* to, const void* from, std::size_t bytes) override { upload(to, from, bytes); }
+  void wait() override {}
   std::unique_ptr<Fence> fence() override { return std::make_unique<NoFence>(); }
-  std::shared_ptr<Recording> start_recording() override { return nullptr; }
+  std::shared_ptr<Capture> start_capture() override { return nullptr; }
 
   void inclusive_scan(Row* values, Row count) override {
     std::inclusive_scan(values, values + count, values);
@@ -66,10 +70,17 @@ class CpuBackend final : public Backend {
     }
   }
 
+  void keyed_counting_pass(const KeyRows& keying, const CountingPass& pass) override {
+    run(keying, pass.capacity);
+    counting_pass(pass);
+  }
+
   void multiply(const MatrixProduct& product) override {
     multiply_plainly(product, *context().threads);
   }
-  void sum_rows(const RowSums& sums) override { sum_rows_plainly(sums, *context().threads); }
+  void scatter_rows(const RowScatter& scatter) override {
+    scatter_rows_plainly(scatter, *context().threads);
+  }
   void sum_columns(const ColumnTerm& term, Row rows, int packs) override {
     sum_columns_on_cpu(term, rows, packs, *this);
   }
@@ -82,20 +93,18 @@ class CpuBackend final : public Backend {
     return sum_outer_products_on_cpu(problem, *this);
   }
 
- private:
   void run_step(const Step& step, std::int64_t items, int planes) override {
-    run_on_cpu(step, items, planes, *context().threads);
-  }
-  void run_feature_step(const FeatureStep& step, std::int64_t items) override {
-    run_on_cpu(step, items, *context().threads);
+    ThreadPool& threads = *context().threads;
+    if (!run_on_cpu(step, items, planes, threads) &&
+        !run_feature_step_on_cpu(step, items, planes, threads))
+      fail_unlisted_step();
   }
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(Context context) {
-  static const auto heap = std::make_shared<HeapAllocator>();
-  if (context.allocator == nullptr) context.allocator = heap;
+  if (context.allocator == nullptr) context.allocator = unowned(heap);
   if (context.threads == nullptr) context.threads = default_thread_pool();
   return std::make_unique<CpuBackend>(std::move(context));
 }

@@ -1,12 +1,14 @@
-#include "core/feature_step.h"
 #include "cpu/steps.h"
+#include "ops/column_term.h"
 #include "ops/tree.h"
+#include "steps/feature_step_list.h"
 
 namespace voxact::detail {
 
-void run_on_cpu(const FeatureStep& step, std::int64_t items, ThreadPool& threads) {
+bool run_feature_step_on_cpu(const Step& step, std::int64_t items, int planes,
+                             ThreadPool& threads) {
   // An item here is a loop of its own, so runs are short.
-  run_in_runs<AnyFeatureStep>(step, items, 1, 1024, threads);
+  return run_in_runs<FeatureSteps>(step, items, planes, 1024, threads);
 }
 
 void sum_columns_on_cpu(const ColumnTerm& term, Row rows, int packs, Backend& backend) {

@@ -38,14 +38,13 @@ void multiply_as(const MatrixProduct& product, ThreadPool& threads) {
 }
 
 template <class T>
-void sum_rows_as(const RowSums& sums, ThreadPool& threads) {
-  for_each_row(sums.rows, threads, [&](std::int64_t row) {
-    T* const out = &sums.out.at<T>(row, 0);
-    std::fill_n(out, sums.columns, T{0});
-    for (Row place = sums.starts[row]; place < sums.starts[row + 1]; ++place) {
-      const T* const term = &sums.terms.at<T>(sums.members[place], 0);
-      const T factor = sums.factors != nullptr ? static_cast<const T*>(sums.factors)[place] : 1;
-      for (int column = 0; column < sums.columns; ++column) out[column] += factor * term[column];
+void scatter_rows_as(const RowScatter& scatter, ThreadPool& threads) {
+  for_each_row(scatter.rows, threads, [&](std::int64_t row) {
+    T* const out = &scatter.out.at<T>(row, 0);
+    for (Row place = scatter.starts[row]; place < scatter.starts[row + 1]; ++place) {
+      const T* const term = &scatter.terms.at<T>(scatter.members[place], 0);
+      const T factor = static_cast<const T*>(scatter.factors)[place];
+      for (int column = 0; column < scatter.columns; ++column) out[column] += factor * term[column];
     }
   });
 }
@@ -57,9 +56,9 @@ void multiply_plainly(const MatrixProduct& product, ThreadPool& threads) {
                                        : multiply_as<float>(product, threads);
 }
 
-void sum_rows_plainly(const RowSums& sums, ThreadPool& threads) {
-  sums.out.dtype == DType::kFloat64 ? sum_rows_as<double>(sums, threads)
-                                    : sum_rows_as<float>(sums, threads);
+void scatter_rows_plainly(const RowScatter& scatter, ThreadPool& threads) {
+  scatter.out.dtype == DType::kFloat64 ? scatter_rows_as<double>(scatter, threads)
+                                       : scatter_rows_as<float>(scatter, threads);
 }
 
 }  // namespace voxact::detail

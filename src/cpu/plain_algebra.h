@@ -7,6 +7,6 @@
 namespace voxact::detail {
 
 void multiply_plainly(const MatrixProduct& product, ThreadPool& threads);
-void sum_rows_plainly(const RowSums& sums, ThreadPool& threads);
+void scatter_rows_plainly(const RowScatter& scatter, ThreadPool& threads);
 
 }  // namespace voxact::detail

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/capture.h"
 #include "core/group_by_key.h"
-#include "core/recording.h"
-#include "core/step.h"
+#include "maps/link_steps.h"
 #include "voxact/coordinate_map.h"
 
 namespace voxact::detail {
@@ -82,7 +82,7 @@ VerifiedLinks::VerifiedLinks(const RawLinks& raw, bool reversed)
 }
 
 IndexMap CheckedLinks::verify(RawLinks raw, Backend& backend) {
-  Recording* const recording = backend.recording();
+  Capture* const capture = backend.capture();
   const auto broken = backend.allocate_zeros<FirstBroken>(1);
   for (const RawLinks::Side* side : {&raw.sources, &raw.targets}) {
     const bool listed = side->row_of.size() > 0;
@@ -93,12 +93,12 @@ IndexMap CheckedLinks::verify(RawLinks raw, Backend& backend) {
     Row* const rows = side->row_of.data();
     backend.run(CheckIndices{{rows, DType::kInt32, 1},
                              side->rows,
-                             recording != nullptr ? rows : nullptr,
+                             capture != nullptr ? rows : nullptr,
                              broken.data()},
                 raw.count);
   }
-  recording != nullptr ? recording->watch(&broken.data()->complement)
-                       : require_intact(broken.data(), "an index map", backend);
+  capture != nullptr ? capture->watch(&broken.data()->complement)
+                     : require_intact(broken.data(), "an index map", backend);
   return {std::shared_ptr<const CheckedLinks>(new CheckedLinks(std::move(raw), backend)), false};
 }
 
@@ -119,7 +119,7 @@ IndexMap CheckedLinks::import(const Links& links, const Checks& checks, Backend&
 }
 
 VerifiedLinks CheckedLinks::listed(const IndexMap& map, const Backend& backend) {
-  map.links_->fence_->admit(backend.context().stream, true);
+  map.links_->fence_->admit(backend, true);
   return {map.links_->raw_, map.reversed_};
 }
 
@@ -134,7 +134,7 @@ GroupedLinks CheckedLinks::grouped(const IndexMap& map, Backend& backend) {
   const std::scoped_lock lock(map.links_->mutex_);
   auto& groups = map.links_->groups_[map.reversed_ ? 1 : 0];
   if (groups == nullptr) groups = group(links, backend);
-  groups->fence->admit(backend.context().stream, true);
+  groups->fence->admit(backend, true);
   return groups->view(links);
 }
 
@@ -164,13 +164,13 @@ std::unique_ptr<const CheckedLinks::Groups> CheckedLinks::group(const VerifiedLi
                          .source_at = groups->source_at.data()},
               std::max(links.count, targets + 1));
   const auto verdict = backend.allocate_zeros<GroupingVerdict>(1);
-  const Row spare = backend.recording() != nullptr ? targets - 1 : kNoRow;
+  const Row spare = backend.capture() != nullptr ? targets - 1 : kNoRow;
   backend.run(CheckGroups{groups->view(links), links.sources.row_of, links.targets.row_of,
                           verdict.data(), spare},
               std::max(links.count, targets));
-  if (backend.recording() != nullptr) {
+  if (backend.capture() != nullptr) {
     backend.run(SealGroups{verdict.data(), spare, groups->starts.data()}, targets + 1);
-    backend.recording()->watch(&verdict.data()->broken.complement);
+    backend.capture()->watch(&verdict.data()->broken.complement);
     groups->verdict = verdict;
     // A sum's tree then has each level that a segment could use, so no bit depends on the capacity.
     groups->longest =

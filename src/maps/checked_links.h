@@ -3,9 +3,9 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
 
 #include "core/backend.h"
+#include "core/fork.h"
 #include "maps/link_steps.h"
 #include "voxact/index_map.h"
 
@@ -39,7 +39,7 @@ class VerifiedLinks {
 
 class CheckedLinks {
  public:
-  /// For links that the engine made. Waits, unless it is recorded.
+  /// For links that the engine made. Waits, unless it is captured.
   static IndexMap verify(RawLinks raw, Backend& backend);
   /// For the caller's. Waits.
   static IndexMap import(const Links& links, const Checks& checks, Backend& backend);
@@ -47,7 +47,7 @@ class CheckedLinks {
   /// The links for work that `backend` queues next.
   static VerifiedLinks listed(const IndexMap& map, const Backend& backend);
   /// The same by target. The first call builds and verifies the grouping, and waits. In a
-  /// recording it does not wait, and the last target is a spare, which gets no links.
+  /// capture it does not wait, and the last target is a spare, which gets no links.
   static GroupedLinks grouped(const IndexMap& map, Backend& backend);
 
  private:
@@ -70,7 +70,7 @@ class CheckedLinks {
 
   Device device_;
   RawLinks raw_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::array<std::unique_ptr<const Groups>, 2> groups_;  ///< By whether it is reversed.
   std::unique_ptr<Fence> fence_;
 };

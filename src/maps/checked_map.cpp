@@ -4,10 +4,10 @@
 #include <bit>
 #include <utility>
 
-#include "core/recording.h"
-#include "core/step.h"
+#include "core/capture.h"
 #include "maps/cloud.h"
 #include "maps/faults.h"
+#include "maps/verify_steps.h"
 
 namespace voxact::detail {
 
@@ -71,11 +71,11 @@ CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)
   backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data(), planes, sampled_every},
               layout.positions, planes.count());
   fence_ = backend.fence();
-  if (backend.recording() != nullptr) backend.recording()->watch(&raw_.verdict.data()->faults);
+  if (backend.capture() != nullptr) backend.capture()->watch(&raw_.verdict.data()->faults);
 }
 
 VerifiedLayout CheckedMap::layout(const Backend& backend) const {
-  fence_->admit(backend.context().stream, passed_);
+  fence_->admit(backend, passed_);
   return VerifiedLayout(raw_.layout());
 }
 
@@ -102,7 +102,7 @@ std::vector<Fault> CheckedMap::fetch_faults(Verification level, Backend& backend
 
 void CheckedMap::require_passed(Backend& backend) const {
   const Verification level = backend.context().verification;
-  if (backend.recording() != nullptr || (level == Verification::kFull ? passed_fully_ : passed_))
+  if (backend.capture() != nullptr || (level == Verification::kFull ? passed_fully_ : passed_))
     return;
   const std::vector<Fault> faults = fetch_faults(level, backend);
   if (!faults.empty()) throw VerificationError(failure_summary(name(), faults));

@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/fork.h"
 #include "maps/pair_lists.h"
 #include "maps/raw_map.h"
 #include "voxact/verify.h"
@@ -56,7 +56,7 @@ class CheckedMap {
   /// Waits, and returns what the checks of `level` found.
   [[nodiscard]] std::vector<Fault> fetch_faults(Verification level, Backend& backend) const;
   /// Throws VerificationError unless the map passes at the context's level. Waits only until it
-  /// has once passed at that level. A recording cannot wait, and has the map's alarm.
+  /// has once passed at that level. A capture cannot wait, and has the map's alarm.
   void require_passed(Backend& backend) const;
 
  private:
@@ -65,7 +65,7 @@ class CheckedMap {
 
   RawMap raw_;
   Clouds clouds_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::optional<PairLists> pair_lists_;
   mutable std::optional<Density> density_;
   mutable std::atomic<bool> convolved_ = false;

@@ -4,11 +4,11 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <tuple>
 #include <vector>
 
 #include "core/checks.h"
+#include "core/fork.h"
 #include "maps/geometry.h"
 #include "maps/site_set.h"
 #include "voxact/kernel_map.h"
@@ -51,7 +51,7 @@ class Cloud : public std::enable_shared_from_this<Cloud> {
   };
 
   // Keys hold identities, never addresses, so a new map cannot inherit a freed one's entries.
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::tuple<std::int64_t, std::vector<int>, Deltas>, Sites> coordinates_;
   std::map<std::tuple<std::int64_t, std::int64_t, Deltas>, KernelEntry> kernels_;
 };

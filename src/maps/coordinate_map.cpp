@@ -1,8 +1,8 @@
 #include "voxact/coordinate_map.h"
 
-#include "core/step.h"
 #include "maps/cloud.h"
 #include "maps/derived_sites.h"
+#include "maps/site_steps.h"
 
 namespace voxact {
 

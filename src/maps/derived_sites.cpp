@@ -4,7 +4,8 @@
 #include <bit>
 
 #include "core/group_by_key.h"
-#include "core/step.h"
+#include "maps/relation_steps.h"
+#include "maps/site_steps.h"
 
 namespace voxact::detail {
 
@@ -16,7 +17,7 @@ Cloud::Sites strided_sites(const Cloud::Sites& source, const std::vector<int>& s
   auto sites = std::make_shared<const SiteSet>(
       candidates, SiteSet::Lineage{SiteSet::Origin::kStrided, stride, source}, backend, most_rows);
   // The lowest int32 is a multiple of every power of two, so rounding down to one cannot pass it.
-  if (backend.recording() != nullptr ||
+  if (backend.capture() != nullptr ||
       std::ranges::all_of(stride, [](unsigned step) { return std::has_single_bit(step); })) {
     return sites;
   }
@@ -30,7 +31,7 @@ Cloud::Sites strided_sites(const Cloud::Sites& source, const std::vector<int>& s
 Cloud::Sites generated_sites(const Cloud::Sites& source, const Geometry& geometry,
                              const Checks& checks, Backend& backend, Row most_rows) {
   const int volume = geometry.volume();
-  const bool waits = backend.recording() == nullptr;
+  const bool waits = backend.capture() == nullptr;
   const std::int64_t count =
       std::int64_t{waits ? source->fetch_rows(backend) : source->bound()} * volume;
   if (count > kMaxRows) {

@@ -1,6 +1,6 @@
 // Coordinate maps that come from another, or from rows of coordinates.
 //
-// Each waits where it has to, and throws for a row that it cannot take. A recording cannot wait:
+// Each waits where it has to, and throws for a row that it cannot take. A capture cannot wait:
 // such a row sets off its alarm, as more than `most_rows` do.
 #pragma once
 

@@ -1,7 +1,8 @@
 #include "voxact/index_map.h"
 
-#include "core/step.h"
+#include "core/copy_steps.h"
 #include "maps/checked_links.h"
+#include "maps/link_steps.h"
 
 namespace voxact {
 

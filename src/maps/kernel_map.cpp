@@ -1,8 +1,8 @@
 #include "voxact/kernel_map.h"
 
-#include "core/step.h"
 #include "maps/checked_map.h"
 #include "maps/cloud.h"
+#include "maps/order_steps.h"
 
 namespace voxact {
 

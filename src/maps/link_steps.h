@@ -138,7 +138,7 @@ struct CheckGroups {
   }
 };
 
-/// For a recording. Empties every segment of a grouping that failed, so that nothing follows it,
+/// For a capture. Empties every segment of a grouping that failed, so that nothing follows it,
 /// and else the spare one, so that nothing sums it. One item per start.
 struct SealGroups {
   const GroupingVerdict* verdict;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/step.h"
+#include "maps/pair_list_steps.h"
 #include "voxact/coordinate_map.h"
 
 namespace voxact::detail {

@@ -23,7 +23,7 @@ class PairLists {
 
   /// The lists for work that `backend` queues next.
   [[nodiscard]] PairsByOffset view(const Backend& backend) const {
-    fence_->admit(backend.context().stream, true);
+    fence_->admit(backend, true);
     return on_device();
   }
   /// The offsets' segments, for the host to read.

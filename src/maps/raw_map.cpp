@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "core/group_by_key.h"
-#include "core/step.h"
+#include "maps/order_steps.h"
+#include "maps/pair_steps.h"
 
 namespace voxact::detail {
 

@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "core/step.h"
 #include "maps/checked_links.h"
 #include "maps/cloud.h"
 #include "maps/derived_sites.h"
+#include "maps/relation_steps.h"
 #include "voxact/voxelize.h"
 
 namespace voxact {

@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
-#include "core/recording.h"
-#include "core/step.h"
+#include "core/capture.h"
+#include "maps/site_steps.h"
 
 namespace voxact::detail {
 namespace {
@@ -104,7 +104,7 @@ SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend
                           .filter = filter_over(slots_, stride()),
                           .capacity = capacity_},
               count);
-  if (backend.recording() != nullptr) backend.recording()->watch(&header_.data()->rejected);
+  if (backend.capture() != nullptr) backend.capture()->watch(&header_.data()->rejected);
   fence_ = backend.fence();
 }
 

@@ -78,9 +78,7 @@ class SiteSet {
   [[nodiscard]] const Buffer<Row>& first_candidates(const Backend& backend) const;
 
  private:
-  void admit(const Backend& backend) const {
-    fence_->admit(backend.context().stream, is_counted());
-  }
+  void admit(const Backend& backend) const { fence_->admit(backend, is_counted()); }
 
   std::int64_t identity_;
   Device device_;

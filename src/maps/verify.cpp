@@ -1,10 +1,10 @@
 // Verification of maps that came from elsewhere.
 #include "voxact/verify.h"
 
-#include "core/step.h"
 #include "maps/checked_map.h"
 #include "maps/cloud.h"
 #include "maps/faults.h"
+#include "maps/import_steps.h"
 
 namespace voxact {
 

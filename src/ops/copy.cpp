@@ -1,6 +1,6 @@
 #include "ops/copy.h"
 
-#include "core/step.h"
+#include "core/copy_steps.h"
 
 namespace voxact::detail {
 

@@ -1,6 +1,6 @@
 #include "ops/direct.h"
 
-#include "core/feature_step.h"
+#include "ops/direct_steps.h"
 
 namespace voxact::detail {
 

@@ -5,7 +5,8 @@
 #include <limits>
 #include <vector>
 
-#include "core/step.h"
+#include "core/copy_steps.h"
+#include "ops/fallback_steps.h"
 
 namespace voxact::detail {
 namespace {
@@ -15,6 +16,7 @@ struct Chunk {
   Row first_group;
   Row groups;
   std::vector<Row> offset_starts;  ///< Where each offset's pairs begin; last, the total.
+  Row most_pairs = 0;              ///< Of one offset.
 };
 
 /// cuBLAS has no bfloat16 product on the cards that need this path most.
@@ -31,10 +33,7 @@ class PairSums {
         groups_(round_up(rows, kTileRows) / kGroupRows),
         present_(backend.allocate<Word64>(std::int64_t{groups_} * problem.map.volume)) {
     backend.run(FindPresent{problem.map, present_.data()}, groups_, problem.map.volume);
-    const std::int64_t pair_bytes = std::int64_t{problem.in_channels} * size_of(operand_) +
-                                    std::int64_t{problem.out_channels} * size_of(accumulator_) +
-                                    std::int64_t{2 * sizeof(Row)};
-    plan_chunks(backend.fetch_all(present_), workspace / pair_bytes);
+    plan_chunks(backend.fetch_all(present_), workspace);
   }
 
   /// [positions, out channels]. With `magnitudes`, of the terms' absolute values.
@@ -59,81 +58,89 @@ class PairSums {
   }
 
  private:
-  void plan_chunks(const std::vector<Word64>& present, std::int64_t most_pairs) {
+  void plan_chunks(const std::vector<Word64>& present, std::int64_t workspace) {
     const std::int64_t volume = problem_.map.volume;
-    std::int64_t pairs = 0;
+    const std::int64_t pair_bytes = std::int64_t{problem_.in_channels} * size_of(operand_) +
+                                    std::int64_t{problem_.out_channels} * size_of(accumulator_) +
+                                    std::int64_t{sizeof(Row)};
+    std::int64_t bytes = 0;
     for (Row group = 0; group < groups_; ++group) {
-      std::int64_t own = 0;
+      std::int64_t own = volume * kGroupRows * std::int64_t{sizeof(Row)};
       for (int offset = 0; offset < volume; ++offset)
-        own += count_bits(present[group * volume + offset]);
-      if (group == 0 || pairs + own > most_pairs) {
+        own += count_bits(present[group * volume + offset]) * pair_bytes;
+      if (group == 0 || bytes + own > workspace) {
         chunks_.push_back({group, 0, {0}});
-        pairs = 0;
+        bytes = 0;
       }
       ++chunks_.back().groups;
-      pairs += own;
+      bytes += own;
     }
-    std::vector<Row> first_pair(present.size());
+    std::vector<Row> first_rank(present.size());
     for (Chunk& chunk : chunks_) {
-      Row next = 0;
       for (int offset = 0; offset < volume; ++offset) {
+        Row pairs = 0;
         for (Row group = chunk.first_group; group < chunk.first_group + chunk.groups; ++group) {
-          first_pair[group * volume + offset] = next;
-          next += count_bits(present[group * volume + offset]);
+          first_rank[group * volume + offset] = pairs;
+          pairs += count_bits(present[group * volume + offset]);
         }
-        chunk.offset_starts.push_back(next);
+        chunk.offset_starts.push_back(chunk.offset_starts.back() + pairs);
+        chunk.most_pairs = std::max(chunk.most_pairs, pairs);
       }
     }
-    first_pair_ = backend_.to_device(first_pair);
+    first_rank_ = backend_.to_device(first_rank);
   }
 
   void add(const Chunk& chunk, const Matrix& weights, const Matrix& sums, bool magnitudes) {
     const Row pairs = chunk.offset_starts.back();
     const Row positions = chunk.groups * kGroupRows;
+    const int volume = problem_.map.volume;
     const int in = problem_.in_channels;
     const int out = problem_.out_channels;
-    const auto starts = backend_.allocate<Row>(positions + 1);
-    const auto members = backend_.allocate<Row>(pairs);
+    const auto offset_starts = backend_.to_device(chunk.offset_starts);
+    const auto members = backend_.allocate<Row>(positions);
+    const OwnedMatrix ones = backend_.allocate_matrix(accumulator_, positions, 1);
     const auto input_of = backend_.allocate<Row>(pairs);
+    PairChunk lists{.present = present_.data(),
+                    .first_rank = first_rank_.data(),
+                    .offset_starts = offset_starts.data(),
+                    .first_position = chunk.first_group * kGroupRows,
+                    .positions = positions,
+                    .starts = nullptr,
+                    .members = members.data(),
+                    .ones = ones.matrix,
+                    .input_of = input_of.data()};
+    const auto starts = backend_.allocate<Row>(volume * lists.pitch());
+    lists.starts = starts.data();
     const auto broken = backend_.allocate_zeros<FirstBroken>(1);
-    const PairChunk lists{.present = present_.data(),
-                          .first_pair = first_pair_.data(),
-                          .volume = problem_.map.volume,
-                          .first_position = chunk.first_group * kGroupRows,
-                          .pairs = pairs,
-                          .starts = starts.data(),
-                          .members = members.data(),
-                          .input_of = input_of.data()};
-    backend_.run(CountPairs{lists}, positions);
-    backend_.inclusive_scan(starts.data(), positions + 1);
-    backend_.run(ListPairs{problem_.map, lists}, positions);
-    backend_.run(CheckPairList{problem_.map, lists, positions, problem_.input_rows, broken.data()},
-                 std::int64_t{positions} + pairs);
+    backend_.run(ListPairs{problem_.map, lists}, positions, volume);
+    backend_.run(CheckPairList{problem_.map, lists, problem_.input_rows, broken.data()}, positions,
+                 volume);
     require_intact(broken.data(), "the fallback's pair list", backend_);
 
     const OwnedMatrix gathered = backend_.allocate_matrix(operand_, pairs, in);
-    const OwnedMatrix products = backend_.allocate_matrix(accumulator_, pairs, out);
+    const OwnedMatrix products = backend_.allocate_matrix(accumulator_, chunk.most_pairs, out);
     backend_.run(GatherRows{input_of.data(), problem_.features, gathered.matrix, in, magnitudes},
                  std::int64_t{pairs} * in);
-    for (int offset = 0; offset < problem_.map.volume; ++offset) {
+    // A scatter for each offset fixes the order of a row's sum, which cuSPARSE does not always do.
+    for (int offset = 0; offset < volume; ++offset) {
       const Row first = chunk.offset_starts[offset];
       const Row count = chunk.offset_starts[offset + 1] - first;
       if (count == 0) continue;
       backend_.multiply({.left = gathered.matrix.from_row(first).read_only(),
                          .right = weights.from_row(std::int64_t{offset} * in).read_only(),
-                         .out = products.matrix.from_row(first),
+                         .out = products.matrix,
                          .rows = count,
                          .depth = in,
                          .columns = out});
+      backend_.scatter_rows({.starts = lists.starts_of(offset),
+                             .members = members.data(),
+                             .factors = ones.matrix.data,
+                             .terms = products.matrix.read_only(),
+                             .out = sums.from_row(lists.first_position),
+                             .rows = positions,
+                             .term_count = count,
+                             .columns = out});
     }
-    backend_.sum_rows({.starts = starts.data(),
-                       .members = members.data(),
-                       .terms = products.matrix.read_only(),
-                       .out = sums.from_row(lists.first_position),
-                       .rows = positions,
-                       .term_count = pairs,
-                       .columns = out,
-                       .member_count = pairs});
   }
 
   const ConvProblem& problem_;
@@ -142,7 +149,7 @@ class PairSums {
   DType accumulator_;
   Row groups_;
   Buffer<Word64> present_;
-  Buffer<Row> first_pair_;
+  Buffer<Row> first_rank_;
   std::vector<Chunk> chunks_;
 };
 

@@ -1,4 +1,4 @@
-// The unfused path: gather, one matrix product per offset, and a sparse sum as the scatter.
+// The unfused path: gather, then a matrix product and a sparse scatter for each offset.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace voxact::detail {
 
-/// The most that gathered rows and their products take at once, unless one group needs more.
+/// The most that pair lists, gathered rows and products take at once, unless one group needs more.
 inline constexpr std::int64_t kFallbackWorkspace = std::int64_t{256} << 20;
 
 /// `rows` is the number of output rows. Waits.

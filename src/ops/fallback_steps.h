@@ -26,88 +26,72 @@ struct FindPresent {
   }
 };
 
-/// The pairs of a run of positions, numbered by offset and then by position.
+/// The pairs of a run of positions, numbered by offset and then by position. Each offset has a CSR
+/// matrix that takes its pairs to their positions, with at most one entry in a row.
 struct PairChunk {
-  const Word64* present;  ///< [group][offset]
-  const Row* first_pair;  ///< [group][offset]
-  int volume;
+  const Word64* present;     ///< [group][offset]
+  const Row* first_rank;     ///< [group][offset]: the offset's pairs in the chunk's earlier groups.
+  const Row* offset_starts;  ///< [offset + 1]
   Row first_position;
-  Row pairs;
-  Row* starts;    ///< CSR over the run's positions,
-  Row* members;   ///< whose columns are pair numbers.
+  Row positions;
+  Row* starts;    ///< [offset][pitch]
+  Row* members;   ///< 0, 1, 2, ..., which all offsets share,
+  Matrix ones;    ///< as they do these values.
   Row* input_of;  ///< [pair]
 
-  /// The number of the pair of `position` at `offset`, or kNoRow.
-  [[nodiscard]] VOXACT_HD Row pair_at(Row position, int offset) const {
-    const std::int64_t cell = std::int64_t{position / kGroupRows} * volume + offset;
-    const Word64 own = Word64{1} << position % kGroupRows;
-    if ((present[cell] & own) == 0) return kNoRow;
-    return first_pair[cell] + count_bits(present[cell] & (own - 1));
+  /// Keeps each offset's starts aligned.
+  [[nodiscard]] VOXACT_HD std::int64_t pitch() const { return positions + kGroupRows; }
+  [[nodiscard]] VOXACT_HD Row* starts_of(int offset) const { return starts + offset * pitch(); }
+  [[nodiscard]] VOXACT_HD Row pairs_of(int offset) const {
+    return offset_starts[offset + 1] - offset_starts[offset];
   }
 };
 
-/// Leaves each position's count where an inclusive scan turns it into the next one's start.
-struct CountPairs {
-  PairChunk chunk;
-
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    Row count = 0;
-    for (int offset = 0; offset < chunk.volume; ++offset) {
-      count +=
-          chunk.pair_at(chunk.first_position + static_cast<Row>(item), offset) != kNoRow ? 1 : 0;
-    }
-    chunk.starts[item + 1] = count;
-    if (item == 0) chunk.starts[0] = 0;
-  }
-};
-
+/// One item per position, and a plane per offset.
 struct ListPairs {
   VerifiedLayout map;
   PairChunk chunk;
 
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+  VOXACT_HD void operator()(std::int64_t item, int offset) const {
     const Row position = chunk.first_position + static_cast<Row>(item);
-    Row place = chunk.starts[item];
-    for (int offset = 0; offset < chunk.volume; ++offset) {
-      const Row pair = chunk.pair_at(position, offset);
-      if (pair < 0 || pair >= chunk.pairs || place < 0 || place >= chunk.pairs) continue;
-      chunk.members[place++] = pair;
-      chunk.input_of[pair] = map.input_at(position, offset);
-    }
+    const std::int64_t cell = std::int64_t{position / kGroupRows} * map.volume + offset;
+    const Word64 own = Word64{1} << position % kGroupRows;
+    const Row rank = chunk.first_rank[cell] + count_bits(chunk.present[cell] & (own - 1));
+    const bool paired = (chunk.present[cell] & own) != 0;
+    Row* const starts = chunk.starts_of(offset);
+    if (item == 0) starts[0] = 0;
+    starts[item + 1] = rank + (paired ? 1 : 0);
+    if (paired && rank >= 0 && rank < chunk.pairs_of(offset))
+      chunk.input_of[chunk.offset_starts[offset] + rank] = map.input_at(position, offset);
+    if (offset > 0) return;
+    chunk.members[item] = static_cast<Row>(item);
+    chunk.ones.store(item, 0, 1.0F);
   }
 };
 
-/// Reads the lists back against the verified map. Items are positions, then pairs.
+/// Reads the lists back against the verified map. Its items and planes are those of ListPairs.
 struct CheckPairList {
   VerifiedLayout map;
   PairChunk chunk;
-  Row positions;
   std::int64_t input_rows;
   FirstBroken* broken;
 
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    if (!(item < positions ? row_is_right(static_cast<Row>(item)) : in_range(item - positions))) {
-      broken->report(item);
-    }
+  VOXACT_HD void operator()(std::int64_t item, int offset) const {
+    if (!is_right(static_cast<Row>(item), offset)) broken->report(item);
   }
 
  private:
-  [[nodiscard]] VOXACT_HD bool in_range(std::int64_t pair) const {
-    return chunk.input_of[pair] >= 0 && chunk.input_of[pair] < input_rows;
-  }
-
-  [[nodiscard]] VOXACT_HD bool row_is_right(Row item) const {
-    Row place = chunk.starts[item];
-    const Row end = chunk.starts[item + 1];
-    if (place < 0 || end > chunk.pairs || (item + 1 == positions && end != chunk.pairs))
+  [[nodiscard]] VOXACT_HD bool is_right(Row item, int offset) const {
+    const Row begin = chunk.starts_of(offset)[item];
+    const Row end = chunk.starts_of(offset)[item + 1];
+    const Row pairs = chunk.pairs_of(offset);
+    if (begin < 0 || end > pairs || (item == 0 && begin != 0) ||
+        (item + 1 == chunk.positions && end != pairs) || chunk.members[item] != item)
       return false;
-    for (int offset = 0; offset < chunk.volume; ++offset) {
-      const Row input = map.input_at(chunk.first_position + item, offset);
-      if (input == kNoRow) continue;
-      const Row pair = place < end ? chunk.members[place++] : kNoRow;
-      if (pair < 0 || pair >= chunk.pairs || chunk.input_of[pair] != input) return false;
-    }
-    return place == end;
+    const Row input = map.input_at(chunk.first_position + item, offset);
+    if (input == kNoRow) return end == begin;
+    return end > begin && end - begin == 1 && input >= 0 && input < input_rows &&
+           chunk.input_of[chunk.offset_starts[offset] + begin] == input;
   }
 };
 
@@ -156,7 +140,7 @@ struct FinishSums {
 };
 
 /// How far rounding can move a result: a share of the sum of its terms' magnitudes, a share of
-/// itself, and the smallest step of the output's dtype.
+/// itself, and the smallest spacing of the output's dtype.
 struct Tolerance {
   double of_terms;
   double of_result;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "maps/checked_links.h"
+#include "ops/column_term.h"
 #include "ops/copy.h"
 #include "ops/epilogue.h"
 #include "ops/tree.h"

@@ -2,6 +2,7 @@
 
 #include "maps/checked_links.h"
 #include "maps/checked_map.h"
+#include "ops/pool_steps.h"
 #include "ops/tree.h"
 
 namespace voxact {

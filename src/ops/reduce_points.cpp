@@ -1,6 +1,6 @@
-#include "core/step.h"
 #include "maps/checked_links.h"
 #include "maps/cloud.h"
+#include "ops/reduce_steps.h"
 #include "voxact/voxelize.h"
 
 namespace voxact {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/backend.h"
-#include "core/feature_step.h"
+#include "ops/tree_steps.h"
 
 namespace voxact::detail {
 

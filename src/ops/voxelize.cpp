@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/step.h"
+#include "core/copy_steps.h"
 #include "maps/checked_links.h"
 #include "maps/cloud.h"
+#include "maps/site_steps.h"
 
 namespace voxact {
 

@@ -1,10 +1,11 @@
 #include <algorithm>
 
-#include "core/step.h"
 #include "maps/checked_map.h"
 #include "ops/conv_plan.h"
 #include "ops/convolution.h"
+#include "ops/direct_steps.h"
 #include "ops/fallback.h"
+#include "ops/outer_problem.h"
 #include "ops/tree.h"
 
 namespace voxact {

@@ -3,9 +3,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "core/fork.h"
 #include "ops/copy.h"
 
 namespace voxact::detail {
@@ -31,7 +31,7 @@ class ConstantsCache {
   std::shared_ptr<const Constants> on(Device device, const Program& program);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<int, std::weak_ptr<const Constants>> copies_;  ///< By GPU; -1 is the CPU.
 };
 

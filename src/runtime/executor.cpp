@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/step.h"
+#include "maps/padded_steps.h"
 #include "ops/conv_plan.h"
 
 namespace voxact::detail {
@@ -41,10 +41,10 @@ GraphChoice choose_graph(const Program& program, const Backend& backend) {
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
-                   Recorder recorder)
-    : program_(std::move(program)), options_(options), recorder_(std::move(recorder)) {
+                   Capturer capturer)
+    : program_(std::move(program)), options_(options), capturer_(std::move(capturer)) {
   if (options.max_points.value_or(0) < 0) throw InvalidArgument("Session: max_points is negative");
-  choice_ = recorder_ ? GraphChoice{true, "it was given a recorder"}
+  choice_ = capturer_ ? GraphChoice{true, "it was given a capturer"}
                       : choose_graph(*program_, *make_backend(options.context, "Session"));
   constants_ = program_->constants->on(options.context.device, *program_);
 }
@@ -72,7 +72,7 @@ std::vector<Output> Executor::run(const ConstTensorView& coordinates,
   const auto backend = make_backend(options_.context, "run");
   try {
     stage(coordinates, features, *backend);
-    choice_.replays ? run_recorded(*backend) : run_counted(*backend);
+    choice_.replays ? run_captured(*backend) : run_counted(*backend);
     return outputs(coordinates, features.device, *backend);
   } catch (const OutOfMemory&) {
     // What this cloud made it grow to may be what the next one lacks.
@@ -86,7 +86,7 @@ void Executor::stage(const ConstTensorView& coordinates, const ConstTensorView& 
   points_ = static_cast<Row>(coordinates.shape[0]);
   if (points_ > memory_.input.capacity()) {
     memory_.maps = nullptr;
-    memory_.recording = nullptr;
+    memory_.capture = nullptr;
     memory_.input = StagedInput(graph().info, with_headroom(points_), backend);
   }
   memory_.input.fill(coordinates, features, backend);
@@ -104,18 +104,18 @@ void Executor::queue(Row points, Backend& target, Backend& backend) {
 
 void Executor::run_counted(Backend& backend) {
   queue(points_, backend, backend);
-  backend.fetch(memory_.input.points(points_).count);
+  backend.wait();
   output_rows_.clear();
   for (const int output : graph().outputs)
     output_rows_.push_back(memory_.maps->bound(graph().nodes[output].rows));
 }
 
-void Executor::run_recorded(Backend& backend) {
-  const bool was_recorded = memory_.recording != nullptr;
-  if (was_recorded && replay(backend)) return;
+void Executor::run_captured(Backend& backend) {
+  const bool was_captured = memory_.capture != nullptr;
+  if (was_captured && replay(backend)) return;
   // An alarm means bad input, which growing refuses, or too many rows, or else a fault.
-  if (!grow(backend) && was_recorded) fail_verification(backend);
-  record(backend);
+  if (!grow(backend) && was_captured) fail_verification(backend);
+  capture(backend);
   if (!replay(backend)) fail_verification(backend);
 }
 
@@ -136,13 +136,12 @@ bool Executor::grow(Backend& backend) {
   return grew;
 }
 
-void Executor::record(Backend& backend) {
+void Executor::capture(Backend& backend) {
   memory_.maps = nullptr;
-  memory_.recording = nullptr;
-  const std::shared_ptr<Recording> recording =
-      recorder_ ? recorder_(backend) : backend.start_recording();
+  memory_.capture = nullptr;
+  const std::shared_ptr<Capture> capture = capturer_ ? capturer_(backend) : backend.start_capture();
   Context context = options_.context;
-  context.allocator = recording;
+  context.capture = capture.get();
   const auto target = make_backend(context, "run");
   queue(memory_.input.capacity(), *target, backend);
 
@@ -150,16 +149,16 @@ void Executor::record(Backend& backend) {
   counts.reserve(graph().outputs.size());
   for (const int output : graph().outputs)
     counts.push_back(memory_.maps->rows(graph().nodes[output].rows, *target).count);
-  memory_.status = target->allocate<Row>(std::ssize(counts) + std::ssize(recording->alarms()));
-  recording->join();
+  memory_.status = target->allocate<Row>(std::ssize(counts) + std::ssize(capture->alarms()));
+  capture->join();
   target->run(CollectStatus{target->to_device(counts).data(), static_cast<int>(counts.size()),
-                            target->to_device(recording->alarms()).data(), memory_.status.data()},
+                            target->to_device(capture->alarms()).data(), memory_.status.data()},
               memory_.status.size());
-  memory_.recording = recording;
+  memory_.capture = capture;
 }
 
 bool Executor::replay(Backend& backend) {
-  memory_.recording->replay(backend);
+  memory_.capture->replay(backend);
   const std::vector<Row> status = backend.fetch_all(memory_.status);
   const auto alarms = status.begin() + std::ssize(graph().outputs);
   output_rows_.assign(status.begin(), alarms);
@@ -198,7 +197,7 @@ std::vector<Output> Executor::outputs(const ConstTensorView& coordinates, Device
         {device == own ? features : copy(features), sites,
          rows.op == Op::kSamples ? std::vector<int>(rows.stride.size()) : rows.stride});
   }
-  if (device == own && !memory_.copies.empty()) backend.fetch(memory_.input.points(points_).count);
+  if (device == own && !memory_.copies.empty()) backend.wait();
   return outputs;
 }
 

@@ -1,4 +1,4 @@
-// One session: its memory, its capacities and its recording.
+// One session: its memory, its capacities and its capture.
 #pragma once
 
 #include <functional>
@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/recording.h"
+#include "core/capture.h"
 #include "runtime/passes.h"
 #include "runtime/staged_input.h"
 
@@ -14,11 +14,11 @@ namespace voxact::detail {
 
 class Executor {
  public:
-  using Recorder = std::function<std::shared_ptr<Recording>(Backend&)>;
+  using Capturer = std::function<std::shared_ptr<Capture>(Backend&)>;
 
-  /// `recorder` stands in for the back end's own, so that tests can replay on the CPU.
+  /// `capturer` stands in for the back end's own, so that tests can replay on the CPU.
   Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
-           Recorder recorder = nullptr);
+           Capturer capturer = nullptr);
 
   [[nodiscard]] const Graph& graph() const { return program_->graph; }
   [[nodiscard]] GraphChoice graph_choice() const { return choice_; }
@@ -34,7 +34,7 @@ class Executor {
     StagedInput input;
     Slots slots;
     std::vector<Row> capacities;  ///< By node.
-    std::shared_ptr<Recording> recording;
+    std::shared_ptr<Capture> capture;
     std::unique_ptr<RunMaps> maps;
     Buffer<Row> status;
     std::vector<OwnedTensor> copies;  ///< Of outputs.
@@ -43,9 +43,9 @@ class Executor {
   void check(const ConstTensorView& coordinates, const ConstTensorView& features) const;
   void stage(const ConstTensorView& coordinates, const ConstTensorView& features, Backend& backend);
   void run_counted(Backend& backend);
-  void run_recorded(Backend& backend);
+  void run_captured(Backend& backend);
   void queue(Row points, Backend& target, Backend& backend);
-  void record(Backend& backend);
+  void capture(Backend& backend);
   [[nodiscard]] bool replay(Backend& backend);
   [[nodiscard]] bool grow(Backend& backend);
   [[noreturn]] void fail_verification(Backend& backend);
@@ -53,7 +53,7 @@ class Executor {
 
   std::shared_ptr<const Program> program_;
   SessionOptions options_;
-  Recorder recorder_;
+  Capturer capturer_;
   GraphChoice choice_;
   std::shared_ptr<const Constants> constants_;
   Memory memory_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/feature_step.h"
+#include "ops/function_steps.h"
 #include "voxact/normalization.h"
 #include "voxact/pool.h"
 

@@ -1,4 +1,4 @@
-// Queues a program's passes, on a back end that runs them or records them.
+// Queues a program's passes, on a back end that runs them or captures them.
 #pragma once
 
 #include <vector>

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/recording.h"
-#include "core/step.h"
+#include "core/capture.h"
+#include "maps/padded_steps.h"
 
 namespace voxact::detail {
 namespace {
@@ -54,11 +54,11 @@ RawLinks first_points(const SiteSet& voxels, Row points, Backend& backend) {
 RunMaps::RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
                  Backend& backend)
     : graph_(graph), points_(points) {
-  const bool waits = backend.recording() == nullptr;
+  const bool waits = backend.capture() == nullptr;
   for (int index = 1; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     if (node.is_features()) continue;
-    const Recording::Branch branch(backend);
+    const Capture::Branch branch(backend);
     const Cloud::Sites& sites = sites_[index] =
         build(node, waits ? kAnyRows : capacities[index], backend);
     if (!waits || sites->is_counted()) continue;
@@ -131,7 +131,7 @@ void RunMaps::explain(const Node& node, std::int64_t item, Backend& backend) con
 }
 
 VerifiedMap RunMaps::windows(int from, int onto, const KernelShape& shape, Backend& backend) {
-  const Recording::Branch branch(backend);
+  const Capture::Branch branch(backend);
   if (from == 0 && !sites_.contains(0)) {
     const Candidates line(points_.bound, 1, backend);
     backend.run(StageLine{line.staging(), points_.count}, points_.bound);
@@ -176,7 +176,7 @@ const IndexMap& RunMaps::from_sites(int sites, int node, Match match, Combine co
 }
 
 IndexMap RunMaps::links(const Node& move, Backend& backend) {
-  const Recording::Branch branch(backend);
+  const Capture::Branch branch(backend);
   const int from = move.inputs[1];
   const int onto = move.inputs[2];
   const IndexMap map = move.op == Op::kGather
@@ -188,7 +188,7 @@ IndexMap RunMaps::links(const Node& move, Backend& backend) {
 
 const IndexMap& RunMaps::samples(int node, Backend& backend) {
   if (samples_.contains(node)) return samples_.at(node);
-  const Recording::Branch branch(backend);
+  const Capture::Branch branch(backend);
   const auto all = std::ranges::find(graph_.nodes, Op::kSamples, &Node::op) - graph_.nodes.begin();
   const RawLinks found = locate(static_cast<int>(all), node, Match::kSample, backend);
   const IndexMap map = CheckedLinks::verify({found.count, {found.count}, found.sources}, backend);

@@ -14,11 +14,11 @@ namespace voxact::detail {
 class RunMaps {
  public:
   /// Builds every node's rows. A back end that runs counts each of them, and refuses bad
-  /// coordinates before any feature is touched. One that records needs `capacities`, by node.
+  /// coordinates before any feature is touched. One that captures needs `capacities`, by node.
   RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
           Backend& backend);
 
-  /// The count, or in a recording the capacity.
+  /// The count, or in a capture the capacity.
   [[nodiscard]] Row bound(int node) const {
     return node == 0 ? points_.bound : sites_.at(node)->bound();
   }

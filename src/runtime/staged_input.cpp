@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/step.h"
+#include "core/copy_steps.h"
 
 namespace voxact::detail {
 

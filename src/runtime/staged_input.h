@@ -1,4 +1,4 @@
-// A session's copy of its input, at an address that a recording can keep.
+// A session's copy of its input, at an address that a capture can keep.
 #pragma once
 
 #include "maps/relation_steps.h"

@@ -1,9 +1,9 @@
 // Operators that read clouds and run exported models.
 #include <climits>
 #include <map>
-#include <mutex>
 #include <tuple>
 
+#include "core/fork.h"
 #include "operator.h"
 #include "ops/copy.h"
 #include "options.h"
@@ -18,7 +18,7 @@ struct LoadedModel {
   using Sessions = std::multimap<Key, Session>;
 
   Model model;
-  std::mutex mutex = {};
+  detail::Mutex mutex = {};
   Sessions idle = {};
 };
 

@@ -5,15 +5,15 @@
 #include "core/backend.h"
 
 #define VOXACT_MULTIPLY \
-  "_ZN6voxact6detail3gpu20multiply_with_cublasERKNS0_13MatrixProductERKNS0_7BackendE"
+  "_ZN6voxact6detail3gpu20multiply_with_cublasERKNS0_13MatrixProductERNS0_7BackendE"
 
 namespace voxact::detail {
 
-void multiply(const MatrixProduct& product, const Backend& backend) asm("__real_" VOXACT_MULTIPLY);
+void multiply(const MatrixProduct& product, Backend& backend) asm("__real_" VOXACT_MULTIPLY);
 void fill_and_multiply(const MatrixProduct& product,
-                       const Backend& backend) asm("__wrap_" VOXACT_MULTIPLY);
+                       Backend& backend) asm("__wrap_" VOXACT_MULTIPLY);
 
-void fill_and_multiply(const MatrixProduct& product, const Backend& backend) {
+void fill_and_multiply(const MatrixProduct& product, Backend& backend) {
   const std::int64_t bytes =
       std::int64_t{product.rows} * product.columns * size_of(product.out.dtype);
   cudaMemsetAsync(product.out.data, 0xff, bytes,

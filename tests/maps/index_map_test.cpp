@@ -1,5 +1,5 @@
-#include "core/step.h"
 #include "maps/checked_links.h"
+#include "maps/link_steps.h"
 #include "support/rig.h"
 
 namespace voxact::test {

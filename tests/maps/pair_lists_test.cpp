@@ -1,7 +1,7 @@
 #include <utility>
 
-#include "core/step.h"
 #include "maps/checked_map.h"
+#include "maps/pair_list_steps.h"
 #include "support/conv_case.h"
 
 namespace voxact::test {

@@ -1,8 +1,10 @@
-// A recorded model beside one that counts its rows. On the CPU, ListedWork stands in for the graph.
+// A captured model beside one that counts its rows. On the CPU, ListedWork stands in for the graph.
 #include <cmath>
 #include <random>
 
-#include "core/step.h"
+#include "maps/link_steps.h"
+#include "maps/order_steps.h"
+#include "maps/padded_steps.h"
 #include "runtime/executor.h"
 #include "support/listed_work.h"
 #include "support/model_file.h"
@@ -61,13 +63,12 @@ void expect_close(const Results& found, const Results& expected, double toleranc
 class Replay : public Rig {
  protected:
   Executor session(DType dtype = DType::kFloat32) {
-    const auto recorder = [this](Backend& backend) {
-      ++recordings_;
-      return on_gpu()
-                 ? backend.start_recording()
-                 : std::make_shared<ListedWork>(backend, [this](const Step& step) { spy_(step); });
+    const auto capturer = [this](Backend& backend) {
+      ++captures_;
+      return on_gpu() ? backend.start_capture()
+                      : std::make_shared<ListedWork>([this](const Step& step) { spy_(step); });
     };
-    return {program(dtype), {context_}, recorder};
+    return {program(dtype), {context_}, capturer};
   }
 
   Results run(Executor& executor, const Input& input) {
@@ -85,20 +86,20 @@ class Replay : public Rig {
     return std::make_shared<Program>(load_program(model_of_everything(), {dtype}));
   }
 
-  int recordings_ = 0;
+  int captures_ = 0;
   ListedWork::Spy spy_ = [](const Step& /*step*/) {};
   Input usual_{400, 20, 2};
 };
 
-TEST_P(Replay, ServesEveryCloudThatFitsFromOneRecording) {
+TEST_P(Replay, ServesEveryCloudThatFitsFromOneCapture) {
   for (const auto& [dtype, tolerance] :
        {std::pair{DType::kFloat32, 1e-4}, {DType::kFloat16, 5e-3}}) {
-    recordings_ = 0;
+    captures_ = 0;
     Executor executor = session(dtype);
     for (const Input& input :
          {usual_, Input(37, 9, 5), Input(0, 1, 1), Input(450, 20, 2), Input(1, 1, 1)})
       expect_close(run(executor, input), counted(input), tolerance);
-    EXPECT_EQ(recordings_, 1);
+    EXPECT_EQ(captures_, 1);
   }
 }
 
@@ -114,7 +115,7 @@ TEST_P(Replay, GrowsForMorePointsAndForAnyLevelThatOverflows) {
   for (const Input& input : {Input(300, 4, 1), Input(300, 17, 1), Input(300, 2, 40),
                              Input(300, 500, 1), Input(2500, 40, 1)}) {
     expect_close(run(executor, input), counted(input), 1e-4);
-    EXPECT_EQ(recordings_, ++expected);
+    EXPECT_EQ(captures_, ++expected);
   }
 }
 
@@ -126,7 +127,7 @@ TEST_P(Replay, GivesTheSameBitsWhateverRanBefore) {
   for (int repeat = 0; repeat < 3; ++repeat) EXPECT_EQ(run(executor, input), first);
 }
 
-TEST_P(Replay, NamesABadPointAndKeepsItsRecording) {
+TEST_P(Replay, NamesABadPointAndKeepsItsCapture) {
   Executor executor = session();
   const Results first = run(executor, usual_);
   for (const auto& [lane, value, cause] : {std::tuple{1, std::nan(""), "not finite"},
@@ -140,7 +141,7 @@ TEST_P(Replay, NamesABadPointAndKeepsItsRecording) {
   lowest.coordinates[1] = INT32_MIN;
   EXPECT_THAT([&] { run(executor, lowest); }, fails_with("row 0 leaves int32"));
   EXPECT_EQ(run(executor, usual_), first);
-  EXPECT_EQ(recordings_, 1);
+  EXPECT_EQ(captures_, 1);
 }
 
 TEST_P(Replay, TakesInputFromTheDeviceAndFromViewsWithGaps) {
@@ -190,7 +191,7 @@ class CorruptedReplay : public Replay {
     Executor executor = session();
     const Results first = run(executor, usual_);
     const ListedWork::Spy idle = std::exchange(spy_, [&](const Step& step) {
-      if (const auto* const victim = std::get_if<Victim>(&step)) corrupt(*victim);
+      if (const auto* const victim = step.get_if<Victim>()) corrupt(*victim);
     });
     EXPECT_THAT([&] { run(executor, usual_); }, fails_with<VerificationError>(subject));
     spy_ = idle;

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/feature_step.h"
-#include "core/step.h"
+#include "maps/order_steps.h"
 #include "ops/conv_plan.h"
 
 namespace voxact::test {
@@ -30,33 +29,38 @@ class ListedWork::Lister final : public Backend {
   void counting_pass(const CountingPass& pass) override {
     add([=](Backend& cpu) { cpu.counting_pass(pass); });
   }
+  void keyed_counting_pass(const KeyRows& keying, const CountingPass& pass) override {
+    run(keying, pass.capacity);
+    counting_pass(pass);
+  }
   void convolve(const ConvProblem& problem, const ConvPlan& plan) override {
     add([=](Backend& cpu) { cpu.convolve(problem, plan); });
   }
 
-  std::shared_ptr<Recording> start_recording() override { refuse(); }
+  std::shared_ptr<Capture> start_capture() override { refuse(); }
   void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { refuse(); }
   void download(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { refuse(); }
+  void wait() override { refuse(); }
   void multiply(const MatrixProduct& /*product*/) override { refuse(); }
-  void sum_rows(const RowSums& /*sums*/) override { refuse(); }
+  void scatter_rows(const RowScatter& /*scatter*/) override { refuse(); }
   void sum_columns(const ColumnTerm& /*term*/, Row /*rows*/, int /*packs*/) override { refuse(); }
   Partials sum_outer_products(const OuterProblem& /*problem*/, const OuterPlan& /*plan*/) override {
     refuse();
   }
 
  private:
-  [[noreturn]] static void refuse() { throw std::logic_error("a model must not record this"); }
+  [[noreturn]] static void refuse() { throw std::logic_error("a model must not capture this"); }
 
   void add(Work work) { list_.nodes_.push_back({std::move(work), list_.add_node()}); }
 
   void run_step(const Step& step, std::int64_t items, int planes) override {
+    std::vector<std::max_align_t> body(ceil_div(step.bytes, sizeof(std::max_align_t)));
+    std::memcpy(body.data(), step.body, step.bytes);
     add([=, &spy = list_.spy_](Backend& cpu) {
-      cpu.run(step, items, planes);
-      spy(step);
+      const Step kept{step.kind, body.data(), step.bytes};
+      cpu.run_step(kept, items, planes);
+      spy(kept);
     });
-  }
-  void run_feature_step(const FeatureStep& step, std::int64_t items) override {
-    add([=](Backend& cpu) { cpu.run(step, items); });
   }
 
   ListedWork& list_;
@@ -64,7 +68,9 @@ class ListedWork::Lister final : public Backend {
 };
 
 std::unique_ptr<Backend> ListedWork::backend(const Context& context) {
-  return std::make_unique<Lister>(context, *this);
+  Context complete = context;
+  complete.allocator = make_cpu_backend(context)->context().allocator;
+  return std::make_unique<Lister>(complete, *this);
 }
 
 void ListedWork::replay(Backend& backend) {

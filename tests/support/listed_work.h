@@ -1,22 +1,21 @@
-// A recording for the CPU, so that what a CUDA graph holds can be tested with no GPU.
+// A capture for the CPU, so that what a CUDA graph holds can be tested with no GPU.
 #pragma once
 
 #include <functional>
 #include <vector>
 
-#include "core/recording.h"
+#include "core/capture.h"
 
 namespace voxact::test {
 
 /// Replays the latest node that is ready first, so that a missing edge shows.
-class ListedWork final : public detail::Recording {
+class ListedWork final : public detail::Capture {
  public:
   using Work = std::function<void(detail::Backend&)>;
   /// Sees each step just after it has run.
   using Spy = std::function<void(const detail::Step&)>;
 
-  ListedWork(const detail::Backend& backend, Spy spy)
-      : Recording(backend.context().allocator), spy_(std::move(spy)) {}
+  explicit ListedWork(Spy spy) : spy_(std::move(spy)) {}
 
   std::unique_ptr<detail::Backend> backend(const Context& context) override;
   void replay(detail::Backend& backend) override;

@@ -9,14 +9,14 @@
 
 namespace voxact::detail {
 
-/// A call whose context has this as its allocator adds its work here in place of running it. All
+/// A call whose context has this as its `capture` adds its work here in place of running it. All
 /// that it allocates lasts as long as this does, and what it uploads is uploaded once, at once.
 ///
 /// No check can wait for its verdict. It must stop whatever would follow a bad index, on the
 /// device, and leave an alarm for whoever replays the work.
-class Recording : public Allocator {
+class Capture {
  public:
-  /// While it lives, work that `backend` records follows only the fences that it is admitted by.
+  /// While it lives, work that `backend` captures follows only the fences that it is admitted by.
   class Branch {
    public:
     explicit Branch(const Backend& backend);
@@ -25,20 +25,20 @@ class Recording : public Allocator {
     Branch& operator=(const Branch&) = delete;
 
    private:
-    Recording* recording_;
+    Capture* capture_;
   };
 
-  explicit Recording(std::shared_ptr<Allocator> upstream) : upstream_(std::move(upstream)) {}
+  virtual ~Capture() = default;
 
-  std::shared_ptr<void> allocate(std::size_t bytes, Device device, void* stream) final;
+  void keep(std::shared_ptr<void> memory) { memory_.push_back(std::move(memory)); }
 
-  /// What `make_backend` gives for a context that records here.
+  /// What `make_backend` gives for a context that captures here.
   virtual std::unique_ptr<Backend> backend(const Context& context) = 0;
-  /// Queues all the work on a back end that does not record. Nothing can be added afterwards.
+  /// Queues all the work on a back end that does not capture. Nothing can be added afterwards.
   virtual void replay(Backend& backend) = 0;
 
   std::unique_ptr<Fence> fence();
-  /// Makes the next work follow all that is recorded.
+  /// Makes the next work follow all that is captured.
   void join();
 
   /// A word that each replay leaves at 0 unless a check fails.
@@ -59,7 +59,6 @@ class Recording : public Allocator {
 
   void follow(int node);
 
-  std::shared_ptr<Allocator> upstream_;
   std::vector<std::shared_ptr<void>> memory_;
   std::vector<const Word64*> alarms_;
   std::vector<Strand> strands_{1};

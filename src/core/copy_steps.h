@@ -64,7 +64,7 @@ struct PadRows {
   }
 };
 
-/// Copies a caller's points to where recorded work reads them. One item per point, and at least
+/// Copies a caller's points to where captured work reads them. One item per point, and at least
 /// one.
 struct StageInput {
   ConstMatrix coordinates;

@@ -1,0 +1,52 @@
+#include "core/capture.h"
+
+#include <utility>
+
+namespace voxact::detail {
+
+class Capture::Mark final : public Fence {
+ public:
+  Mark(Capture& capture, std::vector<int> nodes) : capture_(capture), nodes_(std::move(nodes)) {}
+
+  void admit(const Backend& /*reader*/, bool /*finished*/) override {
+    for (const int node : nodes_) capture_.follow(node);
+  }
+
+ private:
+  Capture& capture_;
+  std::vector<int> nodes_;
+};
+
+Capture::Branch::Branch(const Backend& backend) : capture_(backend.capture()) {
+  if (capture_ != nullptr) capture_->strands_.emplace_back();
+}
+
+Capture::Branch::~Branch() {
+  if (capture_ != nullptr) capture_->strands_.pop_back();
+}
+
+std::unique_ptr<Fence> Capture::fence() {
+  return std::make_unique<Mark>(*this, strands_.back().last);
+}
+
+void Capture::join() {
+  for (int node = 0; node < std::ssize(is_followed_); ++node) {
+    if (!is_followed_[node]) follow(node);
+  }
+}
+
+void Capture::follow(int node) {
+  Strand& strand = strands_.back();
+  if (strand.behind.insert(node).second) strand.last.push_back(node);
+}
+
+std::vector<int> Capture::add_node() {
+  Strand& strand = strands_.back();
+  const auto node = static_cast<int>(is_followed_.size());
+  is_followed_.push_back(false);
+  strand.behind.insert(node);
+  for (const int before : strand.last) is_followed_[before] = true;
+  return std::exchange(strand.last, {node});
+}
+
+}  // namespace voxact::detail
