@@ -231,7 +231,7 @@ def test_padded_input_is_prepared():
     assert located.tolist() == x.get_spatial_locations().tolist() == [[3, 0], [0, 1], [1, 1]]
 
 
-@pytest.mark.parametrize("name", ["RandomizedStrideConvolution", "ClassificationTrainValidate"])
+@pytest.mark.parametrize("name", ["RandomizedStrideConvolution", "threadDatasetIterator"])
 def test_what_is_left_out_is_named_and_listed(name):
     with pytest.raises(AttributeError, match=f"has no {name}; docs/sparseconvnet.md"):
         getattr(scn, name)

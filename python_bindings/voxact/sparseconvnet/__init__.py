@@ -2,6 +2,7 @@
 
 from typing import NoReturn
 
+from voxact.sparseconvnet import SCN
 from voxact.sparseconvnet._containers import (
     AddTable,
     CheckpointedSequential,
@@ -63,6 +64,7 @@ from voxact.sparseconvnet._pooling import AveragePooling, MaxPooling, UnPooling
 from voxact.sparseconvnet._sites import Sparsify, SparsifyFCS
 from voxact.sparseconvnet._spectral_norm import spectral_norm
 from voxact.sparseconvnet._tensor import SparseConvNetTensor
+from voxact.sparseconvnet._training import ClassificationTrainValidate
 from voxact.sparseconvnet.utils import (
     AddCoords,
     add_feature_planes,
@@ -82,6 +84,7 @@ from voxact.sparseconvnet.utils import (
 
 __all__ = [
     "ELU",
+    "SCN",
     "SELU",
     "AddCoords",
     "AddTable",
@@ -94,6 +97,7 @@ __all__ = [
     "BatchNormalization",
     "BatchwiseDropout",
     "CheckpointedSequential",
+    "ClassificationTrainValidate",
     "ConcatTable",
     "Convolution",
     "Deconvolution",

@@ -31,11 +31,16 @@ def _count(multiply_adds: int, result: Tensor) -> None:
     counters["forward_pass_hidden_states"] += result.numel()
 
 
+def _dense(weight: Tensor) -> Tensor:
+    """A pruned model may keep its weights in one of torch's sparse layouts."""
+    return weight if weight.layout is torch.strided else weight.to_dense()
+
+
 def _convolve(
     features: Tensor, route: _routes.Route, weight: Tensor, bias: Tensor | None
 ) -> SparseConvNetTensor:
     volume, groups, before, after = weight.shape
-    matrices = weight.transpose(1, 2).reshape(volume, before, groups * after)
+    matrices = _dense(weight).transpose(1, 2).reshape(volume, before, groups * after)
     way = route.kernel_map()
     layer = Layer.of(route.rows, way, matrices, groups)
     result = run_convolution(layer, features, matrices, Epilogue(bias=bias))
@@ -68,10 +73,12 @@ class _Weights(SameSize):
         return _convolve(features_of(x, self.nIn), route, self.weight, getattr(self, "bias", None))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        # Before it had groups, SparseConvNet saved [offsets, nIn, nOut].
-        saved = state_dict.get(prefix + "weight")
-        if isinstance(saved, Tensor) and saved.dim() == 3 and self.groups == 1:
-            state_dict[prefix + "weight"] = saved[:, None]
+        # Before it had groups, SparseConvNet saved [offsets, nIn, nOut], and before that
+        # [offsets * nIn, nOut].
+        saved, volume = state_dict.get(prefix + "weight"), self.filter_volume
+        early = (volume, self.nIn, self.nOut), (volume * self.nIn, self.nOut)
+        if isinstance(saved, Tensor) and saved.shape in early and self.groups == 1:
+            state_dict[prefix + "weight"] = saved.reshape(volume, 1, self.nIn, self.nOut)
         super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[no-untyped-call]
 
 
@@ -191,7 +198,9 @@ class NetworkInNetwork(SameSize):
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
         features = features_of(input, self.nIn)
-        result = torch.nn.functional.linear(features, self.weight.t(), getattr(self, "bias", None))
+        result = torch.nn.functional.linear(
+            features, _dense(self.weight).t(), getattr(self, "bias", None)
+        )
         _count(len(features) * self.nIn * self.nOut, result)
         return like(input, result)
 

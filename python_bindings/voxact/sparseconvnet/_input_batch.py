@@ -8,6 +8,7 @@ from voxact.sparseconvnet._io import checked_sites
 from voxact.sparseconvnet._metadata import Metadata
 from voxact.sparseconvnet._sizes import as_size, positive_sizes
 from voxact.sparseconvnet._tensor import SparseConvNetTensor
+from voxact.sparseconvnet.utils import pad_with_batch_idx
 
 
 class InputBatch(SparseConvNetTensor):
@@ -45,7 +46,7 @@ class InputBatch(SparseConvNetTensor):
         if locations.shape[1] == self.dimension:
             if self._sample is None:
                 raise ValueError("call add_sample() before setting locations")
-            locations = torch.nn.functional.pad(locations, (0, 1), value=self._sample)
+            locations = pad_with_batch_idx(locations, self._sample)
         size, row_of = self.metadata._gathered
         sites = checked_sites(locations, size).tolist()
 
@@ -54,6 +55,7 @@ class InputBatch(SparseConvNetTensor):
             row = row_of.setdefault(tuple(site), len(row_of))
             if overwrite or (row >= len(held) and row not in point_of):
                 point_of[row] = point
+        held = held.to(torch.promote_types(held.dtype, vectors.dtype))
         self.features = torch.cat([held, held.new_zeros(len(row_of) - len(held), held.shape[1])])
         self.features[list(point_of)] = vectors[list(point_of.values())].to(held)
         self.metadata._samples = max([self.metadata._samples, *(site[0] + 1 for site in sites)])

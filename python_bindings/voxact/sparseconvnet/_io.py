@@ -9,6 +9,7 @@ from torch import Tensor
 
 import voxact
 from voxact._arguments import require, require_within_limit
+from voxact._combining import note_reduction
 from voxact._dense import gather_from_grid, occupied, scatter_to_grid
 from voxact._links import link_rows
 from voxact._native import eager
@@ -83,6 +84,7 @@ class _Input(SameSize):
         flat, inward = features.flatten(0, -2), links.reversed()
         combined = inward.pool(flat, rule) if rule in ("sum", "mean") else inward.copy_rows(flat)  # type: ignore[arg-type]
         samples = max(samples, int(sites[:, 0].max()) + 1 if count else 0)
+        note_reduction(voxels.coordinate_map, rule, len(sites))
         metadata = Metadata._of(size, Level(voxels.coordinate_map), samples)
         metadata._points = PointLinks(size, tuple(shape), links)
         return SparseConvNetTensor(combined, metadata, self.spatial_size)
@@ -117,7 +119,9 @@ class InputLayer(_Input):
         samples = operator.index(input[2]) if len(input) > 2 else 0
         if coordinates.shape[1] == self.dimension:
             coordinates, samples = torch.nn.functional.pad(coordinates, (0, 1)), max(samples, 1)
-        return self._enter(coordinates, features, None, samples)
+        x = self._enter(coordinates, features, None, samples)
+        x.metadata._rows_are_points = self.mode == 0
+        return x
 
 
 class BLInputLayer(_Input):
@@ -144,7 +148,10 @@ class BLInputLayer(_Input):
 
 
 class OutputLayer(SameSize):
-    """Gives each input point its site's row. In modes 1 and 2, all but the kept point get zeros."""
+    """Gives each input point its site's row. In modes 1 and 2, all but the kept point get zeros.
+
+    After an `InputLayer` of mode 0 it gives a copy of the rows, at any spatial size.
+    """
 
     def __init__(self, dimension: int) -> None:
         super().__init__()
@@ -159,6 +166,8 @@ class OutputLayer(SameSize):
                 "has been through FullConvolution or Sparsify"
             )
         if size != points.size:
+            if input.metadata._rows_are_points:
+                return features.clone()
             raise ValueError(
                 f"the points were given at spatial size {list(points.size)}, but this tensor has "
                 f"{list(size)}; bring it back with Deconvolution or UnPooling"
@@ -199,7 +208,7 @@ class SparseToDense(SameSize):
     @eager
     def forward(self, input: SparseConvNetTensor) -> Tensor:
         size, level = level_of(input)
-        features = features_of(input, None if len(level) else self.nPlanes)
+        features = features_of(input, self.nPlanes)
         shape, origin = (input.batch_size(), *size), (0,) * len(size)
         return scatter_to_grid(features, level.rows(features.device), shape, origin, level.stride)
 

@@ -40,6 +40,9 @@ class PointLinks:
 class Metadata:
     """The active sites of a batch, by spatial size."""
 
+    # After an InputLayer of mode 0, rows stand for themselves at every spatial size.
+    _rows_are_points = False
+
     def __init__(self, dim: int) -> None:
         self.dimension = dim
         self.clear()

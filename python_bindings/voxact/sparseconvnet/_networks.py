@@ -152,7 +152,7 @@ def SparseVggNet(dimension: int, nInputPlanes: int, layers: Sequence[Any]) -> Se
     for layer in layers:
         numbers: list[Any]
         kind, *numbers = [layer] if isinstance(layer, str) else layer
-        if kind == "MP":
+        if kind == "MP" and len(numbers) in (0, 2):
             network.add(MaxPooling(dimension, *(numbers or (3, 2))))
             continue
         if kind == "C3/2" and len(numbers) <= 1:
@@ -176,7 +176,7 @@ def SparseResNet(dimension: int, nInputPlanes: int, layers: Sequence[Any]) -> Se
     """Each stage is ["basic", planes, blocks, stride]."""
     planes, network = nInputPlanes, Sequential()
     for kind, width, blocks, stride in layers:
-        if not kind.startswith("b"):
+        if not kind.startswith("basic") and kind != "b":
             raise ValueError(f"SparseResNet has only 'basic' blocks, not {kind!r}")
         parts = _Parts(dimension, (3, stride))
         for block in range(blocks):

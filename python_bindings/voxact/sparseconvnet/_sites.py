@@ -14,7 +14,7 @@ from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._metadata import Metadata
 from voxact.sparseconvnet._per_site import Sigmoid
 from voxact.sparseconvnet._sizes import Size
-from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, level_of
+from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, level_of, like
 
 
 @eager
@@ -36,16 +36,27 @@ class SparsifyFCS(SameSize):
         return _keep(input, (features_of(input)[:, :1] > 0).any(1))
 
 
+class _Step(SameSize):
+    """1 where its input is positive and else 0. The gradient passes through unchanged."""
+
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        scores = features_of(input)
+        return like(input, (scores > 0).to(scores.dtype) + (scores - scores.detach()))
+
+
+_GATES = {"sigmoid": Sigmoid, "fakeGradHardSigmoid": _Step}
+
+
 class Sparsify(SameSize):
     """Keeps the sites that a linear layer scores above a threshold. The result has `mask`."""
 
     def __init__(self, dimension: int, nIn: int, activation: str | None = None) -> None:
         super().__init__()
-        if activation not in (None, "sigmoid"):
-            raise NotImplementedError(f"Sparsify has no activation {activation!r}; use 'sigmoid'")
+        if activation is not None and activation not in _GATES:
+            raise ValueError(f"Sparsify has no activation {activation!r}, only {list(_GATES)}")
         self.dimension, self.activation = dimension, activation
         score = NetworkInNetwork(nIn, 1, True)
-        self.net = Sequential(score, Sigmoid()) if activation else score
+        self.net = Sequential(score, _GATES[activation]()) if activation else score
         self.threshold = 0.5 if activation else 0
 
     def forward(self, input: SparseConvNetTensor) -> Any:

@@ -1,5 +1,6 @@
 """Checkpoint files, and helpers for preparing input."""
 
+import functools
 import math
 import os
 import re
@@ -51,7 +52,9 @@ def has_only_one_nonzero_digit(num: int) -> bool:
 
 
 def pad_with_batch_idx(x: Tensor, idx: int) -> Tensor:
-    return torch.nn.functional.pad(x, (0, 1), value=idx)
+    """In a dtype that holds `idx` too."""
+    wide = torch.promote_types(x.dtype, torch.float32) if x.is_floating_point() else torch.int64
+    return torch.nn.functional.pad(x.to(wide), (0, 1), value=idx)
 
 
 def batch_location_tensors(location_tensors: Sequence[Tensor]) -> Tensor:
@@ -64,11 +67,23 @@ def batch_location_tensors(location_tensors: Sequence[Tensor]) -> Tensor:
 def prepare_BLInput(batch: Sequence[Sequence[Tensor]]) -> list[Tensor]:
     """Pads each sample's (coordinates, features) to one length, for `BLInputLayer`."""
     coordinates = pad_sequence([sample[0].long() for sample in batch], True, -1)
-    return [coordinates, pad_sequence([sample[1].detach().float() for sample in batch], True)]
+    dtypes = (sample[1].dtype for sample in batch)
+    wide = functools.reduce(torch.promote_types, dtypes, torch.get_default_dtype())
+    return [coordinates, pad_sequence([sample[1].detach().to(wide) for sample in batch], True)]
 
 
 def _file(exp_name: str, name2: str, epoch: int) -> Path:
     return Path(f"{exp_name}-{epoch:09d}-{name2}.pth")
+
+
+def _save_whole(value: object, path: Path) -> None:
+    """A save that fails leaves no part of a file for a later run to restore."""
+    partial = path.with_suffix(".partial")
+    try:
+        torch.save(value, partial)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def checkpoint_save(
@@ -78,14 +93,7 @@ def checkpoint_save(
     state = model.state_dict()
     for key, value in state.items():
         state[key] = value.cpu() if isinstance(value, Tensor) else value
-    # A save that fails leaves no file for `checkpoint_restore` to take for the newest.
-    path = _file(exp_name, name2, epoch)
-    partial = path.with_suffix(".partial")
-    try:
-        torch.save(state, partial)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    _save_whole(state, _file(exp_name, name2, epoch))
     if not is_power2(epoch - 1):
         _file(exp_name, name2, epoch - 1).unlink(missing_ok=True)
     model.to("cuda" if use_cuda else "cpu")
