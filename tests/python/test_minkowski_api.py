@@ -303,7 +303,5 @@ def test_features_swapped_for_too_few_rows_reach_no_kernel(device):
 def test_what_is_left_out_is_named():
     with pytest.raises(AttributeError, match="has no MinkowskiKernelMap; docs/minkowski"):
         _ = ME.MinkowskiKernelMap
-    with pytest.raises(NotImplementedError, match="axis_types"):
-        ME.KernelGenerator(3, axis_types=[ME.RegionType.HYPER_CUBE] * 3, dimension=3)
     with pytest.raises(NotImplementedError, match="CoordsManager"):
         ME.CoordsManager(D=3)

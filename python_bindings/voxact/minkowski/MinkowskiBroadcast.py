@@ -7,6 +7,7 @@ from voxact._native import eager
 from voxact.minkowski._enums import BroadcastMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, tensor_at
+from voxact.minkowski._old_names import NOTHING, old_keywords
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
@@ -53,16 +54,22 @@ class MinkowskiBroadcastBase(MinkowskiModuleBase):
 
 
 class MinkowskiBroadcastAddition(MinkowskiBroadcastBase):
+    @old_keywords(dimension=NOTHING)
     def __init__(self) -> None:
         super().__init__(BroadcastMode.ELEMENTWISE_ADDITON)
 
 
 class MinkowskiBroadcastMultiplication(MinkowskiBroadcastBase):
+    @old_keywords(dimension=NOTHING)
     def __init__(self) -> None:
         super().__init__(BroadcastMode.ELEMENTWISE_MULTIPLICATION)
 
 
 class MinkowskiBroadcast(MinkowskiModuleBase):
+    @old_keywords(dimension=NOTHING)
+    def __init__(self) -> None:
+        super().__init__()
+
     def forward(self, input: AnyTensor, input_glob: SparseTensor) -> AnyTensor:
         features = _spread(input, input_glob)
         return input._like(features)

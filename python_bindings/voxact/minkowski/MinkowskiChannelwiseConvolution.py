@@ -1,13 +1,22 @@
+from voxact._arguments import require_within_limit
 from voxact._native import eager
+from voxact.minkowski._old_names import (
+    KERNEL_ATTRIBUTES,
+    WEIGHT_ATTRIBUTES,
+    old_keywords,
+    old_layer_attributes,
+)
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, StrideType
-from voxact.minkowski.MinkowskiConvolution import _convolve, _draw_uniform, _new_parameter
-from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
+from voxact.minkowski.MinkowskiConvolution import _convolve, _dense, _draw_uniform, _new_parameter
+from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator, _generator_for
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target
 
 
+@old_layer_attributes(**KERNEL_ATTRIBUTES, **WEIGHT_ATTRIBUTES)
 class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
     """Each channel on its own. `kernel` is [offsets, channels], and `bias` [1, channels]."""
 
+    @old_keywords(has_bias="bias=")
     def __init__(
         self,
         in_channels: int,
@@ -19,9 +28,10 @@ class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
         dimension: int = -1,
     ) -> None:
         super().__init__()
-        self.kernel_generator = kernel_generator or KernelGenerator(
-            kernel_size, stride, dilation, dimension=dimension
+        self.kernel_generator = _generator_for(
+            kernel_generator, kernel_size, stride, dilation, dimension
         )
+        require_within_limit(self.kernel_generator.kernel_volume, "offsets")
         self.in_channels = self.out_channels = in_channels
         self.dimension = self.kernel_generator.dimension
         self.kernel = _new_parameter(self.kernel_generator.kernel_volume, in_channels)
@@ -30,7 +40,7 @@ class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
 
     @eager
     def forward(self, input: SparseTensor, coords: Target = None) -> SparseTensor:
-        weight, groups = self.kernel[:, None], self.kernel.shape[1]
+        weight, groups = _dense(self.kernel)[:, None], self.kernel.shape[1]
         return _convolve(input, coords, self.kernel_generator, False, weight, self.bias, groups)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:

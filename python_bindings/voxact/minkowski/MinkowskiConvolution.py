@@ -5,16 +5,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from voxact._arguments import require_within_limit
 from voxact._convolution import PLAIN, Epilogue, Layer, run_convolution
 from voxact._modules import parameter
 from voxact._native import eager
 from voxact.minkowski._enums import ConvolutionMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, deliver, route, tensor_at
+from voxact.minkowski._old_names import (
+    KERNEL_ATTRIBUTES,
+    WEIGHT_ATTRIBUTES,
+    old_keywords,
+    old_layer_attributes,
+)
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, StrideType
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
-from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
+from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator, _generator_for
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target
+
+
+def _dense(weight: Tensor) -> Tensor:
+    """A pruned model may keep its weights in one of torch's sparse layouts."""
+    return weight if weight.layout is torch.strided else weight.to_dense()
 
 
 def _convolve(
@@ -28,6 +40,7 @@ def _convolve(
 ) -> SparseTensor:
     rows, way, key = route(x, target, generator, transposed)
     epilogue = PLAIN if bias is None else Epilogue(bias=bias.reshape(-1))
+    weight = _dense(weight)
     weight = weight[None] if weight.dim() == 2 else weight
     features = run_convolution(Layer.of(rows, way, weight, groups), x._F, weight, epilogue)
     return SparseTensor._of(features, key, x._manager)
@@ -69,9 +82,15 @@ class MinkowskiConvolutionTransposeFunction(MinkowskiConvolutionFunction):
     _transposed = True
 
 
+@old_layer_attributes(
+    **KERNEL_ATTRIBUTES,
+    **WEIGHT_ATTRIBUTES,
+    generate_new_coords="kernel_generator.expand_coordinates",
+)
 class MinkowskiConvolutionBase(MinkowskiModuleBase):
     """`kernel` is [offsets, in, out], or [in, out] for one offset at stride 1; `bias` [1, out]."""
 
+    @old_keywords(has_bias="bias=")
     def __init__(
         self,
         in_channels: int,
@@ -88,9 +107,10 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
     ) -> None:
         super().__init__()
         # A copy, so that layers which share a generator keep their own `expand_coordinates`.
-        generator = copy.copy(kernel_generator) or KernelGenerator(
-            kernel_size, stride, dilation, dimension=dimension
+        generator = copy.copy(
+            _generator_for(kernel_generator, kernel_size, stride, dilation, dimension)
         )
+        require_within_limit(generator.kernel_volume, "offsets")
         generator.expand_coordinates = expand_coordinates
         self.kernel_generator = generator
         self.in_channels = in_channels
@@ -108,6 +128,7 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
         self.conv = kind()
 
     @eager
+    @old_keywords(coords="coordinates=")
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
         """`coordinates` gives the rows to write: a tensor, a key, or the rows themselves."""
         if self.use_mm and coordinates is None and isinstance(input, SparseTensor):
@@ -126,6 +147,7 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
 
 
 class MinkowskiConvolution(MinkowskiConvolutionBase):
+    @old_keywords(has_bias="bias=")
     def __init__(
         self,
         in_channels: int,
@@ -147,6 +169,10 @@ class MinkowskiConvolution(MinkowskiConvolutionBase):
 class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
     """Lands on the manager's first rows at the finer stride, and generates rows if it has none."""
 
+    @old_keywords(
+        has_bias="bias=",
+        generate_new_coords="expand_coordinates=, and MinkowskiGenerativeConvolutionTranspose",
+    )
     def __init__(
         self,
         in_channels: int,
@@ -166,6 +192,7 @@ class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
 
 
 class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
+    @old_keywords(has_bias="bias=")
     def __init__(
         self,
         in_channels: int,

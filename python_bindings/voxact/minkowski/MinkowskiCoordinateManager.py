@@ -21,6 +21,7 @@ from voxact.minkowski._enums import (
 )
 from voxact.minkowski._key import CoordinateMapKey, Name
 from voxact.minkowski._levels import Levels
+from voxact.minkowski._old_names import NOTHING, old_attributes, old_keywords
 from voxact.minkowski.MinkowskiCommon import StrideType, _as_coordinates, convert_to_int_list
 from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
 
@@ -59,9 +60,29 @@ def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
     return batches, [present.get(batch, none) for batch in range(max(present, default=-1) + 1)]
 
 
+@old_attributes(
+    initialize="insert_and_map",
+    create_coords_key="insert_and_map",
+    reduce="origin",
+    set_origin_coords_key="origin",
+    transposed_stride="MinkowskiGenerativeConvolutionTranspose",
+    get_coords="get_coordinates",
+    get_batch_size="number_of_unique_batch_indices",
+    get_batch_indices="origin_map",
+    get_row_indices_per_batch="origin_map",
+    get_row_indices_at="origin_map",
+    get_coords_map="stride_map",
+    get_mapping_by_tensor_strides="stride_map",
+    permute_label="stride_map",
+    get_union_map="union_map",
+    get_coords_size_by_coords_key="size",
+    print_diagnostics="print(manager)",
+    _get_coords_key="_get_coordinate_map_key",
+)
 class CoordinateManager:
     """Holds the coordinates that related tensors share. Only `D` has an effect."""
 
+    @old_keywords(memory_manager_backend="allocator_type=")
     def __init__(
         self,
         D: int = 0,
@@ -171,6 +192,7 @@ class CoordinateManager:
         return links.reversed().first_links().sources(), links.sources()
 
     @eager
+    @old_keywords(coords_key="coordinate_map_key=", force_creation="string_id=")
     def stride(
         self, coordinate_map_key: CoordinateMapKey, stride: StrideType, string_id: str = ""
     ) -> CoordinateMapKey:
@@ -219,14 +241,17 @@ class CoordinateManager:
         if not isinstance(key, CoordinateMapKey):
             key = CoordinateMapKey(convert_to_int_list(key, self.D), "")
         points = self._fields[key].coordinates
-        return points.to(
-            points.dtype if points.dtype == torch.float64 else torch.float32, copy=True
-        )
+        whole = not points.is_floating_point()
+        wide = points.dtype == torch.float64 or (whole and bool((points.abs() > 2**24).any()))
+        return points.to(torch.float64 if wide else torch.float32, copy=True)
 
     def get_unique_coordinate_map_key(self, tensor_stride: StrideType) -> tuple[list[int], str]:
         return convert_to_int_list(tensor_stride, self.D), self._levels.fresh()
 
     @eager
+    @old_keywords(
+        in_key_or_tensor_strides="in_key=", out_key_or_tensor_strides="out_key=", on_gpu=NOTHING
+    )
     def kernel_map(
         self,
         in_key: CoordinateMapKey | StrideType,
@@ -247,7 +272,7 @@ class CoordinateManager:
         shape = generator._between(source.stride, target.stride, is_transpose, is_pool)
         found = voxact.kernel_map(source, shape, onto=target)
         pairs = [torch.stack(both).int() for both in found.pairs()]
-        if is_pool and generator.kernel_size == generator.kernel_stride:
+        if is_pool and generator._pools_whole_cells():
             pairs = [torch.cat(pairs, dim=1)]
         return {offset: both for offset, both in enumerate(pairs) if both.shape[1]}
 

@@ -1,6 +1,7 @@
 """From MinkowskiEngine's description of a kernel to the engine's."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +11,9 @@ import torch
 from torch import Tensor
 
 from voxact import KernelShape
+from voxact._arguments import require_within_limit
 from voxact.minkowski._enums import RegionType
+from voxact.minkowski._old_names import old_attributes
 from voxact.minkowski.MinkowskiCommon import StrideType, _as_tensor, convert_to_int_list
 
 _Axes = tuple[int, ...]
@@ -36,7 +39,7 @@ def _shape(
     transposed: bool,
     pooling: bool,
 ) -> KernelShape:
-    if pooling and size == stride:
+    if pooling and size == stride and not offsets:
         return _whole_cell(size, transposed)
     return KernelShape(
         1 if offsets else size,
@@ -58,8 +61,51 @@ def _whole_cell(size: _Axes, transposed: bool) -> KernelShape:
     return KernelShape(1, stride=size, region="custom", offsets=offsets, transposed=transposed)
 
 
+def _hybrid(size: Sequence[int], axis_types: Sequence[RegionType], center: bool) -> list[_Axes]:
+    """A box over the cube axes, then an arm along each cross axis.
+
+    The order is that of MinkowskiEngine 0.4's HYBRID region, which its checkpoints follow.
+    """
+    cubes = [axis for axis, kind in enumerate(axis_types) if kind == RegionType.HYPER_CUBE]
+    crosses = [axis for axis in range(len(size)) if axis not in cubes]
+    volume = math.prod(size[axis] for axis in cubes) + sum(size[axis] - 1 for axis in crosses)
+    require_within_limit(volume, "offsets")
+    offsets = [(0,) * len(size)]
+    for axis in cubes + crosses:
+        first = -((size[axis] - 1) // 2) if center else 0
+        offsets += [
+            (*start[:axis], step, *start[axis + 1 :])
+            for start in (offsets if axis in cubes else offsets[:1])
+            for step in range(first, first + size[axis])
+            if step
+        ]
+    return offsets
+
+
+def _is_hybrid(region: RegionType, axis_types: Sequence[RegionType] | None, dimension: int) -> bool:
+    """Whether `axis_types` gives the offsets."""
+    if axis_types is None:
+        return False
+    kinds = set(axis_types)
+    if len(axis_types) != dimension or not kinds <= {RegionType.HYPER_CUBE, RegionType.HYPER_CROSS}:
+        raise ValueError(
+            f"axis_types must be HYPER_CUBE or HYPER_CROSS for each of {dimension} axes, not "
+            f"{axis_types}"
+        )
+    if region == RegionType.HYPER_CROSS and kinds != {region}:
+        # Published checkpoints were trained with this pair of arguments, and hold a cross.
+        warnings.warn(
+            "region_type=HYPER_CROSS overrules axis_types, as in MinkowskiEngine 0.5; use "
+            "RegionType.CUSTOM for the kernel that axis_types describes",
+            stacklevel=3,
+        )
+        return False
+    return kinds != {region}
+
+
+@old_attributes(stride="kernel_stride", dilation="kernel_dilation")
 class KernelGenerator:
-    """A kernel's size, stride, dilation and region."""
+    """A kernel's size, stride, dilation and region. Its layer decides whether it is transposed."""
 
     def __init__(
         self,
@@ -76,14 +122,17 @@ class KernelGenerator:
         if dimension is None or dimension < 1:
             raise ValueError(f"give the number of spatial axes as `dimension`; got {dimension}")
         self.region_type = RegionType(region_type)
-        if axis_types is not None and self.region_type == RegionType.HYPER_CUBE:
-            raise NotImplementedError(
-                "axis_types is not supported, as in MinkowskiEngine 0.5; list the offsets with "
-                "RegionType.CUSTOM"
-            )
         self.kernel_size = convert_to_int_list(kernel_size, dimension)
         self.kernel_stride = convert_to_int_list(stride, dimension)
         self.kernel_dilation = convert_to_int_list(dilation, dimension)
+        given = region_offsets is not None and len(region_offsets) > 0
+        if given and (self.region_type != RegionType.CUSTOM or axis_types is not None):
+            raise ValueError("region_offsets needs region_type=RegionType.CUSTOM and no axis_types")
+        if not given and min(self.kernel_size) < 1:
+            raise ValueError(f"the kernel size must be positive, not {self.kernel_size}")
+        if _is_hybrid(self.region_type, axis_types, dimension) and axis_types is not None:
+            self.region_type = RegionType.CUSTOM
+            region_offsets = _hybrid(self.kernel_size, axis_types, center=True)
         if isinstance(region_offsets, Sequence):
             region_offsets = torch.tensor(region_offsets, device="cpu")
         self.region_offsets = (
@@ -96,13 +145,24 @@ class KernelGenerator:
         )
         self.axis_types = axis_types
         self.dimension = dimension
-        self.kernel_volume = len(self._shape().list_offsets(dimension))
+        self.kernel_volume = self._count_offsets()
         self.requires_strided_coordinates = math.prod(self.kernel_stride) == 1
         self.expand_coordinates = expand_coordinates
+
+    def _count_offsets(self) -> int:
+        """Has the engine check the arguments. A cube is not listed, since a pool's may be huge."""
+        shape = self._shape()
+        if self.region_type != RegionType.HYPER_CUBE:
+            return len(shape.list_offsets(self.dimension))
+        replace(shape, size=1).list_offsets(self.dimension)
+        return math.prod(self.kernel_size)
 
     def _shape(self, transposed: bool = False, pooling: bool = False) -> KernelShape:
         axes = tuple(self.kernel_size), tuple(self.kernel_stride), tuple(self.kernel_dilation)
         return _shape(self.region_type, *axes, self._offsets, transposed, pooling)
+
+    def _pools_whole_cells(self) -> bool:
+        return self.kernel_size == self.kernel_stride and not self._offsets
 
     def _between(self, source: _Axes, target: _Axes, transposed: bool, pool: bool) -> KernelShape:
         """For rows at these tensor strides, which overrule the layer's own stride."""
@@ -115,7 +175,7 @@ class KernelGenerator:
         fine, coarse = (target, source) if transposed else (source, target)
         if all(f * s == c for f, s, c in zip(fine, self.kernel_stride, coarse, strict=True)):
             return shape
-        if pool and self.kernel_size == self.kernel_stride:
+        if pool and self._pools_whole_cells():
             if any(c % f and f % c for f, c in zip(fine, coarse, strict=True)):
                 raise ValueError(
                     f"cells of tensor stride {list(coarse)} do not hold whole cells of {list(fine)}"
@@ -130,7 +190,25 @@ class KernelGenerator:
     def get_kernel(
         self, tensor_stride: StrideType, is_transpose: bool
     ) -> tuple[RegionType, Tensor, int]:
-        return self.region_type, self.region_offsets, self.kernel_volume
+        return self._region(tensor_stride, self.kernel_stride if is_transpose else 1, center=True)
+
+    def _region(
+        self, tensor_stride: StrideType, up_stride: StrideType, center: bool
+    ) -> tuple[RegionType, Tensor, int]:
+        offsets = self.region_offsets
+        if self.region_type == RegionType.CUSTOM and self.axis_types is not None:
+            coarse, up = (
+                convert_to_int_list(x, self.dimension) for x in (tensor_stride, up_stride)
+            )
+            if any(u < 1 or t % u for t, u in zip(coarse, up, strict=True)):
+                raise ValueError(f"up_stride {up} does not divide the tensor stride {coarse}")
+            steps = [d * t // u for d, t, u in zip(self.kernel_dilation, coarse, up, strict=True)]
+            scaled = [
+                [x * step for x, step in zip(offset, steps, strict=True)]
+                for offset in _hybrid(self.kernel_size, self.axis_types, center)
+            ]
+            offsets = torch.tensor(scaled, dtype=torch.int32, device="cpu")
+        return self.region_type, offsets, self.kernel_volume
 
     def __repr__(self) -> str:
         return (
@@ -143,6 +221,23 @@ class KernelGenerator:
             f"offsets={self.kernel_volume}" if self._offsets else f"kernel_size={self.kernel_size}"
         )
         return f"{extent}, stride={self.kernel_stride}, dilation={self.kernel_dilation}"
+
+
+def _generator_for(
+    given: KernelGenerator | None,
+    kernel_size: StrideType,
+    stride: StrideType,
+    dilation: StrideType,
+    dimension: int | None,
+) -> KernelGenerator:
+    """A layer's. One that it is given overrules its size, stride and dilation."""
+    if given is None:
+        return KernelGenerator(kernel_size, stride, dilation, dimension=dimension)
+    if dimension not in (None, -1, given.dimension):
+        raise ValueError(
+            f"the layer has dimension={dimension}, but its kernel_generator has {given.dimension}"
+        )
+    return given
 
 
 def get_kernel_volume(
@@ -167,8 +262,11 @@ def convert_region_type(
     dimension: int,
     center: bool = True,
 ) -> tuple[RegionType, Tensor, int]:
-    """The region, its custom offsets and its volume."""
+    """The region, its custom offsets and its volume.
+
+    Offsets that come from `axis_types` are in input units, and start at 0 unless `center`.
+    """
     generator = KernelGenerator(
         kernel_size, 1, dilation, False, region_type, region_offset, False, axis_types, dimension
     )
-    return generator.get_kernel(tensor_stride, False)
+    return generator._region(tensor_stride, up_stride, center)

@@ -10,6 +10,7 @@ from voxact._normalization import normalize_samples
 from voxact.minkowski._enums import PoolingMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, tensor_at
+from voxact.minkowski._old_names import NOTHING, old_keywords
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
@@ -94,6 +95,8 @@ class MinkowskiInstanceNormFunction(Function):
         coords_manager: CoordinateManager | None = None,
         gpooling_mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_KERNEL,
     ) -> torch.Tensor:
+        if "_AVG_" not in PoolingMode(gpooling_mode).name:
+            raise ValueError(f"gpooling_mode must be one that averages, not {gpooling_mode!s}")
         x = tensor_at(in_feat, in_coords_key, coords_manager)
         key, samples = x._manager._levels.origin(x._points())
         if glob_coords_key is not None and not glob_coords_key.is_key_set():
@@ -106,6 +109,7 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
 
     eps = _INSTANCE_EPSILON
 
+    @old_keywords(mode=NOTHING, dimension=NOTHING)
     def __init__(self, num_features: int) -> None:
         super().__init__()
         self.num_features = num_features

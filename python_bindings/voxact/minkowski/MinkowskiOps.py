@@ -94,7 +94,10 @@ def to_sparse(
     coordinates: torch.Tensor | None = None,
     device: Any = None,
 ) -> SparseTensor:
-    """The cells of a grid that are not all 0. `format` names its axes, as "BCXX" or "BXXC" do."""
+    """The cells of a grid that are not all 0, or else those at `coordinates`.
+
+    `format` names the grid's axes, as "BCXX" or "BXXC" do.
+    """
     require("x", x, torch.Tensor)
     format = format or "BC".ljust(x.dim(), "X")
     if (
@@ -104,7 +107,7 @@ def to_sparse(
     ):
         raise ValueError(f"format {format!r} must name {x.dim()} axes, with B first and one C")
     grid = x.movedim(format.index("C"), 1).to(device)
-    return _at(grid, occupied(grid))
+    return _at(grid, occupied(grid) if coordinates is None else coordinates)
 
 
 @eager
@@ -119,7 +122,11 @@ def to_sparse_all(
 
 
 class MinkowskiToSparseTensor(MinkowskiModuleBase):
-    """Voxelises a tensor field, or converts a grid [batch, channels, x, ...]."""
+    """Voxelises a tensor field, or converts a grid [batch, channels, x, ...].
+
+    `coordinates` overrules `remove_zeros`. With a row for every cell, it names the cells in order,
+    as in `to_sparse_all`; with fewer, it picks cells, as in `to_sparse`.
+    """
 
     def __init__(self, remove_zeros: bool = True, coordinates: torch.Tensor | None = None) -> None:
         super().__init__()
@@ -128,8 +135,21 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
 
     def forward(self, input: TensorField | torch.Tensor) -> SparseTensor:
         if isinstance(input, TensorField):
-            return input.sparse()
-        return to_sparse(input) if self.remove_zeros else to_sparse_all(input, self.coordinates)
+            return self._voxelize(input)
+        require("the input", input, torch.Tensor)
+        cells = self.coordinates
+        if cells is None:
+            return to_sparse(input) if self.remove_zeros else to_sparse_all(input)
+        if len(cells) < len(input) * input.shape[2:].numel():
+            return to_sparse(input, coordinates=cells)
+        return to_sparse_all(input, cells)
+
+    def _voxelize(self, field: TensorField) -> SparseTensor:
+        if self.coordinates is None:
+            return field.sparse()
+        manager = field.coordinate_manager
+        key, _ = manager.insert_and_map(manager._checked(self.coordinates, field.device))
+        return field.sparse(coordinate_map_key=key)
 
 
 class MinkowskiToDenseTensor(MinkowskiModuleBase):

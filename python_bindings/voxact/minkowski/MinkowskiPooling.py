@@ -1,3 +1,4 @@
+import copy
 from typing import Any, get_args
 
 import torch
@@ -9,9 +10,15 @@ from voxact._pooling import Pooling, run_pooling
 from voxact.minkowski._enums import PoolingMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, deliver, route, rows_or_points_at, tensor_at
+from voxact.minkowski._old_names import (
+    KERNEL_ATTRIBUTES,
+    NOTHING,
+    old_keywords,
+    old_layer_attributes,
+)
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, StrideType
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
-from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
+from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator, _generator_for
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target, _get_coordinate_map_key
 from voxact.minkowski.MinkowskiTensor import Tensor
 
@@ -25,6 +32,8 @@ def _reduction(mode: PoolingMode) -> Pooling:
 def _pool(
     x: SparseTensor, target: Target, generator: KernelGenerator, transposed: bool, mode: PoolingMode
 ) -> SparseTensor:
+    if transposed and _reduction(mode) == "max":
+        raise ValueError(f"a transposed pooling sums, so its pooling_mode cannot be {mode!s}")
     _, (handle, rows), key = route(x, target, generator, transposed, pool=True)
     features = run_pooling(handle, x._F, len(rows), "sum" if transposed else _reduction(mode))
     return SparseTensor._of(features, key, x._manager)
@@ -93,9 +102,11 @@ class MinkowskiDirectMaxPoolingFunction(Function):
         return link_rows(in_map, len(in_feat), out_map, int(out_nrows)).pool(in_feat, "max")
 
 
+@old_layer_attributes(**KERNEL_ATTRIBUTES, average="pooling_mode")
 class MinkowskiPoolingBase(MinkowskiModuleBase):
     """A window as large as its stride is the whole cell; any other is as in a convolution."""
 
+    @old_keywords(average="pooling_mode=")
     def __init__(
         self,
         kernel_size: StrideType,
@@ -107,8 +118,8 @@ class MinkowskiPoolingBase(MinkowskiModuleBase):
         dimension: Any = -1,
     ) -> None:
         super().__init__()
-        self.kernel_generator = kernel_generator or KernelGenerator(
-            kernel_size, stride, dilation, dimension=dimension
+        self.kernel_generator = _generator_for(
+            kernel_generator, kernel_size, stride, dilation, dimension
         )
         self.is_transpose = is_transpose
         self.pooling_mode = pooling_mode
@@ -121,6 +132,7 @@ class MinkowskiPoolingBase(MinkowskiModuleBase):
         self.pooling = kind()
 
     @eager
+    @old_keywords(coords="coordinates=")
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
         return _pool(
             input, coordinates, self.kernel_generator, self.is_transpose, self.pooling_mode
@@ -186,13 +198,20 @@ class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
         dimension: int | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, dilation, kernel_generator, True, dimension=dimension)
-        if kernel_generator is None:
-            self.kernel_generator.expand_coordinates = expand_coordinates
+        if expand_coordinates:
+            # A copy, since other layers may share the generator.
+            self.kernel_generator = copy.copy(self.kernel_generator)
+            self.kernel_generator.expand_coordinates = True
 
 
+@old_layer_attributes(average="pooling_mode", mode="pooling_mode")
 class MinkowskiGlobalPooling(MinkowskiModuleBase):
     """A row (batch, 0, ...) for each sample that has rows, by rising batch index."""
 
+    @old_keywords(
+        average="mode=, and MinkowskiGlobalAvgPooling or MinkowskiGlobalSumPooling",
+        dimension=NOTHING,
+    )
     def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_PYTORCH_INDEX) -> None:
         super().__init__()
         self.pooling_mode = PoolingMode(mode)
@@ -207,15 +226,18 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
 
 
 class MinkowskiGlobalSumPooling(MinkowskiGlobalPooling):
+    @old_keywords(dimension=NOTHING)
     def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_SUM_POOLING_PYTORCH_INDEX) -> None:
         super().__init__(mode)
 
 
 class MinkowskiGlobalAvgPooling(MinkowskiGlobalPooling):
+    @old_keywords(dimension=NOTHING)
     def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_PYTORCH_INDEX) -> None:
         super().__init__(mode)
 
 
 class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
+    @old_keywords(dimension=NOTHING)
     def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_MAX_POOLING_PYTORCH_INDEX) -> None:
         super().__init__(mode)

@@ -17,9 +17,17 @@ from voxact.minkowski._enums import (
     SparseTensorQuantizationMode,
 )
 from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski._old_names import NOTHING, old_attributes, old_keywords
 from voxact.minkowski.MinkowskiCommon import StrideType, _as_coordinates, _as_tensor
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
-from voxact.minkowski.MinkowskiTensor import Tensor, _Binary, _lasting, _manager_for, _reduction
+from voxact.minkowski.MinkowskiTensor import (
+    Tensor,
+    _Binary,
+    _lasting,
+    _manager_for,
+    _reduction,
+    _require_stride_of,
+)
 
 if TYPE_CHECKING:
     from voxact.minkowski.MinkowskiTensorField import TensorField
@@ -27,6 +35,17 @@ if TYPE_CHECKING:
 _Mode = SparseTensorQuantizationMode
 
 
+@old_attributes(
+    coords="coordinates",
+    feats="features",
+    coords_key="coordinate_map_key",
+    coords_man="coordinate_manager",
+    features_at_coords="features_at_coordinates",
+    set_tensor_stride="SparseTensor(..., tensor_stride=)",
+    to="SparseTensor(..., device=)",
+    cpu="SparseTensor(..., device=)",
+    _get_coords="coordinates",
+)
 class SparseTensor(Tensor):
     """Features [rows, channels] at distinct integer coordinates (batch, x, y, ...)."""
 
@@ -34,6 +53,15 @@ class SparseTensor(Tensor):
     _voxels: Voxels | None = None
 
     @eager
+    @old_keywords(
+        feats="features=",
+        coords="coordinates=",
+        coords_key="coordinate_map_key=",
+        coords_manager="coordinate_manager=",
+        force_creation=f"{NOTHING}: coordinates always get a new key",
+        allow_duplicate_coords="quantization_mode=",
+        memory_manager_backend="allocator_type=",
+    )
     def __init__(
         self,
         features: torch.Tensor,
@@ -60,6 +88,7 @@ class SparseTensor(Tensor):
             self.coordinate_map_key = self._manager._enter(self._voxels)
         elif coordinate_map_key is not None:
             self.coordinate_map_key = self._manager._levels.held(coordinate_map_key)
+            _require_stride_of(coordinate_map_key, tensor_stride)
             rows = self._rows()
             check_fit(features, len(rows), rows.device)
         self._F = features if requires_grad is None else features.requires_grad_(requires_grad)
@@ -119,6 +148,9 @@ class SparseTensor(Tensor):
         return torch.arange(len(self), device=self.device)
 
     @eager
+    @old_keywords(
+        min_coords="min_coordinate=", max_coords="shape=", contract_coords="contract_stride="
+    )
     def dense(
         self, shape: Any = None, min_coordinate: Any = None, contract_stride: bool = True
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -160,6 +192,7 @@ class SparseTensor(Tensor):
         return X._as_field() if isinstance(X, SparseTensor) else X
 
     @eager
+    @old_keywords(slicing_mode=NOTHING)
     def slice(self, X: "SparseTensor | TensorField") -> "TensorField":
         """Gives each point of `X` the row whose cell holds it, or zeros if there is none."""
         field = self._as_field_or_self(X)

@@ -15,6 +15,7 @@ from voxact._tensor import copy_features
 from voxact._voxels import Reduction
 from voxact.minkowski._enums import SparseTensorOperationMode, SparseTensorQuantizationMode
 from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski.MinkowskiCommon import StrideType, convert_to_int_list
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager, _rows_by_sample
 
 AnyTensor = TypeVar("AnyTensor", bound="Tensor")
@@ -76,6 +77,15 @@ def _manager_for(
     if shared:
         set_global_coordinate_manager(manager)
     return manager
+
+
+def _require_stride_of(key: CoordinateMapKey, tensor_stride: StrideType) -> None:
+    """A key has its own tensor stride, so one beside it must be the same or the default."""
+    if isinstance(tensor_stride, int) and tensor_stride == 1:
+        return
+    own = key.get_tensor_stride()
+    if convert_to_int_list(tensor_stride, len(own)) not in (own, [1] * len(own)):
+        raise ValueError(f"got tensor_stride={tensor_stride} beside a key whose stride is {own}")
 
 
 def _reduction(mode: SparseTensorQuantizationMode) -> Reduction:

@@ -20,7 +20,13 @@ from voxact.minkowski.MinkowskiCommon import (
 )
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, _quantize
-from voxact.minkowski.MinkowskiTensor import Tensor, _Binary, _manager_for, _reduction
+from voxact.minkowski.MinkowskiTensor import (
+    Tensor,
+    _Binary,
+    _manager_for,
+    _reduction,
+    _require_stride_of,
+)
 
 _Mode = SparseTensorQuantizationMode
 
@@ -56,6 +62,7 @@ class TensorField(Tensor):
             self.coordinate_field_map_key = self._manager.insert_field(coordinates, tensor_stride)
         elif key is not None:
             self.coordinate_field_map_key = self._manager._fields.held(key)
+            _require_stride_of(key, tensor_stride)
             check_fit(features, len(self._points()), self._points().coordinates.device)
         self._F = features if requires_grad is None else features.requires_grad_(requires_grad)
 
@@ -98,6 +105,7 @@ class TensorField(Tensor):
             features = _quantize(self._F, voxels, mode)
             return SparseTensor._of(features, manager._enter(voxels), manager)
         key = manager._levels.held(coordinate_map_key)
+        _require_stride_of(key, tensor_stride)
         links = manager._voxel_links(self.coordinate_key, key).reversed()
         reduction = _reduction(mode)
         if reduction == "first":

@@ -11,6 +11,7 @@ from voxact.minkowski import (
     MinkowskiOps,
     MinkowskiPooling,
     _enums,
+    _old_names,
     modules,
     utils,
 )
@@ -285,7 +286,4 @@ for _name in (*_enums.__dict__, "CoordinateMapKey"):
 
 
 def __getattr__(name: str) -> NoReturn:
-    raise AttributeError(
-        f"voxact.minkowski has no {name}; docs/minkowski.md lists what it leaves out of "
-        "MinkowskiEngine 0.5.4"
-    )
+    _old_names.refuse_global(name)

@@ -1,7 +1,19 @@
-from enum import Enum, IntEnum
+from enum import Enum, EnumMeta, IntEnum
+from typing import Any
+
+from voxact.minkowski._old_names import MEMBERS, advice
 
 
-class _Compiled(IntEnum):
+class _Members(EnumMeta):
+    def __getattr__(cls, name: str) -> Any:
+        # Some versions of Python find the members here.
+        if name in (members := cls.__dict__.get("_member_map_", {})):
+            return members[name]
+        path = f"{cls.__name__}.{name}"
+        raise AttributeError(advice(path, MEMBERS[path]) if path in MEMBERS else f"no {path}")
+
+
+class _Compiled(IntEnum, metaclass=_Members):
     """As MinkowskiEngine's compiled enumerations print."""
 
     def __str__(self) -> str:
@@ -56,7 +68,7 @@ class PoolingMode(_Compiled):
     GLOBAL_MAX_POOLING_PYTORCH_INDEX = 11
 
 
-class SparseTensorOperationMode(Enum):
+class SparseTensorOperationMode(Enum, metaclass=_Members):
     SEPARATE_COORDINATE_MANAGER = 0
     SHARE_COORDINATE_MANAGER = 1
 

@@ -2,10 +2,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from voxact._arguments import integers
+from voxact.minkowski._old_names import old_attributes
 
 Name = tuple[tuple[int, ...], str]  # The tensor stride, and a string.
 
 
+@old_attributes(
+    D="get_coordinate_size(), which is D + 1",
+    isKeySet="is_key_set",
+    setKey="set_key",
+    getKey="get_key",
+    setTensorStride="set_key",
+    getTensorStride="get_tensor_stride",
+)
 class CoordinateMapKey:
     """Names coordinates in a manager: `(tensor_stride, string_id)`, or unset with `(1 + D)`."""
 
@@ -16,6 +25,8 @@ class CoordinateMapKey:
         # What it names, which lives as long as some key or tensor does.
         self._held: object = None
         if isinstance(stride_or_size, int):
+            if string_id:
+                raise ValueError(f"string_id {string_id!r} needs a tensor stride for each axis")
             self._size = stride_or_size
         else:
             self.set_key(stride_or_size, string_id)

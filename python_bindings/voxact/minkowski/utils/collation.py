@@ -9,8 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxact._arguments import require
 from voxact.minkowski.MinkowskiCommon import _as_coordinates, _as_tensor
+
+_Samples = Sequence[Any] | Tensor | np.ndarray[Any, Any]
+
+
+def _require_samples(name: str, samples: _Samples) -> None:
+    if not isinstance(samples, Sequence | Tensor | np.ndarray):
+        raise TypeError(
+            f"{name} must be a list of samples or a stack of them, not {type(samples).__name__}"
+        )
 
 
 def _whole(points: Tensor, batch: int) -> Tensor:
@@ -26,10 +34,14 @@ def _whole(points: Tensor, batch: int) -> Tensor:
 
 
 def batched_coordinates(
-    coords: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
+    coords: _Samples, dtype: torch.dtype = torch.int32, device: Any = None
 ) -> Tensor:
     """Joins samples [points, D] into [points, 1 + D], batch index first. int32 rounds down."""
-    require("coords", coords, Sequence)
+    _require_samples("coords", coords)
+    if not isinstance(coords, Sequence) and coords.dtype != object and coords.ndim != 3:
+        raise ValueError(f"stacked coords must be [samples, points, D], not {list(coords.shape)}")
+    if device is None and isinstance(coords, Tensor):
+        device = coords.device
     if dtype not in (torch.int32, torch.float32):
         raise ValueError(f"dtype must be torch.int32 or torch.float32, not {dtype}")
     samples = [_as_coordinates(sample) for sample in coords]
@@ -44,14 +56,14 @@ def batched_coordinates(
 
 
 def sparse_collate(
-    coords: Sequence[Any],
-    feats: Sequence[Any],
-    labels: Sequence[Any] | None = None,
+    coords: _Samples,
+    feats: _Samples,
+    labels: _Samples | None = None,
     dtype: torch.dtype = torch.int32,
     device: Any = None,
 ) -> tuple[Any, ...]:
     """Coordinates, features and, if they are given, labels. `device` is for the coordinates."""
-    require("feats", feats, Sequence)
+    _require_samples("feats", feats)
     if device is None and len(coords) and isinstance(coords[0], Tensor):
         device = coords[0].device
     rows = batched_coordinates(coords, dtype, device)
@@ -61,9 +73,12 @@ def sparse_collate(
     features = torch.cat([_as_tensor("the features", sample) for sample in feats])
     if labels is None:
         return rows, features
+    if len(labels) != len(coords):
+        raise ValueError(f"got labels for {len(labels)} samples, but there are {len(coords)}")
     if not isinstance(labels[0], np.ndarray | Tensor):
         return rows, features, list(labels)
-    return rows, features, torch.cat([_as_tensor("the labels", sample) for sample in labels])
+    parts = [_as_tensor("the labels", sample) for sample in labels]
+    return rows, features, torch.cat([part if part.dim() else part[None] for part in parts])
 
 
 def batch_sparse_collate(
@@ -71,6 +86,11 @@ def batch_sparse_collate(
 ) -> tuple[Any, ...]:
     """For a DataLoader whose samples are (coordinates, features) or have labels too."""
     coords, feats, *labels = zip(*data, strict=True)
+    if len(labels) > 1:
+        raise ValueError(
+            f"a sample must be (coordinates, features) or have labels too, but has "
+            f"{2 + len(labels)} items; collate the others in your own function"
+        )
     return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)
 
 

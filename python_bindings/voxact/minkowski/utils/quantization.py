@@ -1,5 +1,6 @@
 """From points to voxels, on arrays and tensors alike."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 import voxact
 from voxact._arguments import require_within_limit
 from voxact._native import eager
+from voxact.minkowski._old_names import old_keywords
 from voxact.minkowski.MinkowskiCommon import (
     StrideType,
     _as_coordinates,
@@ -49,25 +51,44 @@ def _voxels(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return cells, voxels._first_points(), voxels.inverse()
 
 
-def _agreed(labels: Tensor, first: Tensor, inverse: Tensor, ignore_label: int) -> Tensor:
+def _agreed(given: Any, first: Tensor, inverse: Tensor, ignore_label: int) -> Tensor:
     """Each voxel's label, or `ignore_label` where its points disagree."""
+    labels = _wide_labels(given, ignore_label, first.device)
     if len(labels) != len(inverse):
         raise ValueError(f"got {len(labels)} labels for {len(inverse)} points")
     agreed = labels[first]
-    differ = labels != agreed[inverse]
+    theirs = agreed[inverse]
+    differ = (labels != theirs) & ~(labels.isnan() & theirs.isnan())
     agreed[inverse[differ if differ.dim() == 1 else differ.flatten(1).any(1)]] = ignore_label
     return agreed
 
 
-def _wide_labels(labels: Any, device: torch.device) -> Tensor:
-    """Wide enough for any `ignore_label`."""
-    tensor = _as_tensor("the labels", labels, device)
-    return (tensor[:, 0] if tensor.shape[1:] == (1,) else tensor).long()
+def _wide_labels(labels: Any, ignore_label: float, device: torch.device) -> Tensor:
+    """In a dtype that holds each of them, and `ignore_label` too."""
+    given = _as_tensor("the labels", labels, device)
+    given = given[:, 0] if given.shape[1:] == (1,) else given
+    if given.is_floating_point():
+        stored = torch.tensor(float(ignore_label), dtype=given.dtype, device="cpu")
+        return given if stored.isnan() or stored.item() == ignore_label else given.double()
+    if not (float(ignore_label).is_integer() and -(2**63) <= ignore_label < 2**63):
+        raise ValueError(f"ignore_label {ignore_label} does not fit integer labels")
+    wide = given.long()
+    if given.dtype == torch.uint64 and bool((wide < 0).any()):
+        raise ValueError("the labels must be below 2^63")
+    # Arrays get MinkowskiEngine's int32 where that is enough; torch's losses need int64.
+    small = given.itemsize < 4 or given.dtype == torch.int32
+    enough = small and -(2**31) <= ignore_label < 2**31
+    return wide.int() if isinstance(labels, np.ndarray) and enough else wide
 
 
 def _like(original: Any, *results: Tensor) -> list[Any]:
+    """Coordinates and maps, which int32 always holds."""
     arrays = isinstance(original, np.ndarray)
     return [result.int().cpu().numpy() if arrays else result for result in results]
+
+
+def _labels_like(original: Any, labels: Tensor) -> Any:
+    return labels.cpu().numpy() if isinstance(original, np.ndarray) else labels
 
 
 @eager
@@ -80,8 +101,8 @@ def quantize(coords: Any) -> list[Any]:
 def quantize_label(coords: Any, labels: Any, ignore_label: int) -> list[Any]:
     """The same, and each voxel's label."""
     _, first, inverse = _voxels(_as_coordinates(coords))
-    agreed = _agreed(_wide_labels(labels, first.device), first, inverse, ignore_label)
-    return _like(coords, first, inverse, agreed)
+    agreed = _agreed(labels, first, inverse, ignore_label)
+    return [*_like(coords, first, inverse), _labels_like(coords, agreed)]
 
 
 def _scaled(coordinates: Any, size: Any) -> Any:
@@ -104,6 +125,7 @@ def _scaled(coordinates: Any, size: Any) -> Any:
 
 
 @eager
+@old_keywords(coords="coordinates=", feats="features=")
 def sparse_quantize(
     coordinates: Any,
     features: Any = None,
@@ -118,23 +140,29 @@ def sparse_quantize(
     """Keeps the first point in each voxel at floor(coordinates / quantization_size).
 
     Returns those that are asked for of: coordinates, features, labels, index, inverse. Arrays give
-    coordinates and maps as tensors, unless there are labels.
+    coordinates and maps as tensors, unless there are labels. `return_maps_only` leaves the index,
+    and the inverse if it is asked for.
     """
+    if return_maps_only not in (False, True, None):
+        raise TypeError(
+            f"return_maps_only must be True or False, not {return_maps_only!r}; give "
+            "quantization_size by its name"
+        )
     _as_tensor("the coordinates", coordinates[:0])
     require_within_limit(len(coordinates), "rows")
     if features is not None and len(features) != len(coordinates):
         raise ValueError(f"got {len(features)} rows of features for {len(coordinates)} points")
     scaled = coordinates if quantization_size is None else _scaled(coordinates, quantization_size)
     cells, first, inverse = _voxels(_as_coordinates(scaled, device))
-    if return_maps_only and labels is None:
-        return (first, inverse) if return_inverse else first
-
-    results = [cells]
-    if labels is not None:
-        results.append(_agreed(_wide_labels(labels, first.device), first, inverse, ignore_label))
-    results += [first] * return_index + [inverse] * return_inverse
+    results = [cells, first, inverse]
     if labels is not None:
         results = _like(coordinates, *results)
+    if return_maps_only:
+        return tuple(results[1:]) if return_inverse else results[1]
+
+    results = list(itertools.compress(results, (True, return_index, return_inverse)))
+    if labels is not None:
+        results.insert(1, _labels_like(coordinates, _agreed(labels, first, inverse, ignore_label)))
     if features is not None:
         picks = first.to(features.device) if isinstance(features, Tensor) else first.cpu().numpy()
         results.insert(1, features[picks])
