@@ -5,6 +5,8 @@
 
 #include "maps/order_steps.h"
 #include "ops/conv_plan.h"
+#include "ops/conv_problem.h"
+#include "ops/outer_problem.h"
 
 namespace voxact::test {
 
