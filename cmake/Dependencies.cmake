@@ -38,6 +38,15 @@ if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
+find_package(ZLIB QUIET GLOBAL)
+if(NOT ZLIB_FOUND)
+  set(ZLIB_BUILD_EXAMPLES OFF CACHE BOOL "")
+  set(SKIP_INSTALL_ALL ON)
+  enable_language(C)
+  voxact_fetch(zlib madler/zlib v1.3.1)
+  add_library(ZLIB::ZLIB ALIAS zlibstatic)
+endif()
+
 # A shared Highway has to travel with the libraries that load it.
 set(VOXACT_BUNDLED_LIBRARIES "")
 get_target_property(hwy_type hwy::hwy TYPE)

@@ -39,7 +39,7 @@ install_requirements() {
 
 set_up() {
   install_packages g++ ninja-build ccache libhwy-dev libgtest-dev libgmock-dev \
-    libcli11-dev nlohmann-json3-dev libstb-dev
+    libcli11-dev nlohmann-json3-dev libstb-dev zlib1g-dev
   if [[ ! -x $venv/bin/pip ]]; then
     "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' || die "set PYTHON to Python 3.10 or later"

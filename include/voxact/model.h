@@ -20,6 +20,12 @@ class Executor;
 struct Program;
 }  // namespace detail
 
+/// Where a field's values lie, but for the highest and the lowest 1%.
+struct FieldRange {
+  double low = 0;
+  double high = 0;
+};
+
 struct ModelInfo {
   int format_version = 0;
   int dimension = 0;
@@ -35,6 +41,10 @@ struct ModelInfo {
   std::optional<double> voxel_size;
   std::vector<std::string> fields;
   std::vector<std::string> classes;
+  /// The example's, for each of `fields` that is an intensity or a colour.
+  std::map<std::string, FieldRange> ranges;
+  /// Whether the model allows no two points in one voxel.
+  bool distinct_points = false;
 
   /// All of the file's metadata, as it is stored.
   std::map<std::string, std::string> metadata;
@@ -49,7 +59,7 @@ struct ModelOptions {
 class VOXACT_API Model {
  public:
   /// Validates the whole file. Throws InvalidArgument, with the cause, for one that is cut short,
-  /// inconsistent or of a newer format.
+  /// damaged, inconsistent or of a newer format.
   static Model load(const std::filesystem::path& path, const ModelOptions& options = {});
 
   [[nodiscard]] const ModelInfo& info() const;
@@ -68,6 +78,12 @@ struct SessionOptions {
   std::optional<std::int64_t> max_points = std::nullopt;
   /// Lets float32 layers on a GPU round their operands to TF32.
   bool allow_tf32 = false;
+};
+
+struct LabelOptions {
+  /// Multiplies fields of the cloud, as in {{"intensity", 1.0 / 255}}. A factor of exactly 1 says
+  /// that a field is right as it is, so its range is not checked.
+  std::map<std::string, double> scales = {};
 };
 
 /// Whether a session runs as one CUDA graph, and why. `reason` points to static text.
@@ -102,8 +118,9 @@ class VOXACT_API Session {
   std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features);
 
   /// The class with the highest score in the first output, for each point. It is -1 for a point
-  /// that the output has no row for, or whose place or features are not finite.
-  std::vector<std::int32_t> label(const PointCloud& cloud);
+  /// that the output has no row for, or whose place or features are not finite. Throws
+  /// InvalidArgument if an intensity or a colour is on another scale than the example's.
+  std::vector<std::int32_t> label(const PointCloud& cloud, const LabelOptions& options = {});
 
  private:
   std::unique_ptr<detail::Executor> executor_;

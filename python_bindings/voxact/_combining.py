@@ -8,7 +8,7 @@ _USED: WeakKeyDictionary[CoordinateMap, dict[str, int]] = WeakKeyDictionary()
 
 
 def note_reduction(rows: CoordinateMap, reduction: str, points: int) -> None:
-    """`reduction` may also be "last", or "none" if no two points may share a row."""
+    """`reduction` may also be "last", "splat", or "none" if no two points may share a row."""
     _USED.setdefault(rows, {})[reduction] = points
 
 

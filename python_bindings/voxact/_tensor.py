@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from voxact._arguments import PerAxis, require
+from voxact._combining import note_reduction, reductions_onto
 from voxact._coordinates import CoordinateMap
 from voxact._native import eager
 from voxact._pytree import show_features
@@ -84,7 +85,7 @@ class SparseTensor:
         features = self.features.to(*args, **kwargs)
         if features.device == self._map.device:
             return self.with_features(features)
-        return _restore(features, self.coordinates(), self._map.stride)
+        return _restore(features, self.coordinates(), self._map.stride, reductions_onto(self._map))
 
     @eager
     def __add__(self, other: "SparseTensor") -> "SparseTensor":
@@ -107,7 +108,8 @@ class SparseTensor:
         return self.with_features(copy_features(self._features, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._features, self.coordinates(), self._map.stride)
+        rows = self._map
+        return _restore, (self._features, rows.coordinates(), rows.stride, reductions_onto(rows))
 
     def __repr__(self) -> str:
         rows, channels = self._features.shape
@@ -128,8 +130,16 @@ def copy_features(features: Tensor, memo: dict[int, Any]) -> Tensor:
 
 
 # Pickles name this function, so it keeps its name, place and arguments.
-def _restore(features: Tensor, coordinates: Tensor, stride: tuple[int, ...]) -> SparseTensor:
-    return SparseTensor(features, coordinates.to(features.device), stride=stride)
+def _restore(
+    features: Tensor,
+    coordinates: Tensor,
+    stride: tuple[int, ...],
+    reductions: dict[str, int] | None = None,
+) -> SparseTensor:
+    x = SparseTensor(features, coordinates.to(features.device), stride=stride)
+    for reduction, points in (reductions or {}).items():
+        note_reduction(x._map, reduction, points)
+    return x
 
 
 def check_fit(features: Tensor, rows: int, device: torch.device) -> None:

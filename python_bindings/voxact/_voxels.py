@@ -9,6 +9,7 @@ from torch import Tensor
 
 from voxact._arguments import PerAxis, each, index_in, integers, number, require
 from voxact._autograd import linear, wants_gradient
+from voxact._combining import note_reduction
 from voxact._coordinates import CoordinateMap
 from voxact._links import Links, link_rows
 from voxact._native import Handle, eager, ops
@@ -62,6 +63,8 @@ class Voxels:
         index = reduction_index(reduction, features)
         if not features.is_floating_point() and features.itemsize < 4:
             return self.reduce(features.int(), reduction).to(features.dtype)
+        if features.is_floating_point():
+            note_reduction(self._map, reduction, self._points)
 
         if reduction == "max" and wants_gradient(features):
             return self._links.pool(features, "max")
@@ -81,6 +84,9 @@ class Voxels:
     @described
     def _combined(self, features: Tensor, reduction: Reduction) -> Tensor:
         """As `reduce`, but `features` itself where no points coincide."""
+        # "first" is the default, so it says something only where points coincide.
+        if reduction != "first":
+            note_reduction(self._map, reduction, self._points)
         return features if len(self._map) == self._points else self.reduce(features, reduction)
 
     def _first_points(self) -> Tensor:

@@ -225,6 +225,16 @@ void read_cloud_settings(const Json& root, ModelInfo& info) {
   };
   info.fields = names("fields", info.channels);
   info.classes = names("classes", info.output_channels[0]);
+  info.distinct_points = root.has("distinct_points") && root["distinct_points"].flag();
+  if (root.has("ranges")) {
+    for (const std::string& field : root["ranges"].keys()) {
+      const Json range = root["ranges"][field];
+      const std::vector<Json> ends = range.items();
+      if (std::ranges::count(info.fields, field) == 0) range.fail("is not one of its fields");
+      if (ends.size() != 2 || ends[0].real() > ends[1].real()) range.fail("is not [low, high]");
+      info.ranges[field] = {ends[0].real(), ends[1].real()};
+    }
+  }
   if (!root.has("voxel_size")) return;
   const double size = root["voxel_size"].real();
   if (size <= 0) root["voxel_size"].fail("is not positive");
@@ -253,7 +263,7 @@ void require_known_format(const std::map<std::string, std::string>& metadata) {
     refuse("it is of format ", version, ", which is newer than this Voxact's ", kFormatVersion,
            "; upgrade Voxact");
   }
-  if (parse_count(version) != kFormatVersion) refuse("there is no format ", shown(version));
+  if (parse_count(version) < 1) refuse("there is no format ", shown(version));
 }
 
 Graph read_graph(const Safetensors& file) {
@@ -261,7 +271,8 @@ Graph read_graph(const Safetensors& file) {
   const Json root(document, "the graph");
   Graph graph;
   ModelInfo& info = graph.info;
-  info.format_version = kFormatVersion;
+  info.format_version =
+      static_cast<int>(parse_count(file.metadata.at("voxact.version")).value_or(0));
   info.metadata = file.metadata;
   info.dimension = root["dimension"].whole(1, kMaxDimension);
   info.channels = root["channels"].whole(1, kMostChannels);

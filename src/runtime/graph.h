@@ -71,7 +71,7 @@ struct Graph {
   std::vector<int> outputs;
 };
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
 
 /// Refuses metadata that is not a model's, or is a newer one's.
 void require_known_format(const std::map<std::string, std::string>& metadata);

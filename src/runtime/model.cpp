@@ -4,6 +4,7 @@
 #include <map>
 
 #include "io/file.h"
+#include "runtime/checksum.h"
 #include "runtime/program.h"
 
 namespace voxact {
@@ -36,6 +37,7 @@ Program load_program(std::string_view bytes, const ModelOptions& options) {
   const Safetensors file = parse_safetensors(bytes, require_known_format);
   Program program{read_graph(file), {}, {}, {}};
   ModelInfo& info = program.graph.info;
+  require_intact(file, info.format_version);
   info.dtype = options.dtype.value_or(info.dtype);
   if (is_integer(info.dtype)) refuse("a model cannot run in ", info.dtype);
   program.passes = fuse(program.graph);

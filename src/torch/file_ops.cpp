@@ -8,6 +8,7 @@
 #include "ops/copy.h"
 #include "options.h"
 #include "registry.h"
+#include "runtime/field_scales.h"
 
 namespace voxact::binding {
 
@@ -58,6 +59,8 @@ std::tuple<Tensor, Tensor> read_cloud_file(const Tensor& path, const Ints& colum
                   make_view(cloud.values.data(), {cloud.points(), std::ssize(cloud.fields)})),
           text_tensor(names)};
 }
+
+bool has_scale(const Tensor& field) { return detail::has_scale(path_of(field)); }
 
 /// A `dtype` past the floating ones stands for the model's own.
 std::int64_t load_model(const Tensor& path, std::int64_t dtype) {
@@ -129,6 +132,7 @@ std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const 
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def("read_cloud(Tensor path, int[] columns) -> (Tensor, Tensor)");
+  library.def("has_scale(Tensor field) -> bool");
   library.def("load_model(Tensor path, int dtype) -> int");
   library.def("model_calling(int model) -> Tensor");
   library.def(
@@ -139,6 +143,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
   library.impl("read_cloud", kOperator<read_cloud_file>);
+  library.impl("has_scale", kOperator<has_scale>);
   library.impl("load_model", kOperator<load_model>);
   library.impl("model_calling", kOperator<model_calling>);
   library.impl("run_model", kOperator<run_model>);

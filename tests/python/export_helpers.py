@@ -87,7 +87,8 @@ def small_u_net(channels=2, classes=3):
 
 
 def export_segmenter(path, **options):
-    model, x = small_u_net(), voxact.SparseTensor(*cells(channels=2, dtype=torch.float32))
+    model = small_u_net()
+    x = voxact.SparseTensor(*cells(channels=2, dtype=torch.float32), reduction="mean")
     settings = {"voxel_size": 0.5, "fields": ["1", "intensity"], "classes": ["low", "mid", "high"]}
     voxact.export(model, x, path, **settings | options)
     return model

@@ -115,21 +115,6 @@ def test_a_model_that_needs_what_its_example_came_from():
         voxact.compile(scn.OutputLayer(3).eval(), x)
 
 
-@pytest.mark.filterwarnings("error")
-def test_an_input_whose_manager_has_other_rows_gets_a_warning():
-    down = ME.MinkowskiAvgPooling(2, 2, dimension=3).eval()
-    up = ME.MinkowskiConvolutionTranspose(3, 3, 2, 2, dimension=3).double().eval()
-    both, x = torch.nn.Sequential(down, up).eval(), ME.SparseTensor(*cells())
-    pruned = ME.MinkowskiPruning()(x, x.F[:, 0] > 0)
-    coarse = ME.SparseTensor(x.F, 2 * x.C, tensor_stride=2)
-    for model, example, other in ((both, x, pruned), (up, coarse, down(x))):
-        compiled = voxact.compile(model, example)
-        with pytest.warns(UserWarning, match="its manager holds others"):
-            assert len(compiled(other)) != len(model(other))
-    assert len(both(x)) == len(voxact.compile(both, x)(x))
-    assert len(down(pruned)) == len(voxact.compile(down, x)(pruned))
-
-
 def test_a_model_of_integer_coordinates_takes_no_others():
     features, coordinates = cells()
     model = Of(lambda _, f, c: voxact.SparseTensor(f, c.int()))

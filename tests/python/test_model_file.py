@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from export_helpers import export_segmenter
+from export_helpers import cells, export_segmenter
 
 import voxact
 
@@ -23,7 +23,7 @@ def test_the_safetensors_library_reads_it(saved):
         graph = json.loads(file.metadata()["voxact.graph"])
         first = next(node for node in graph["nodes"] if node["op"] == "conv")
         assert file.get_tensor(first["weight"]).shape == (27, 2, 4)
-        assert (file.metadata()["voxact.version"], graph["fields"]) == ("1", ["1", "intensity"])
+        assert (file.metadata()["voxact.version"], graph["fields"]) == ("2", ["1", "intensity"])
 
 
 @pytest.mark.parametrize("name", ["minkowski", "sparseconvnet"])
@@ -31,6 +31,11 @@ def test_the_first_format_still_runs(name):
     inputs, expected = torch.load(DATA / "exported_v1.pt")[name]
     found = voxact.load(DATA / f"{name}_v1.safetensors")(*inputs)
     torch.testing.assert_close(found, expected)
+
+
+def test_the_second_format_still_runs():
+    inputs, expected = torch.load(DATA / "exported_v2.pt")
+    torch.testing.assert_close(voxact.load(DATA / "native_v2.safetensors")(*inputs), expected)
 
 
 def first(graph, op):
@@ -41,10 +46,20 @@ def weight(header, graph):
     return header[first(graph, "conv")["weight"]]
 
 
+def as_format_1(header):
+    del header["__metadata__"]["voxact.crc32"]
+    header["__metadata__"]["voxact.version"] = "1"
+    return header["__metadata__"]
+
+
 CHANGES = {
-    "format 2, which is newer": lambda h, g: h["__metadata__"].update({"voxact.version": "2"}),
+    "format 3, which is newer": lambda h, g: h["__metadata__"].update({"voxact.version": "3"}),
     "no Voxact graph": lambda h, g: h["__metadata__"].pop("voxact.version"),
-    "how Python calls it": lambda h, g: h["__metadata__"].update({"voxact.python": "[]"}),
+    "how Python calls it": lambda h, g: as_format_1(h).update({"voxact.python": "[]"}),
+    "it has no checksum": lambda h, g: h["__metadata__"].pop("voxact.crc32"),
+    "do not match its checksum": lambda h, g: g.update(voxel_size=0.7),
+    r"is not \[low, high\]": lambda h, g: g["ranges"].update(intensity=[1, 0]),
+    "is not one of its fields": lambda h, g: g["ranges"].update(red=[0, 1]),
     "but lies at bytes": lambda h, g: weight(h, g).update(shape=[2**40, 2**40, 4]),
     r"shape \(27, 4, 2\), which does not fit": lambda h, g: weight(h, g).update(shape=[27, 4, 2]),
     "overlap": lambda h, g: h.update(twin=weight(h, g)),
@@ -73,6 +88,26 @@ def test_an_inconsistent_file_is_refused_with_the_cause(message, saved, tmp_path
     (tmp_path / "changed").write_bytes(len(text).to_bytes(8, "little") + text + data[end:])
     with pytest.raises(ValueError, match=f"changed: .*{message}"):
         voxact.load(tmp_path / "changed")
+
+
+def test_a_changed_bit_in_any_tensor_is_noticed(saved, tmp_path):
+    data = saved.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    for name, entry in json.loads(data[8:end]).items():
+        if name != "__metadata__":
+            changed = bytearray(data)
+            changed[end + entry["data_offsets"][0]] ^= 1
+            (tmp_path / "changed").write_bytes(changed)
+            with pytest.raises(ValueError, match="do not match its checksum"):
+                voxact.load(tmp_path / "changed")
+
+
+def test_a_copy_that_the_safetensors_library_wrote_opens(saved, tmp_path):
+    library = pytest.importorskip("safetensors.torch")
+    with library.safe_open(saved, "pt") as file:
+        library.save_file(library.load_file(saved), tmp_path / "copy", file.metadata())
+    x = voxact.SparseTensor(*cells(channels=2, dtype=torch.float32))
+    assert voxact.load(tmp_path / "copy")(x).features.equal(voxact.load(saved)(x).features)
 
 
 def test_other_files_are_refused(saved, tmp_path):

@@ -27,7 +27,7 @@ def export(
     voxel_size: float | None = None,
     fields: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
-    reduction: Reduction = "mean",
+    reduction: Reduction | None = None,
 ) -> None:
     """Records `model` as it runs on `example`, and writes a file that C++ can run.
 
@@ -40,13 +40,14 @@ def export(
         fields: The point field for each input channel, such as "z" or "intensity"; "1" is a
             constant.
         classes: A name for each channel of the first output.
-        reduction: For a model that takes a sparse tensor: how the runtime combines the points of a
-            voxel.
+        reduction: How the runtime combines the points of a voxel. The default is the example's own
+            way, and "mean" if the example does not show one.
     """
     from voxact._export import checked
 
     require("model", model, torch.nn.Module)
-    index_in("reduction", reduction, get_args(Reduction))
+    if reduction is not None:
+        index_in("reduction", reduction, get_args(Reduction))
     for name, module in model.named_modules():
         if module.training:
             where = f"{name} ({type(module).__name__})" if name else type(module).__name__
@@ -57,7 +58,8 @@ def export(
         if not 0 < settings["voxel_size"] < math.inf:
             raise ValueError(f"voxel_size must be positive, not {voxel_size}")
     if fields is not None:
-        settings["fields"] = [name.lower() for name in _names("fields", fields)]
+        # As the readers do, this lowers only ASCII letters.
+        settings["fields"] = [name.encode().lower().decode() for name in _names("fields", fields)]
     if classes is not None:
         settings["classes"] = _names("classes", classes)
     target = Path(path).resolve()

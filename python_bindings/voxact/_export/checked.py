@@ -1,7 +1,5 @@
 """Records a model on two clouds, and writes a file only once it has given the same results."""
 
-import os
-import secrets
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +8,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from voxact._coordinates import CoordinateMap
-from voxact._export import graph, inputs, outputs
+from voxact._export import cloud_settings, graph, inputs, outputs, precision
 from voxact._export.loaded import Loaded
 from voxact._export.recording import Recording, record
+from voxact._export.replacing import replacing
 from voxact._export.row_counts import COUNTED
 from voxact._options import allows_tf32
-from voxact._voxels import Reduction
 
 # By relative norm. The runtime rounds less often than the model, since it fuses.
 _TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, torch.float64: 1e-9}
@@ -73,25 +71,15 @@ def _require_self_contained(model: torch.nn.Module, example: Any, run: Recording
         )
 
 
-def _require_same_results(loaded: Loaded, run: Recording, reduction: Reduction) -> None:
+def _require_same_results(loaded: Loaded, run: Recording, reduction: str) -> None:
     result = loaded._run(inputs.put_together(run.cloud, reduction), warn=False)
     if difference := _difference(result, run, _tolerance(run)):
         raise RuntimeError(f"export: the file does not give the model's results: {difference}")
 
 
-def _dtype_of(run: Recording) -> torch.dtype:
-    """That of most weights, which under autocast is not the input's."""
-    sizes = {run.cloud.features.dtype: 0}
-    for node in run.nodes:
-        if (weight := node.attributes.get("weight")) is not None:
-            sizes[weight.dtype] = sizes.get(weight.dtype, 0) + weight.numel()
-    return max(sizes, key=sizes.__getitem__)
-
-
 def _tolerance(run: Recording) -> float:
     """That of the model's narrowest dtype."""
-    weights = (node.attributes.get("weight") for node in run.nodes)
-    dtypes = {x.dtype for x in (run.cloud.features, *weights) if x is not None}
+    dtypes = precision.stated_dtypes(run.nodes, [leaf.features.dtype for leaf in run.leaves])
     if run.cloud.features.is_cuda:
         dtypes |= {torch.float16} if allows_tf32() else set()
         # Torch's CUDA kernels for these multiply by a float32 sixth, even in float64.
@@ -102,7 +90,7 @@ def _tolerance(run: Recording) -> float:
 @torch.inference_mode(False)
 @torch.no_grad()
 def export(
-    model: torch.nn.Module, example: Any, path: Path, reduction: Reduction, settings: dict[str, Any]
+    model: torch.nn.Module, example: Any, path: Path, asked: str | None, settings: dict[str, Any]
 ) -> None:
     arguments = example if type(example) is tuple else (example,)
     cloud = inputs.take_apart(arguments)
@@ -117,6 +105,8 @@ def export(
             "the example's features must be floating [8 or more rows, channels], not "
             f"{features.dtype} {list(features.shape)}"
         )
+    used = inputs.reductions_of(arguments[0])
+    reduction = cloud_settings.choose_reduction(asked, used or {}, "voxel_size" in settings)
     first = record(model, cloud, reduction)
     if first.calling["needs_points"]:
         first = record(model, inputs.take_apart(arguments, first.calling, reduction), reduction)
@@ -126,19 +116,26 @@ def export(
     for key, channels in (("fields", features.shape[1]), ("classes", first.ends[0].channels)):
         if key in settings and len(settings[key]) != channels:
             raise ValueError(f"{key} has {len(settings[key])} names for {channels} channels")
-    dtype = str(_dtype_of(first)).removeprefix("torch.")
-    shape = {"dimension": first.calling["dimension"], "channels": features.shape[1]}
-    settings = {**shape, "dtype": dtype, **settings}
+    precision.require_no_rounding(first.nodes, [leaf.features.dtype for leaf in first.leaves])
+    settings = {
+        "dimension": first.calling["dimension"],
+        "channels": features.shape[1],
+        "dtype": precision.name_of(precision.running_dtype(first.nodes, first.ends)),
+        **settings,
+    }
+    if used is None and asked is not None:
+        cloud_settings.require_used(asked, first.nodes)
+    forbids = first.needs_distinct_points or inputs.forbids_shared_voxels(cloud)
+    if asked is None and (forbids or "none" in (used or ())):
+        settings["distinct_points"] = True
+    if "fields" in settings:
+        points = (used or {}).get("sum", len(features)) if reduction == "sum" else len(features)
+        per_point = features.double() * (len(features) / points)
+        settings["ranges"] = cloud_settings.ranges(settings["fields"], per_point)
 
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            graph.write(file, first.nodes, first.ends, settings, first.calling)
-            file.flush()
-            os.fsync(file.fileno())
+    with replacing(path) as (file, partial):
+        graph.write(file, first.nodes, first.ends, settings, first.calling)
+        file.flush()
         loaded = Loaded(partial, None)
         for run in (first, second):
             _require_same_results(loaded, run, reduction)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

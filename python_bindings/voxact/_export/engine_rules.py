@@ -55,6 +55,9 @@ class EngineRules:
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
+        # How the runtime combines points where the model allows only one in a voxel.
+        self.reduction = "mean"
+        self.needs_distinct_points = False
         # Where the input's coordinates have their batch index, once something has used them.
         self.batch_column: str | None = None
         self.dimension = 0
@@ -232,8 +235,10 @@ class EngineRules:
         self._use(rows, "last" if input[0].shape[1] > len(size) else "none", len(size))
         sites = self._cells("voxelize", rows, (1,) * len(size), size=size)
         self._sites[x.metadata._level(tuple(size))._first._identity] = sites
-        reduction = layer._MODES[layer.mode].replace("none", "sum")
-        links = _Links(sites, rows, only=reduction if reduction in ("first", "last") else None)
+        rule = layer._MODES[layer.mode]
+        self.needs_distinct_points |= rule == "none"
+        reduction = self.reduction if rule == "none" else rule
+        links = _Links(sites, rows, only=rule if rule in ("first", "last") else None)
         self._objects[x.metadata._points.on(x.features.device).handle.id] = links
         self.tape.write(x.features, self._move(input[1], replace(links, inward=True), reduction))
         return x

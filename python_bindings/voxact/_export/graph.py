@@ -1,13 +1,14 @@
 """A graph as it is recorded, and its file. docs/model-format.md describes both."""
 
 import json
+import zlib
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DTYPES = {
     torch.float16: "F16",
     torch.bfloat16: "BF16",
@@ -26,6 +27,8 @@ class Node:
     where: str = ""  # The module that made it.
     channels: int = 0
     on: "Node | None" = None  # The node whose rows it has, if that is not itself.
+    # Of the tensors that held it. It was computed in the first, and cast to the others.
+    dtypes: list[torch.dtype] = field(default_factory=list)
 
     @property
     def rows(self) -> "Node":
@@ -61,6 +64,14 @@ def _bytes(tensor: Tensor) -> Tensor:
     return tensor.contiguous().flatten().view(torch.uint8)
 
 
+def _checksum(texts: list[str], tensors: dict[str, Tensor]) -> str:
+    total = zlib.crc32("".join(texts).encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(DTYPES[tensors[name].dtype].encode(), total)
+        total = zlib.crc32(_bytes(tensors[name]).numpy().data, total)
+    return str(total)
+
+
 def write(
     file: BinaryIO, nodes: list[Node], outputs: list[Node], settings: dict[str, Any], calling: Any
 ) -> None:
@@ -75,11 +86,13 @@ def write(
                 tensors[name] = value
         entries.append(entry)
     graph = {**settings, "nodes": entries, "outputs": [index[node] for node in outputs]}
+    texts = [json.dumps(graph, separators=(",", ":"), allow_nan=False), json.dumps(calling)]
     header: dict[str, Any] = {
         "__metadata__": {
             "voxact.version": str(FORMAT_VERSION),
-            "voxact.graph": json.dumps(graph, separators=(",", ":"), allow_nan=False),
-            "voxact.python": json.dumps(calling),
+            "voxact.graph": texts[0],
+            "voxact.python": texts[1],
+            "voxact.crc32": _checksum(texts, tensors),
         }
     }
     # The widest elements come first, so that each tensor is aligned.
@@ -100,8 +113,8 @@ def write(
         file.write(_bytes(tensors[name]).numpy().data)
 
 
-def read_nodes(file: BinaryIO) -> list[dict[str, Any]]:
-    """As they are stored, from a file that the engine has validated."""
+def read_graph(file: BinaryIO) -> dict[str, Any]:
+    """As it is stored, from a file that the engine has validated."""
     header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-    nodes: list[dict[str, Any]] = json.loads(header["__metadata__"]["voxact.graph"])["nodes"]
-    return nodes
+    graph: dict[str, Any] = json.loads(header["__metadata__"]["voxact.graph"])
+    return graph

@@ -7,10 +7,14 @@ from torch import Tensor
 
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
+from voxact._combining import reductions_onto
+from voxact._export.graph import Node
 from voxact._field import PointField
 from voxact._tensor import SparseTensor
-from voxact._voxels import Reduction, insert_coordinates
+from voxact._voxels import insert_coordinates
+from voxact.minkowski.MinkowskiTensor import _reduction
 from voxact.sparseconvnet._sizes import as_size
+from voxact.sparseconvnet._tensor import level_of
 
 
 class Cloud(NamedTuple):
@@ -76,18 +80,43 @@ def take_apart(
     )
 
 
-def has_other_rows(x: Any) -> bool:
-    """Whether a transposed MinkowskiEngine layer could land on rows that `x` does not lead to."""
-    if not isinstance(x, ME.SparseTensor):
-        return False
-    own, text = x.coordinate_map_key._named()
-    return text != "" or any(
-        name == "" and any(0 < other < step for other, step in zip(stride, own, strict=True))
-        for stride, name in x._manager._levels.entries
-    )
+def reductions_of(x: Any) -> dict[str, int] | None:
+    """How a sparse tensor's points were combined, each with their number; None for other input."""
+    if isinstance(x, SparseTensor):
+        return reductions_onto(x.coordinate_map)
+    if isinstance(x, ME.SparseTensor):
+        mode = x.quantization_mode
+        own = "none" if mode.name == "NO_QUANTIZATION" else _reduction(mode)
+        return reductions_onto(x._rows()) or {own: len(x.inverse_mapping)}
+    if isinstance(x, scn.SparseConvNetTensor):
+        # Any earlier one only picked the points that the input layer keeps.
+        return dict(list(reductions_onto(level_of(x)[1]._first).items())[-1:])
+    return None
 
 
-def put_together(cloud: Cloud, reduction: Reduction) -> tuple[Any, ...]:
+def forbids_shared_voxels(cloud: Cloud) -> bool:
+    return cloud.form.get("mode") == "NO_QUANTIZATION"
+
+
+def held_levels(x: Any) -> tuple[dict[Any, Any], str | None]:
+    """What `x`'s manager holds, by (stride, name); and the name of `x`'s rows, if it has rows."""
+    if not isinstance(x, ME.SparseTensor | ME.TensorField):
+        return {}, None
+    own = x.coordinate_map_key._named()[1] if isinstance(x, ME.SparseTensor) else None
+    return dict(x._manager._levels.entries), own
+
+
+def expanding_layers(model: torch.nn.Module, nodes: list[Node]) -> list[int]:
+    """The nodes of layers that make new rows, whatever their input's manager holds."""
+    places = {
+        f"{name} ({type(module).__name__})" if name else type(module).__name__
+        for name, module in model.named_modules()
+        if getattr(getattr(module, "kernel_generator", None), "expand_coordinates", False)
+    }
+    return [at for at, x in enumerate(nodes) if x.op in ("conv", "pool") and x.where in places]
+
+
+def put_together(cloud: Cloud, reduction: str) -> tuple[Any, ...]:
     """New arguments. `reduction` combines the points of one row of a sparse tensor."""
     (form, coordinates, features, _), kind = cloud, cloud.form["kind"]
     if kind == "two tensors":
@@ -111,7 +140,7 @@ def put_together(cloud: Cloud, reduction: Reduction) -> tuple[Any, ...]:
             ),
         )
     voxels = insert_coordinates(coordinates, stride=form["stride"])
-    features = voxels.reduce(features, reduction)
+    features = voxels.reduce(features, reduction)  # type: ignore[arg-type]
     if kind == "SparseTensor":
         return (SparseTensor(features, voxels.coordinate_map),)
     x = ME.SparseTensor._of(features, manager._enter(voxels), manager)

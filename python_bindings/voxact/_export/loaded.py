@@ -7,12 +7,22 @@ from typing import Any
 
 import torch
 
-from voxact._export import inputs, outputs
-from voxact._export.graph import DTYPES, read_nodes
+from voxact._export import inputs, outputs, precision
+from voxact._export.graph import DTYPES, read_graph
+from voxact._export.held_rows import require_own_rows
 from voxact._native import Handle, decode, eager, encode, ops
 from voxact._options import allows_tf32
+from voxact._points import Points
 
 _KEYS = ("takes", "dimension", "batch_first", "integers", "needs_points", "returns")
+
+
+def _require_distinct(rows: torch.Tensor) -> None:
+    if shared := len(rows) - len(Points(rows).voxels(1).coordinate_map):
+        raise ValueError(
+            f"{shared} points repeat the voxel of another, which the model does not allow; export "
+            "it with reduction= to combine them"
+        )
 
 
 class Loaded:
@@ -24,15 +34,22 @@ class Loaded:
         # Opened first, for Python's own error about a file that is missing or cannot be read.
         with open(path, "rb") as file:
             self._handle = Handle(ops.load_model(encode(path), [*DTYPES, None].index(dtype)))
-            nodes = read_nodes(file)
-        self._reduction = next((x["reduction"] for x in nodes if x["op"] == "scatter"), "mean")
-        self._transposes = any(
-            x["kernel"]["transposed"] for x in nodes if x["op"] in ("conv", "pool")
+            graph = read_graph(file)
+        self._nodes, self._distinct = graph["nodes"], graph.get("distinct_points", False)
+        self._reduction = next(
+            (x["reduction"] for x in self._nodes if x["op"] == "scatter"), "mean"
         )
         self._devices: set[torch.device] = set()
         try:
             calling = json.loads(decode(ops.model_calling(self._handle.id)))
             self._calling = {key: calling[key] for key in _KEYS}
+            # Format 1 has none of these.
+            self._expanding = set(calling.get("expanding", ()))
+            own = calling if dtype is None else {}
+            self._returned = [precision.DTYPE_NAMED[name] for name in own.get("dtypes", ())]
+            self._widest = (
+                precision.DTYPE_NAMED[graph["dtype"]] if own.get("computes_on_input") else None
+            )
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"{path}: it does not say how Python calls it") from None
 
@@ -45,22 +62,25 @@ class Loaded:
         form, coordinates, features, _ = inputs.take_apart(arguments, calling, self._reduction)
         if form != calling["takes"]:
             raise ValueError(f"the model was exported for {calling['takes']}, but got {form}")
-        if warn and self._transposes and inputs.has_other_rows(arguments[0]):
-            warnings.warn(
-                "the runtime sees only this tensor's own rows, but its manager holds others that "
-                "the model's transposed layers may have landed on; export the model together with "
-                "what makes its input",
-                stacklevel=4,
-            )
+        if self._widest is not None:
+            precision.require_held(features.dtype, self._widest)
         rows = inputs.batch_first(coordinates.detach(), calling)
         if rows.device != features.device:
             rows = rows.to(features.device)
+        held, name = inputs.held_levels(arguments[0])
+        given = outputs.as_leaf(arguments[0]) if held else None
+        if given is not None and given.rows is not None:
+            require_own_rows(given.rows, name, held, self._nodes, self._expanding)
+        if self._distinct and "stride" not in form and "size" not in form:
+            _require_distinct(rows)
         features, tf32 = features.detach(), features.is_cuda and allows_tf32()
         if warn and features.is_cuda and features.device not in self._devices:
             self._devices.add(features.device)
             if obstacle := decode(ops.model_obstacle(self._handle.id, features, tf32)):
                 warnings.warn(f"this model runs without a CUDA graph: {obstacle}", stacklevel=4)
         tensors = ops.run_model(self._handle.id, rows, features, tf32)
+        for at, dtype in enumerate(self._returned):
+            tensors[3 * at] = tensors[3 * at].to(dtype)
         found = (
             outputs.Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
             for at in range(0, len(tensors), 3)

@@ -147,11 +147,16 @@ class Rebuilder:
             return known.origin(Points(output.coordinates))[0]
         if lineage is None:
             return known.add_derived(self._manager._voxels(*output[1:]).coordinate_map)
-        for rows in self._levels(lineage):
+        # A strided level takes its input's name, and only the plain name is shared.
+        given, text = self.given, ""
+        if isinstance(given, ME.SparseTensor):
+            text = given.coordinate_map_key._named()[1]
+        for rows, kernel in zip(self._levels(lineage), [{}, *lineage["kernels"]], strict=True):
+            text = "" if kernel.get("generative") else text
             names = (name for name, entry in known.entries.items() if entry == rows)
             name = next(names, None)
             key = (
-                known.add(rows, rows.stride, "")
+                known.add(rows, rows.stride, text)
                 if name is None
                 else ME.CoordinateMapKey._of(name, known.entries[name])
             )

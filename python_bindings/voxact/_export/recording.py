@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from voxact._coordinates import CoordinateMap
-from voxact._export import graph, inputs, outputs
+from voxact._export import graph, inputs, outputs, precision
 from voxact._export.graph import Node
 from voxact._export.recorder import Recorder
 from voxact._export.tape import Coordinates, Unrecordable
 from voxact._points import Points
-from voxact._voxels import Reduction
 
 
 @dataclass
@@ -23,6 +22,7 @@ class Recording:
     leaves: list[outputs.Leaf]
     calling: dict[str, Any]  # What `Loaded` needs.
     sizes: list[tuple[str, int]]
+    needs_distinct_points: bool
 
 
 def _lineage(sites: Node) -> dict[str, Any] | None:
@@ -55,9 +55,10 @@ def _end_of(leaf: outputs.Leaf, given: outputs.Leaf | None, recorder: Recorder) 
     return end
 
 
-def record(model: torch.nn.Module, cloud: inputs.Cloud, reduction: Reduction) -> Recording:
+def record(model: torch.nn.Module, cloud: inputs.Cloud, reduction: str) -> Recording:
     recorder, leaves, kind = Recorder(model), list[outputs.Leaf](), cloud.form["kind"]
     tape, engine = recorder.tape, recorder.engine
+    engine.reduction = reduction
     coordinates, features = (
         x.detach().clone(memory_format=torch.contiguous_format)
         for x in (cloud.coordinates, cloud.features)
@@ -93,5 +94,9 @@ def record(model: torch.nn.Module, cloud: inputs.Cloud, reduction: Reduction) ->
         "integers": given is None and not coordinates.is_floating_point(),
         "needs_points": back is not None and kind == "ME.SparseTensor",
         "returns": returns,
+        "dtypes": [precision.name_of(leaf.features.dtype) for leaf in leaves],
+        "computes_on_input": precision.computes_on_input(nodes),
+        "expanding": inputs.expanding_layers(model, nodes),
     }
-    return Recording(cloud, nodes, ends, leaves, calling, recorder.sizes)
+    distinct = engine.needs_distinct_points
+    return Recording(cloud, nodes, ends, leaves, calling, recorder.sizes, distinct)

@@ -71,6 +71,7 @@ class Tape:
         self.nodes = [self.points]
         self._contents: dict[StorageWeakRef, Content] = {}
         self._rows: dict[object, Node] = {}
+        self._written = 0  # How many nodes there were at the last write.
 
     def rows(self, op: str, *inputs: Node, **attributes: Any) -> Node:
         """Rows that are made in the same way are the same node."""
@@ -124,9 +125,11 @@ class Tape:
             raise Unrecordable("it reads columns that were not written from the input")
         runs = itertools.groupby(enumerate(written), lambda x: (x[1][0], x[1][1] - x[0]))
         parts = [self._run([cell for _, cell in run]) for _, run in runs]
+        joined = parts[0] if len(parts) == 1 else self.features("cat", *parts, channels=len(cells))
+        for made in (*parts, joined):
+            made.dtypes = made.dtypes or [tensor.dtype]
         if len(parts) == 1:
-            return parts[0]
-        joined = self.features("cat", *parts, channels=len(cells))
+            return joined
         if len(cells) == len(table.columns) and tensor.is_contiguous():
             self.write(tensor, joined)
         return joined
@@ -149,6 +152,11 @@ class Tape:
             raise Unrecordable("it writes features into a tensor of other rows or channels")
         for channel, at in enumerate(columns):
             table.columns[at] = node, channel
+        node.dtypes.append(tensor.dtype)
+        # The nodes that one operation made on its way to this one.
+        for made in self.nodes[self._written :]:
+            made.dtypes = made.dtypes or [tensor.dtype]
+        self._written = len(self.nodes)
         self.hold(tensor, table)
 
     def constant(self, value: Any) -> Any:
