@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "voxact/export.h"
@@ -19,10 +20,16 @@ struct PointCloud {
   std::vector<std::string> fields;
   /// Row-major [points, fields], not rescaled.
   std::vector<double> values;
+  /// What the file calls each of `fields`, such as "Easting (m)". It may be empty.
+  std::vector<std::string> spellings = {};
 
   [[nodiscard]] std::int64_t points() const {
     return fields.empty() ? 0 : std::ssize(values) / std::ssize(fields);
   }
+
+  /// The place in `fields` of `name`, which is in any case and may be the file's own spelling.
+  /// Any name that the readers take for intensity, a colour or a normal also finds that field.
+  [[nodiscard]] VOXACT_API std::optional<std::size_t> find(std::string_view name) const;
 };
 
 struct ReadOptions {
@@ -30,8 +37,8 @@ struct ReadOptions {
   std::optional<int> columns = std::nullopt;
 };
 
-/// Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS or text. Throws InvalidArgument, with the
-/// cause, for a file that is missing, damaged, ambiguous or of another format.
+/// Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, PTX or text. Throws InvalidArgument, with
+/// the cause, for a file that is missing, damaged, ambiguous or of another format.
 VOXACT_API PointCloud read_cloud(const std::filesystem::path& path,
                                  const ReadOptions& options = {});
 

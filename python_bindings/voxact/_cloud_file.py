@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from voxact._native import decode, eager, encode, ops
+from voxact._native import eager, encode, ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,30 +14,38 @@ class PointCloud:
         values: float64 [points, fields], not rescaled.
         fields: In lower case: "x", "y", "z", then the file's others.
         format: In words, such as "LAS 1.2".
+        spellings: What the file calls each of `fields`, such as "Easting (m)".
     """
 
     values: Tensor
     fields: tuple[str, ...]
     format: str
+    spellings: tuple[str, ...] = ()
 
     def select(self, *fields: str) -> Tensor:
-        """[points, fields given]."""
-        if absent := [name for name in fields if name not in self.fields]:
-            raise ValueError(f"the cloud has no field {absent[0]!r}, only {self.fields}")
-        return self.values[:, [self.fields.index(name) for name in fields]]
+        """[points, fields given]. A name may be in any case, and may be the file's own."""
+        return self.values[:, [self._place(name) for name in fields]]
+
+    def _place(self, name: str) -> int:
+        for change in (str, str.lower):
+            for names in (self.fields, self.spellings):
+                if change(name) in (known := [change(other) for other in names]):
+                    return known.index(change(name))
+        raise ValueError(f"the cloud has no field {name!r}, only {self.fields}")
 
 
 @eager
 def read_cloud(path: str | os.PathLike[str], *, columns: int | None = None) -> PointCloud:
-    """Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS or text.
+    """Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, PTX or text.
 
     `columns` is the number of float32 values per point in any other .bin.
     """
     # For Python's own error about a file that is missing or cannot be read.
     open(path, "rb").close()
     values, names = ops.read_cloud(encode(path), [] if columns is None else [columns])
-    format, *fields = decode(names).split("\n")
-    return PointCloud(values, tuple(fields), format)
+    format, *both = bytes(names.tolist()).decode(errors="replace").split("\n")
+    width = values.shape[1]
+    return PointCloud(values, tuple(both[:width]), format, tuple(both[width:]))
 
 
 PointCloud.__module__ = "voxact"

@@ -11,5 +11,6 @@ target_sources(voxact_engine PRIVATE
   pcd.cpp
   ply.cpp
   preamble.cpp
+  ptx.cpp
   records.cpp
   text.cpp)

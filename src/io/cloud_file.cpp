@@ -1,5 +1,6 @@
 #include "voxact/cloud_file.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -12,11 +13,19 @@ namespace detail {
 namespace {
 
 constexpr auto kUnsupported = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"ASTM-E57", "E57 is not supported; convert it to LAS or PLY"},
-    {"PK\3\4", "it is a ZIP archive, as .npz and .xlsx are; unpack it, or save it as .npy or .csv"},
+    {"ASTM-E57",
+     "E57 is not supported; convert it with `pdal translate scan.e57 scan.las`, or save it as "
+     "LAS or PLY from CloudCompare"},
+    {"PK\3\4",
+     "it is a ZIP archive, as .npz and .xlsx are. Unpack an .npz with `unzip`, or save its points "
+     "with `numpy.save`, to get an .npy; save a workbook as .csv"},
     {"\x1f\x8b\x08", "it is compressed with gzip; unpack it"},
     {"version https://git-lfs", "it is a Git LFS pointer, not the data; run `git lfs pull`"},
 });
+
+constexpr auto kLongSignatures =
+    std::to_array<std::string_view>({"\x93NUMPY", "ply\nformat", "ply\r\nformat", "# .PCD",
+                                     "VERSION ", "ASTM-E57", "version https"});
 
 bool is_pcd(std::string_view bytes) {
   Lines lines(bytes.substr(0, 4096));
@@ -29,8 +38,10 @@ bool is_pcd(std::string_view bytes) {
 
 PointCloud parse_any(std::string_view bytes, std::string_view extension,
                      const ReadOptions& options) {
-  // Raw floats can begin with anything.
-  if (extension == ".bin") return parse_floats(bytes, options.columns);
+  // Raw floats may begin with any short signature by chance, but not with a long one.
+  const bool signed_as_another = std::ranges::any_of(
+      kLongSignatures, [&](std::string_view start) { return bytes.starts_with(start); });
+  if (extension == ".bin" && !signed_as_another) return parse_floats(bytes, options.columns);
   if (bytes.empty()) refuse("it is empty");
   for (const auto& [start, advice] : kUnsupported) {
     if (bytes.starts_with(start)) refuse(advice);
@@ -40,6 +51,7 @@ PointCloud parse_any(std::string_view bytes, std::string_view extension,
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   if (trimmed(Lines(bytes.substr(0, 16)).next().value_or("")) == "ply") return parse_ply(bytes);
   if (is_pcd(bytes)) return parse_pcd(bytes);
+  if (extension == ".ptx") return parse_ptx(bytes);
   for (const std::string_view known : words_of(".las .laz .npy .pcd .ply")) {
     if (extension == known) refuse("it does not begin as a ", known, " file does");
   }
@@ -47,7 +59,8 @@ PointCloud parse_any(std::string_view bytes, std::string_view extension,
     if (extension == known) return parse_text(bytes, extension);
   }
   refuse(
-      "its format is unknown. The formats are KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, and "
+      "its format is unknown. The formats are KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, PTX, "
+      "and "
       "text named .txt, .csv, .tsv, .xyz, .xyzn, .xyzrgb, .pts or .asc");
 }
 

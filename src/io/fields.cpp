@@ -2,21 +2,23 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <utility>
 
 #include "io/lines.h"
 
-namespace voxact::detail {
+namespace voxact {
+namespace detail {
 namespace {
 
 constexpr auto kAliases = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"x", "easting east pos_x position_x x_coord coord_x x_m"},
-    {"y", "northing north pos_y position_y y_coord coord_y y_m"},
-    {"z", "elevation elev altitude height up pos_z position_z z_coord coord_z z_m"},
+    {"x", "easting east pos_x position_x x_coord coord_x x_m point_x"},
+    {"y", "northing north pos_y position_y y_coord coord_y y_m point_y"},
+    {"z", "elevation elev altitude height up pos_z position_z z_coord coord_z z_m point_z"},
     {"intensity", "i remission reflectance reflectivity"},
-    {"red", "r diffuse_red"},
-    {"green", "g diffuse_green"},
-    {"blue", "b diffuse_blue"},
+    {"red", "r rf diffuse_red"},
+    {"green", "g gf diffuse_green"},
+    {"blue", "b bf diffuse_blue"},
     {"nx", "normal_x"},
     {"ny", "normal_y"},
     {"nz", "normal_z"},
@@ -44,6 +46,10 @@ std::vector<std::string> usual_names(std::vector<std::string> names) {
   return names;
 }
 
+bool is_usual(std::string_view name) {
+  return std::ranges::any_of(kAliases, [&](const auto& entry) { return entry.first == name; });
+}
+
 std::string name_by_place(std::int64_t index) {
   return index < 3 ? std::string(1, "xyz"[index]) : text("column", index + 1);
 }
@@ -57,12 +63,17 @@ PointCloud with_xyz_first(PointCloud cloud) {
     }
     order.push_back(std::ranges::find(names, axis) - names.begin());
   }
-  cloud.fields = {"x", "y", "z"};
+  const std::vector<std::string> spellings = std::exchange(cloud.fields, {"x", "y", "z"});
   for (std::size_t at = 0; at < names.size(); ++at) {
     if (std::ranges::count(order, at) > 0) continue;
     const bool usable = !names[at].empty() && std::ranges::count(cloud.fields, names[at]) == 0;
     cloud.fields.push_back(usable ? names[at] : text("column", at + 1));
     order.push_back(at);
+  }
+  cloud.spellings.clear();
+  for (const std::size_t at : order) {
+    std::ranges::replace_if(
+        cloud.spellings.emplace_back(spellings[at]), [](unsigned char c) { return c < ' '; }, ' ');
   }
   std::vector<double> row(order.size());
   for (auto first = cloud.values.begin(); first != cloud.values.end(); first += std::ssize(row)) {
@@ -72,4 +83,22 @@ PointCloud with_xyz_first(PointCloud cloud) {
   return cloud;
 }
 
-}  // namespace voxact::detail
+}  // namespace detail
+
+std::optional<std::size_t> PointCloud::find(std::string_view name) const {
+  const auto place = [&](const std::vector<std::string>& names, std::string_view wanted,
+                         const auto& change) -> std::optional<std::size_t> {
+    const std::size_t at = std::ranges::find(names, wanted, change) - names.begin();
+    return at < std::min(names.size(), fields.size()) ? std::optional(at) : std::nullopt;
+  };
+  const std::string plain = detail::plain_name(name);
+  if (const auto at = place(fields, name, std::identity())) return at;
+  if (const auto at = place(spellings, name, std::identity())) return at;
+  if (const auto at = place(fields, plain, std::identity())) return at;
+  if (const auto at = place(spellings, plain, detail::plain_name)) return at;
+  // "height" is z only in a file that calls it so. Elsewhere it may be a height above the ground.
+  const std::string usual = detail::usual_names({plain})[0];
+  return detail::is_axis(usual) ? std::nullopt : place(fields, usual, std::identity());
+}
+
+}  // namespace voxact

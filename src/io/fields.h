@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "voxact/cloud_file.h"
@@ -11,6 +12,11 @@ namespace voxact::detail {
 
 /// "X (m)" is "x"; and so is "Easting", unless another field is.
 std::vector<std::string> usual_names(std::vector<std::string> names);
+
+inline bool is_axis(std::string_view name) { return name == "x" || name == "y" || name == "z"; }
+
+/// Whether `usual_names` gives this name: an axis, intensity, a colour or a normal.
+bool is_usual(std::string_view name);
 
 /// "x", "y", "z", "column4", ..., for an index from 0.
 std::string name_by_place(std::int64_t index);

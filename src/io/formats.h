@@ -14,6 +14,7 @@ PointCloud parse_las(std::string_view bytes);
 PointCloud parse_npy(std::string_view bytes);
 PointCloud parse_pcd(std::string_view bytes);
 PointCloud parse_ply(std::string_view bytes);
+PointCloud parse_ptx(std::string_view bytes);
 /// `extension` may say what the columns of a file with no header are.
 PointCloud parse_text(std::string_view bytes, std::string_view extension);
 

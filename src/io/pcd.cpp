@@ -1,8 +1,10 @@
 // The Point Cloud Library's format: text, binary, or compressed field by field.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 
+#include "io/cells.h"
 #include "io/formats.h"
 #include "io/lines.h"
 #include "io/lzf.h"
@@ -18,7 +20,8 @@ struct Field {
 
   /// Red, green and blue lie in the bits of one number, which may be declared a float.
   [[nodiscard]] bool is_colour() const {
-    return (name == "rgb" || name == "rgba") && type.bytes == 4 && count == 1;
+    const std::string plain = lower_case(name);
+    return (plain == "rgb" || plain == "rgba") && type.bytes == 4 && count == 1;
   }
 };
 
@@ -30,14 +33,24 @@ struct Header {
   std::string_view encoding;
 };
 
-Header header_of(Lines& lines) {
+std::map<std::string_view, Words> entries_of(Lines& lines) {
+  const Words keys = words_of("VERSION FIELDS SIZE TYPE COUNT WIDTH HEIGHT VIEWPOINT POINTS DATA");
   std::map<std::string_view, Words> entries;
   while (!entries.contains("DATA")) {
     const auto line = lines.next();
     if (!line) refuse("it is cut short: the PCD header has no DATA line");
     const Words words = words_of(*line);
-    entries[words[0]] = {words.begin() + 1, words.end()};
+    if (words[0].starts_with('#')) continue;
+    if (std::ranges::count(keys, words[0]) == 0)
+      lines.fail(shown(*line), " does not belong in a PCD header");
+    if (!entries.try_emplace(words[0], words.begin() + 1, words.end()).second)
+      lines.fail("the header has a second ", words[0], " line");
   }
+  return entries;
+}
+
+Header header_of(Lines& lines) {
+  std::map<std::string_view, Words> entries = entries_of(lines);
   const auto entry = [&](std::string_view key, std::size_t size) -> const Words& {
     const Words& words = entries[key];
     if (words.size() != size)
@@ -54,12 +67,13 @@ Header header_of(Lines& lines) {
   const Words& names = entries["FIELDS"];
   for (std::size_t at = 0; at < names.size(); ++at) {
     const std::int64_t count = entries.contains("COUNT") ? number("COUNT", at, names.size()) : 1;
+    if (count == 0) continue;
     const auto type = Scalar::of(lower_case(entry("TYPE", names.size())[at])[0],
                                  number("SIZE", at, names.size()));
     if (!type) refuse("its field ", shown(names[at]), " has a TYPE and SIZE that do not exist");
-    if (count < 1 || count > kMaxFields - header.values)
+    if (count > kMaxFields - header.values)
       refuse("a point must have 1 to ", kMaxFields, " values");
-    header.fields.push_back({lower_case(names[at]), *type, count});
+    header.fields.push_back({std::string(names[at]), *type, count});
     header.values += count;
     header.bytes += count * type->bytes;
   }
@@ -74,6 +88,18 @@ Header header_of(Lines& lines) {
   return header;
 }
 
+std::uint32_t colour_bits(std::string_view word, Scalar type, const Lines& lines) {
+  const double value = typed_value(word, type, lines);
+  if (type.kind != 'f') return static_cast<std::uint32_t>(static_cast<std::int64_t>(value));
+  // Nine digits tell any two floats apart. Ten that are no float are the packed integer itself.
+  const auto single = static_cast<float>(value);
+  if (value >= 1e9 && value < 0x1p32 && std::fmod(value, 10) != 0 && single != value) {
+    lines.fail("the colour ", shown(word),
+               " is an integer that the header's float cannot hold; change its TYPE to U");
+  }
+  return std::bit_cast<std::uint32_t>(single);
+}
+
 /// The points as binary records, so that one reader serves all three encodings.
 std::string records_from_text(Header& header, Lines& lines) {
   std::string records;
@@ -82,18 +108,21 @@ std::string records_from_text(Header& header, Lines& lines) {
   };
   std::int64_t found = 0;
   for (; const auto line = lines.next(); ++found) {
-    const Words words = words_of(*line);
+    Words words = words_of(*line);
+    // PDAL also takes commas between the values.
+    if (line->find(',') != std::string_view::npos &&
+        (std::ssize(words) != header.values || words[0].ends_with(','))) {
+      words = cells_of(*line, ',');
+    }
     if (std::ssize(words) != header.values) {
       lines.fail("there are ", words.size(), " values, but a point has ", header.values);
     }
     auto word = words.begin();
     for (const Field& field : header.fields) {
-      if (!field.is_colour()) {
-        for (int i = 0; i < field.count; ++i) append(lines.real(*word++));
-      } else if (const auto whole = parse_count(*word++)) {
-        append(static_cast<std::uint32_t>(*whole));
+      if (field.is_colour()) {
+        append(colour_bits(*word++, field.type, lines));
       } else {
-        append(static_cast<float>(lines.real(word[-1])));
+        for (int i = 0; i < field.count; ++i) append(typed_value(*word++, field.type, lines));
       }
     }
   }
@@ -107,6 +136,13 @@ std::string records_from_text(Header& header, Lines& lines) {
   return records;
 }
 
+/// The library writes through a memory map, and leaves up to a page of zeros after the points.
+void require_padding(std::string_view rest, std::int64_t points) {
+  constexpr std::size_t kLargestPage = 1 << 16;
+  const bool zeros = rest.find_first_not_of('\0') == std::string_view::npos;
+  if (!(zeros && rest.size() <= kLargestPage) && !is_line_end(rest)) require_end(rest, points);
+}
+
 std::string expanded(const Header& header, std::string_view data) {
   constexpr Scalar kSize{'u', 4};
   if (data.size() < 8 || kSize.bits(data.begin()) > data.size() - 8) {
@@ -117,6 +153,7 @@ std::string expanded(const Header& header, std::string_view data) {
     refuse("its data expands to ", size, " bytes, which are not ", header.points, " points of ",
            header.bytes);
   }
+  require_padding(data.substr(8 + kSize.bits(data.begin())), header.points);
   return expand_lzf(data.substr(8, kSize.bits(data.begin())), size);
 }
 
@@ -153,12 +190,12 @@ PointCloud parse_pcd(std::string_view bytes) {
   if (header.encoding == "ascii") {
     made = records_from_text(header, lines);
   } else if (compressed) {
-    if (header.points > 0) made = expanded(header, lines.rest());
+    if (header.points > 0 || !lines.rest().empty()) made = expanded(header, lines.rest());
   } else if (header.encoding != "binary") {
     refuse("PCD has no DATA of the kind ", shown(header.encoding));
   }
   const std::string_view data = header.encoding == "binary" ? lines.rest() : made;
-  require_records(data, header.points, header.bytes);
+  require_padding(after_records(data, header.points, header.bytes), header.points);
   const char* const format = compressed                   ? "compressed PCD"
                              : header.encoding == "ascii" ? "ASCII PCD"
                                                           : "binary PCD";

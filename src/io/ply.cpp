@@ -1,4 +1,5 @@
-// PLY, as text or binary. Only the vertices' single-valued properties are read.
+// PLY, as text or binary. Every element is checked; the vertices' single values are kept.
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -28,7 +29,7 @@ struct Header {
 
 constexpr auto kTypes =
     std::to_array<std::pair<std::string_view, Scalar>>({{"char int8", {'i', 1}},
-                                                        {"uchar uint8", {'u', 1}},
+                                                        {"uchar uint8 bool", {'u', 1}},
                                                         {"short int16", {'i', 2}},
                                                         {"ushort uint16", {'u', 2}},
                                                         {"int int32", {'i', 4}},
@@ -50,6 +51,7 @@ Property property_of(const Words& words, bool big_endian, const Lines& lines) {
   };
   if (words.size() == 3) return {words[2], type(words[1]), std::nullopt};
   if (words.size() != 5 || words[1] != "list") lines.fail("a property needs a type and a name");
+  if (type(words[2]).kind == 'f') lines.fail("a list's length must be of an integer type");
   return {words[4], type(words[3]), type(words[2])};
 }
 
@@ -85,20 +87,25 @@ void read_text(const Element& element, Lines& lines, std::vector<double>* values
   for (std::int64_t item = 0; item < element.count; ++item) {
     const auto line = lines.next();
     if (!line) cut_short(element, item);
-    if (values == nullptr) continue;
     const Words words = words_of(*line);
-    std::int64_t at = 0;
-    for (const Property& property : element.properties) {
-      if (at >= std::ssize(words)) lines.fail("there are too few values for a vertex");
-      const std::string_view word = words[at++];
-      if (property.length) {
-        at += std::min(lines.count(word), std::ssize(words));
-      } else {
-        values->push_back(lines.real(word));
+    std::size_t at = 0;
+    const auto take = [&](Scalar type) {
+      if (at == words.size()) lines.fail("there are too few values for a ", shown(element.name));
+      return typed_value(words[at++], type, lines);
+    };
+    for (const auto& [name, type, length] : element.properties) {
+      if (length) {
+        const double count = take({'f', 8});
+        const std::size_t first = at;
+        while (static_cast<double>(at - first) < count) take(type);
+        if (typed_value(words[first - 1], *length, lines) < 0)
+          lines.fail("a list has ", count, " values");
+      } else if (const double value = take(type); values != nullptr) {
+        values->push_back(value);
       }
     }
-    if (at != std::ssize(words))
-      lines.fail("there are ", words.size(), " values, but a vertex has ", at);
+    if (at != words.size())
+      lines.fail("there are ", words.size(), " values, but a ", shown(element.name), " has ", at);
   }
 }
 
@@ -128,20 +135,24 @@ PointCloud parse_ply(std::string_view bytes) {
       header.encoding != "binary_big_endian") {
     refuse("PLY has no format ", shown(header.encoding));
   }
+  if (const auto count = std::ranges::count(header.elements, "vertex", &Element::name); count != 1)
+    refuse("it has ", count == 0 ? "no" : "more than one", " vertex element");
+  PointCloud cloud{ascii ? "ASCII PLY" : "binary PLY", {}, {}};
   std::string_view data = lines.rest();
   for (const Element& element : header.elements) {
-    PointCloud cloud{ascii ? "ASCII PLY" : "binary PLY", {}, {}};
+    if (element.properties.empty()) continue;
     std::vector<double>* const values = element.name == "vertex" ? &cloud.values : nullptr;
-    if (!element.properties.empty()) {
-      ascii ? read_text(element, lines, values) : read_binary(element, data, values);
-    }
-    if (values == nullptr) continue;
+    ascii ? read_text(element, lines, values) : read_binary(element, data, values);
     for (const Property& property : element.properties) {
-      if (!property.length) cloud.fields.emplace_back(property.name);
+      if (values != nullptr && !property.length) cloud.fields.emplace_back(property.name);
     }
-    return cloud;
   }
-  refuse("it has no vertex element");
+  if (ascii && lines.next()) {
+    lines.fail("there are more lines than the header's ", cloud.points(),
+               " points and its other elements; correct its counts");
+  }
+  if (!ascii && !is_line_end(data)) require_end(data, cloud.points());
+  return cloud;
 }
 
 }  // namespace voxact::detail

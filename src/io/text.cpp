@@ -7,39 +7,39 @@
 #include "io/formats.h"
 #include "io/preamble.h"
 #include "io/records.h"
-#include "voxact/coordinate_map.h"
 
 namespace voxact::detail {
 namespace {
 
-/// Calls `visit(line, cells)` for each point. Returns the sum of the count lines among them.
+/// Calls `visit(line, cells)` for each point, and checks each count.
 template <class Visit>
-std::int64_t for_each_point(Lines& lines, const TextLayout& layout, const Visit& visit) {
-  std::int64_t counted = 0;
+void for_each_point(Lines& lines, const TextLayout& layout, const Visit& visit) {
+  std::optional<std::int64_t> count = layout.count;
+  std::int64_t found = 0;
+  const auto check_count = [&] {
+    if (count && *count != found)
+      refuse("its count line says ", *count, " points, but there are ", found);
+  };
   while (const auto line = lines.next()) {
-    const Words cells = cells_of(*line, layout.delimiter);
-    if (cells.empty() || is_comment(*line) || trimmed(*line) == trimmed(layout.header)) continue;
-    if (const auto count =
-            layout.count && cells.size() == 1 ? parse_count(cells[0]) : std::nullopt) {
-      counted += std::min<std::int64_t>(*count, kMaxRows);
-    } else {
-      visit(*line, cells);
+    Words cells = cells_of(*line, layout.delimiter);
+    if (cells.empty() || trimmed(*line) == trimmed(layout.header) || layout.is_comment(*line))
+      continue;
+    if (count && cells.size() == 1 && parse_count(cells[0])) {
+      check_count();
+      count = parse_count(cells[0]);
+      found = 0;
+      continue;
     }
+    visit(*line, cells);
+    ++found;
   }
-  return counted;
+  check_count();
 }
 
-/// Names the columns of a file with no header. Of one with, leaves out those that hold words.
-void settle_names(TextLayout& layout, const Words& first, std::string_view extension,
-                  const Lines& lines) {
+/// Names the columns of a file with no header, from its first point.
+void name_columns(TextLayout& layout, Lines lines, std::string_view extension) {
+  const Words first = cells_of(lines.next().value_or("0 0 0"), layout.delimiter);
   if (std::ssize(first) > kMaxFields) lines.fail("there are more than ", kMaxFields, " columns");
-  if (!layout.header.empty()) {
-    for (std::size_t at = 0; at < std::min(first.size(), layout.names.size()); ++at) {
-      if (!is_axis(layout.names[at]) && !is_number(first[at]) && !is_missing(first[at]))
-        layout.names[at].clear();
-    }
-    return;
-  }
   const auto margin = std::ranges::find_if_not(first, &std::string_view::empty) - first.begin();
   const std::int64_t width = std::ssize(first) - margin;
   if (width < 3) lines.fail("there are ", width, " values, but a point needs 3");
@@ -50,19 +50,36 @@ void settle_names(TextLayout& layout, const Words& first, std::string_view exten
                : extension == ".pts" && (width == 4 || width == 7) ? "intensity red green blue"
                                                                    : "");
   layout.names.assign(margin, "");
+  // pandas writes 0, 1, 2 over columns that have no names.
+  bool numbered = !layout.count &&
+                  (layout.delimiter != ' ' || lines.rest().find('.') != std::string_view::npos);
   for (std::int64_t at = 0; at < width; ++at) {
     layout.names.push_back(at < 3 || known.empty() ? name_by_place(at)
                                                    : std::string(known[at - 3]));
+    numbered &= first[margin + at] == std::to_string(at);
   }
+  if (numbered) {
+    lines.fail(
+        "0, 1, 2 may be a point or the columns' numbers; write a header that names x, y and "
+        "z above the point, or in place of the numbers");
+  }
+  layout.spellings = layout.names;
 }
 
-/// One value that can be read in only one way settles it for the file.
-char decimal_mark(Lines lines, const TextLayout& layout) {
+/// Leaves out each column of words under a header, and returns the decimal mark. The first value
+/// that can be read in only one way settles that for the file.
+char survey(Lines lines, TextLayout& layout) {
   std::optional<char> mark;
   std::string unclear;
+  std::vector<bool> begun(layout.names.size(), layout.header.empty());
   for_each_point(lines, layout, [&](std::string_view /*line*/, const Words& cells) {
-    for (std::size_t at = 0; !mark && at < std::min(cells.size(), layout.names.size()); ++at) {
-      if (layout.names[at].empty()) continue;
+    for (std::size_t at = 0; at < std::min(cells.size(), begun.size()); ++at) {
+      std::string& name = layout.names[at];
+      if (!begun[at] && !is_missing(cells[at])) {
+        begun[at] = true;
+        if (!is_number(cells[at]) && !is_usual(name)) name.clear();
+      }
+      if (mark || name.empty()) continue;
       const bool point = number_in(cells[at], '.').has_value();
       if (point != number_in(cells[at], ',').has_value()) {
         mark = point ? '.' : ',';
@@ -85,48 +102,43 @@ PointCloud parse_text(std::string_view bytes, std::string_view extension) {
   const std::string plain = plain_text(bytes);
   Lines lines(plain);
   TextLayout layout = read_preamble(lines);
-  Lines ahead = lines;
-  settle_names(
-      layout,
-      cells_of(ahead.next().value_or(layout.header.empty() ? "0 0 0" : ""), layout.delimiter),
-      extension, ahead);
-  const char decimal = decimal_mark(lines, layout);
+  const bool headed = !layout.header.empty();
+  if (!headed) name_columns(layout, lines, extension);
+  const char decimal = survey(lines, layout);
 
-  PointCloud cloud{"text", layout.names, {}};
-  std::erase(cloud.fields, "");
-  const std::size_t width = layout.names.size();
-  const std::int64_t counted =
-      for_each_point(lines, layout, [&](std::string_view line, const Words& cells) {
-        // Missing values at the end still leave their delimiters.
-        const std::size_t delimited =
-            layout.delimiter == ' ' ? 0 : std::ranges::count(line, layout.delimiter) + 1;
-        if (cells.size() > width || std::max(cells.size(), delimited) < width) {
-          lines.fail("there are ", cells.size(), " values, but ",
-                     layout.header.empty() ? "the first point has " : "the header has ", width);
-        }
-        for (std::size_t at = 0; at < width; ++at) {
-          const std::string_view cell = at < cells.size() ? cells[at] : "";
-          if (layout.names[at].empty()) {
-            if (layout.header.empty() && !cell.empty())
-              lines.fail("the first point lacks column ", at + 1, "; add a header");
-            continue;
-          }
-          const auto value = number_in(cell, decimal);
-          if (!value && !is_missing(cell)) {
-            lines.fail(shown(cell),
-                       is_number(cell) ? " has another decimal mark than the values before it"
-                                       : " is not a number",
-                       layout.header.empty() && !is_number(cell)
-                           ? "; a column of words needs a header that names x, y and z"
-                           : "");
-          }
-          cloud.values.push_back(value.value_or(std::numeric_limits<double>::quiet_NaN()));
-        }
-      });
-  if (layout.count && *layout.count != cloud.points() - counted) {
-    refuse("its count line says ", *layout.count, " points, but there are ",
-           cloud.points() - counted);
+  PointCloud cloud{"text", {}, {}};
+  for (std::size_t at = 0; at < layout.names.size(); ++at) {
+    if (!layout.names[at].empty()) cloud.fields.push_back(layout.spellings[at]);
   }
+  for_each_point(lines, layout, [&](std::string_view line, Words& cells) {
+    if (cells.back().starts_with('"') && std::ranges::count(line, '"') % 2 != 0)
+      lines.fail("a quote is not closed; close it, or take the line break out of its cell");
+    if (!layout.is_as_wide(line, cells)) {
+      lines.fail("there are ", cells.size(), " values, but ",
+                 layout.header.empty() ? "the first point has " : "the header has ",
+                 layout.names.size(), "; give each column one name and each point one line");
+    }
+    cells.resize(layout.names.size());
+    for (std::size_t at = 0; at < cells.size(); ++at) {
+      const std::string_view cell = cells[at];
+      if (layout.names[at].empty()) {
+        if (!headed && !cell.empty())
+          lines.fail("the first point lacks column ", at + 1, "; add a header");
+        if (const std::string word = lower_case(cell);
+            word == "total" || word == "grand total" || word == "sum")
+          lines.fail(shown(cell), " marks a row of sums, which is no point; delete the line");
+        continue;
+      }
+      const auto value = number_in(cell, decimal);
+      if (!value && is_number(cell))
+        lines.fail(shown(cell), " has another decimal mark than the values before it");
+      if (!value && !is_missing(cell)) {
+        lines.fail(shown(cell), " is not a number; correct it or delete the line",
+                   headed ? "" : ". A column of words needs a header that names x, y and z");
+      }
+      cloud.values.push_back(value.value_or(std::numeric_limits<double>::quiet_NaN()));
+    }
+  });
   return cloud;
 }
 

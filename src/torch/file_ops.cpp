@@ -48,13 +48,15 @@ Tensor copy_of(std::string_view operation, const ConstTensorView& matrix) {
   return copy;
 }
 
-/// Returns the values; and the format and the fields, a line each. `columns` may be empty.
+/// Returns the values; and the format, the fields and their spellings, a line each.
+/// `columns` may be empty.
 std::tuple<Tensor, Tensor> read_cloud_file(const Tensor& path, const Ints& columns) {
   ReadOptions options;
   if (!columns.empty()) options.columns = narrowed(columns)[0];
   const PointCloud cloud = read_cloud(path_of(path), options);
   std::string names = cloud.format;
   for (const std::string& field : cloud.fields) names += '\n' + field;
+  for (const std::string& spelling : cloud.spellings) names += '\n' + spelling;
   return {copy_of("read_cloud",
                   make_view(cloud.values.data(), {cloud.points(), std::ssize(cloud.fields)})),
           text_tensor(names)};

@@ -15,6 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const std::vector<std::string>& fields = cloud.fields;
     const bool whole = fields.size() >= 3 && cloud.values.size() % fields.size() == 0;
     if (!whole || fields[0] != "x" || fields[1] != "y" || fields[2] != "z") std::abort();
+    if (cloud.spellings.size() != fields.size() || cloud.find("z") != 2) std::abort();
   } catch (const voxact::InvalidArgument& error) {
     if (*error.what() == '\0') std::abort();
   }

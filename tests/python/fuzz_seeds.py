@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cloud_samples import XYZ, las, npy, pcd, ply
+from cloud_samples import XYZ, las, las_with_extra_fields, npy, pcd, ply, ptx
 from test_cloud_text import SAME
 
 import voxact
@@ -33,13 +33,15 @@ def exported_models():
 def seeds():
     scan = simulate(beams=8, steps=100)[0][:60]
     records = np.rec.fromarrays(XYZ.T, names="x,y,z")
+    mixed = np.zeros(2, np.dtype([*records.dtype.descr, ("a", "S3"), ("n", "f4", 3)], align=True))
     return {
         "model": exported_models(),
         "bin": [scan.tobytes(), np.c_[scan, np.arange(60) % 32].astype("f4").tobytes()],
-        "las": [las(), las(4, 7, 50)],
-        "npy": [npy(XYZ), npy(np.asfortranarray(XYZ, ">f4")), npy(records)],
+        "las": [las(), las(5, 8, 50), las_with_extra_fields(), las_with_extra_fields(True)],
+        "npy": [npy(XYZ), npy(np.asfortranarray(XYZ, ">f4")), npy(records), npy(mixed)],
         "pcd": [pcd(kind) for kind in ("ascii", "binary", "binary_compressed")],
         "ply": [ply(kind) for kind in ("ascii", "binary_little_endian", "binary_big_endian")],
+        "ptx": [ptx("1 0 0 0.5", "0 0 0 0.5") + ptx("1 2 3 1")],
         "txt": [text if isinstance(text, bytes) else text.encode() for text in SAME.values()],
     }
 

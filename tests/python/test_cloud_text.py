@@ -23,6 +23,8 @@ SAME = {
     "CR": CLEAN.replace("\n", "\r"),
     "byte-order mark": "\ufeff" + CLEAN,
     "UTF-16": ("x\ty\tz\n" + CLEAN.replace(" ", "\t")).encode("utf-16"),
+    "big-endian UTF-16": ("\ufeffZoë 点🙂\n" + CLEAN.replace("-", "\u2212")).encode("utf-16-be"),
+    "a title in Latin-1": ("Zoë\n" + CLEAN).encode("latin-1"),
     "blank lines": "\n \n" + CLEAN.replace("\n", "\n\n"),
     "empty rows": ",,\n" + COMMAS.replace("\n", "\n,,\n"),
     "padded": "  " + CLEAN.replace(" ", " \t  "),
@@ -38,9 +40,12 @@ SAME = {
     "quoted decimal commas": '"289814,15","-2,5",170\n"0,125",1000,-3',
     "thousands": "289.814,15;-2,5;170\n0,125;1.000;-3",
     "thousands in quotes": '"289,814.15",-2.5,170\n0.125,"1,000",-3',
+    "no-break thousands": "289\u00a0814,15 -2,5 170\n0,125 1\u202f000 -3",
+    "no-break blanks": "289814.15\u00a0-2.5 170\n0.125\u00a01000\u00a0-3",
     "exponents and signs": "2.8981415E+5 \u22122.5 +170\n.125 1e3 -3.",
     "header": "x y z\n" + CLEAN,
     "header with units": "X (m) Y (m) Z (m)\n" + CLEAN,
+    "units, commas and blanks": "X (m), Y (m), Z\uff08m\uff09\n" + COMMAS,
     "a row of units": "Easting,Northing,Elevation\nm,m,m\n" + COMMAS,
     "commented header": "//X,Y,Z\n2\n" + COMMAS,
     "another order": "z,x,y\n170,289814.15,-2.5\n-3,0.125,1000",
@@ -50,6 +55,19 @@ SAME = {
     "a title with numbers": "Site 4 scan 2 with 1500 points\nOn 2024 01 05 at 12\n" + COMMAS,
     "a title with numbers, and a header": "Scan 2024 01 05\nx y z\n" + CLEAN,
     "a header that agrees as far as it goes": "X Y H\n" + CLEAN,
+    "a spreadsheet's title": "Harbour report,,\n,,\n" + COMMAS,
+    "comments in prose": "# created by MeshLab\n# Source: East Quay\n" + CLEAN,
+    "a labelled comment": "# columns: z x y\n170 289814.15 -2.5\n-3 0.125 1000",
+    "comments under a header": "x y z\n# x y z are in metres\n" + CLEAN + "# 4 5 6\n//end",
+    "ArcGIS": "POINT_X POINT_Y POINT_Z\n" + CLEAN,
+    "R's row names": '"x" "y" "z"\n"1" 289814.15 -2.5 170\n"2" 0.125 1000 -3',
+    "commas only in the header": '"X","Y","Z"\n' + CLEAN,
+    "other delimiters in words": "x,y,z,note\n289814.15,-2.5,170,a; b|c\n0.125,1000,-3,d\te",
+    "a semicolon among blanks": "x y z note\n289814.15 -2.5 170 a;b\n0.125 1000 -3 c",
+    "rows that begin with #": "colour,x,y,z\n#ff0000,289814.15,-2.5,170\n# 2,0.125,1000,-3",
+    "rows that begin with //": "path x y z\n//a/b 289814.15 -2.5 170\n//c 0.125 1000 -3",
+    "words that begin late": "x,y,z,note\n289814.15,-2.5,170,\n0.125,1000,-3,pole",
+    "an inch mark": 'kind,x,y,z\n12" pipe,289814.15,-2.5,170\nb,0.125,1000,-3',
     "count": "2\n" + CLEAN,
     "a count for each scan": "1\n" + CLEAN.replace("\n", "\n1\n", 1),
     "comments": "# 1 2 3\n" + CLEAN.replace("\n", "\n# more\n"),
@@ -66,6 +84,8 @@ def test_it_reads_like_the_clean_file(name, tmp_path):
 def test_missing_values_keep_their_place(tmp_path):
     values = read(tmp_path, "x,y,z,I\n1,,3,4\nNaN,nan,NA,\n5,6,7,8").values
     assert values.nan_to_num(-9).tolist() == [[1, -9, 3, 4], [-9] * 4, [5, 6, 7, 8]]
+    for text in ("x,y,z\nNA,NA,NA\n1,2,3", "NA NA NA\n1 2 3", "x,y,z\n5,,\n1,2,3"):
+        assert read(tmp_path, text).values[:, 2].nan_to_num(-9).tolist() == [-9, 3]
     assert math.isnan(read(tmp_path, "nan nan nan\n1 2 3").values[0, 0])
 
 
@@ -78,6 +98,8 @@ def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
         "blue",
     )
     assert read(tmp_path, "x,y,z,Scalar_Intensity,R\n1,2,3,4,5").fields[3:] == ("intensity", "red")
+    cloud = read(tmp_path, "//X Y Z Scalar field Rf\n1 2 3 4 5")
+    assert cloud.fields[3:] == ("field", "red")
     assert read(tmp_path, "x,y,z\n").values.shape == (0, 3)
 
 
@@ -102,7 +124,33 @@ def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
         ("1,234\t2,500\t3", 'line 1: "1,234" may have a decimal comma or a thousands'),
         ("1,5;2;3\n1.5;2;3", "line 2: .* another decimal mark"),
         ("Nothing here", "no line of it has three numbers"),
-        ("1\0 2", "zero byte"),
+        ("1 2 3\r\n\r\n1\0 2", "line 3: there is a zero byte"),
+        (CLEAN.encode("utf-16")[:-1], "UTF-16 is damaged or cut short"),
+        ("ID E N H\n1 2 3 4", "line 1: its header, .* rename them"),
+        ("# id px py pz\n1 2 3 4", "does not say which columns"),
+        ("N,E,Z\n1,2,3", "does not say which columns"),
+        ("Hoch Rechts Hoehe\n1 2 3", "does not say which columns"),
+        ("scan E N H\n1 2 3 4", "does not say which columns"),
+        ("Point ID Northing Easting RL\n1 2 3 4", "does not say which columns"),
+        ("id,a,b,c\n1 2 3 4", "does not say which columns"),
+        ("x y intensity\n1 2 3", "does not say which columns"),
+        ('"aaa" "bbb" "ccc"\n"1" 2 3 4', "does not say which columns"),
+        ("0,1,2\n10.5,20.5,30.5", "line 1: 0, 1, 2 may be a point or the columns' numbers"),
+        (",0,1,2\n0,10,20,30", "the columns' numbers"),
+        ("0 1 2\n10.5 20.5 30.5", "the columns' numbers"),
+        ("(1.5) (2.5) 3\n4 5 6", 'line 1: ".1.5." is not a number'),
+        ("x,y,z\na,b,c\n1,2,3", 'line 2: "a" is not a number'),
+        ("x,y,z\nremark\n1,2,3", "line 2: there are 1 values"),
+        ("x,y,z\n#1,2,3\n4,5,6", 'line 2: "#1" is not a number'),
+        ("c,x,y,z\n#ff0000,1,2\n#00ff00,4,5,6", "line 2: there are 3 values"),
+        ("x,y,z\n1,2,3\ny,x,z\n4,5,6", 'line 3: "y" is not a number'),
+        ("//x,y,z\n1,2,3\n//y,x,z\n4,5,6", 'line 3: "//y" is not a number'),
+        ("x,y,z,intensity\n1,2,3,oops\n4,5,6,7", 'line 2: "oops" is not a number'),
+        ("id,x,y,z\nP1,1,2,3\nTotal,1,2,3", 'line 3: "Total" marks a row of sums'),
+        ("X Y Z R G B\n1 2 3 4", "4 values, but the header has 6"),
+        ("x y z\n1 2 3 4", "4 values, but the header has 3"),
+        ('x,y,z,note\n1,2,3,"a\n4,5,6,b"', "line 2: a quote is not closed"),
+        ("2\n1 2 3\n1\n4 5 6\n7 8 9", "count line says 2 points, but there are 1"),
     ],
 )
 def test_what_is_damaged_or_ambiguous_is_refused(text, message, tmp_path):
