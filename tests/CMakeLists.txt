@@ -18,6 +18,7 @@ endif()
 
 add_executable(voxact_tests
   core/element_test.cpp
+  core/fork_test.cpp
   core/group_by_key_test.cpp
   core/scan_test.cpp
   maps/checked_map_test.cpp

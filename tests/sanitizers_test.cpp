@@ -40,6 +40,8 @@ TEST(Sanitizers, SeeAnOverflow) {
 
 TEST(Sanitizers, SeeARace) {
   if (!has("thread")) GTEST_SKIP() << "built without ThreadSanitizer";
+  // It lets no child start a thread if the parent has the pool's.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
   const Buffer<Row> shared = make_backend({})->allocate_zeros<Row>(1);
   const auto race = [&] {
     const std::jthread other([&] { *shared.data() = 1; });

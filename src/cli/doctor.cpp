@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <optional>
 
 #include "cli/commands.h"
 #include "runtime/self_test.h"
@@ -54,15 +55,24 @@ bool passes(Device device, const std::string& name) try {
   return false;
 }
 
+/// Absent if CUDA cannot start.
+std::optional<int> count_gpus() try {
+  const int gpus = cuda_device_count();
+  std::cout << "GPUs:   " << gpus << " that this build can use\n";
+  return gpus;
+} catch (const DeviceError& error) {
+  std::cout << "GPUs:   FAILED (" << error.what() << ")\n";
+  return std::nullopt;
+}
+
 }  // namespace
 
 int doctor() {
   const Driver driver;
-  const int gpus = cuda_device_count();
-  std::cout << "Build:  " << build_info() << "\nDriver: " << driver.version()
-            << "\nGPUs:   " << gpus << " that this build can use\n";
-  bool well = passes(Device::cpu(), "CPU");
-  for (int index = 0; index < gpus; ++index)
+  std::cout << "Build:  " << build_info() << "\nDriver: " << driver.version() << '\n';
+  const std::optional<int> gpus = count_gpus();
+  bool well = passes(Device::cpu(), "CPU") && gpus.has_value();
+  for (int index = 0; index < gpus.value_or(0); ++index)
     well = passes(Device::cuda(index), driver.name(index)) && well;
   std::cout << "\nThe self-test " << (well ? "passed" : "failed") << ".\n";
   return well ? 0 : 1;

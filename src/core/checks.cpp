@@ -52,17 +52,17 @@ bool side_by_side(const ConstTensorView& a, const ConstTensorView& b) {
   return column >= a.shape[1] && column + b.shape[1] <= pitch;
 }
 
-/// Whether all elements have their own address: each axis steps over all of the finer ones.
+/// Whether all elements have their own address: each axis strides over all of the finer ones.
 bool has_distinct_elements(const ConstTensorView& view) {
   for (int axis = 0; axis < view.rank; ++axis) {
     if (view.shape[axis] == 1) continue;
-    const std::int64_t step = std::abs(view.strides[axis]);
+    const std::int64_t stride = std::abs(view.strides[axis]);
     std::int64_t finer = 0;
     for (int other = 0; other < view.rank; ++other) {
       const std::int64_t own = std::abs(view.strides[other]);
-      if (other != axis && own <= step) finer += (view.shape[other] - 1) * own;
+      if (other != axis && own <= stride) finer += (view.shape[other] - 1) * own;
     }
-    if (step <= finer) return false;
+    if (stride <= finer) return false;
   }
   return true;
 }

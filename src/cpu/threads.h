@@ -8,8 +8,8 @@
 
 namespace voxact::detail {
 
-/// Starts its threads for each call, so it holds none across a fork.
-std::shared_ptr<ThreadPool> default_thread_pool();
+/// Starts its threads when they are first needed, and again in a forked child.
+VOXACT_API std::shared_ptr<ThreadPool> default_thread_pool();
 
 /// How many workers `run_tasks` uses for `tasks`.
 int workers_for(std::int64_t tasks, const ThreadPool& pool);

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <tuple>
 #include <vector>
 
 #include "core/fork.h"
@@ -19,20 +20,24 @@ struct Constants {
     Buffer<double> bias;
   };
 
+  /// It outlives the memory that it gave, whichever session brought it.
+  std::shared_ptr<Allocator> allocator;
   std::vector<OfPass> passes;
   /// The moments of a norm that changes nothing, for the widest pass.
   Buffer<double> zeros;
   Buffer<double> ones;
 };
 
-/// The sessions on one device share one copy, which goes with the last of them.
+/// The sessions with one device and allocator share one copy, which goes with the last of them.
 class ConstantsCache {
  public:
-  std::shared_ptr<const Constants> on(Device device, const Program& program);
+  std::shared_ptr<const Constants> on(const Context& context, const Program& program);
 
  private:
+  using Key = std::tuple<DeviceType, int, const Allocator*>;
+
   Mutex mutex_;
-  std::map<int, std::weak_ptr<const Constants>> copies_;  ///< By GPU; -1 is the CPU.
+  std::map<Key, std::weak_ptr<const Constants>> copies_;
 };
 
 }  // namespace voxact::detail

@@ -46,7 +46,7 @@ Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions&
   if (options.max_points.value_or(0) < 0) throw InvalidArgument("Session: max_points is negative");
   choice_ = capturer_ ? GraphChoice{true, "it was given a capturer"}
                       : choose_graph(*program_, *make_backend(options.context, "Session"));
-  constants_ = program_->constants->on(options.context.device, *program_);
+  constants_ = program_->constants->on(options.context, *program_);
 }
 
 void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& features) const {

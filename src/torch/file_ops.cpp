@@ -85,11 +85,14 @@ class Lease {
       : loaded_(find<std::shared_ptr<LoadedModel>>(id)) {
     const Context context = context_on(device);
     const LoadedModel::Key key{device.type, device.index, context.stream, allow_tf32};
-    const std::scoped_lock lock(loaded_->mutex);
-    if (!loaded_->idle.contains(key))
-      loaded_->idle.emplace(
-          key, Session(loaded_->model, {.context = context, .allow_tf32 = allow_tf32}));
-    held_ = loaded_->idle.extract(key);
+    {
+      const std::scoped_lock lock(loaded_->mutex);
+      held_ = loaded_->idle.extract(key);
+    }
+    if (!held_.empty()) return;
+    LoadedModel::Sessions made;
+    held_ = made.extract(
+        made.emplace(key, Session(loaded_->model, {.context = context, .allow_tf32 = allow_tf32})));
   }
 
   ~Lease() {

@@ -7,6 +7,9 @@
 #include <string>
 #include <utility>
 
+#include "core/fork.h"
+#include "cpu/threads.h"
+
 // CPU-only builds of torch lack these.
 #pragma weak aoti_torch_get_current_cuda_stream
 #pragma weak aoti_torch_create_cuda_guard
@@ -127,6 +130,8 @@ class TorchThreads final : public ThreadPool {
   }
 
   void run(int workers, const std::function<void(int)>& work) override {
+    // Once a parent has used OpenMP, a forked child waits for threads that it does not have.
+    if (detail::fork_depth() > 0) return detail::default_thread_pool()->run(workers, work);
     torch::stable::parallel_for(0, workers, 1, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t worker = begin; worker < end; ++worker) work(static_cast<int>(worker));
     });

@@ -2,12 +2,14 @@
 // host's, and kernels are counted but not run.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
 namespace voxact::test {
 
 struct TwoGpus {
+  /// The GPU whose context is current, or -1 on a thread that has not used CUDA.
   int current = 0;
   /// Where all work belongs.
   int home = 1;
@@ -16,10 +18,20 @@ struct TwoGpus {
   int rows = 0;
   /// The second GPU is then of an architecture that the build has no code for.
   bool too_new = false;
+  bool has_pools = true;
+  /// 0 for none. The runtime starts only with one of its own major version or later.
+  int driver_version = 99'000;
+  /// A second stream that may be given work.
+  void* visitor = nullptr;
+  /// Whether a graph is being captured on some stream, in the mode that binds all threads.
+  bool capturing = false;
 
   int launches = 0;
   int live_allocations = 0;
-  /// The calls that were made on another device or stream.
+  std::set<int> contexts = {};  ///< The GPUs on which one was created.
+  /// The streams whose work the host has waited for through an event.
+  std::vector<void*> awaited = {};
+  /// The calls that were made on another device or stream, or that would break a capture.
   std::vector<std::string> strays = {};
 };
 

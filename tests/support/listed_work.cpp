@@ -56,7 +56,7 @@ class ListedWork::Lister final : public Backend {
   void add(Work work) { list_.nodes_.push_back({std::move(work), list_.add_node()}); }
 
   void run_step(const Step& step, std::int64_t items, int planes) override {
-    std::vector<std::max_align_t> body(ceil_div(step.bytes, sizeof(std::max_align_t)));
+    std::vector<std::max_align_t> body(step.bytes / sizeof(std::max_align_t) + 1);
     std::memcpy(body.data(), step.body, step.bytes);
     add([=, &spy = list_.spy_](Backend& cpu) {
       const Step kept{step.kind, body.data(), step.bytes};
