@@ -1,5 +1,7 @@
 #include <cusparse.h>
 
+#include <algorithm>
+
 #include "launch.h"
 #include "libraries.h"
 #include "library.h"
@@ -36,16 +38,17 @@ struct Cusparse {
 /// A handle's stream is part of its state, so calls take turns.
 std::mutex turn;
 
-}  // namespace
+/// With about a million, some versions exceed a grid's limit and silently write nothing.
+constexpr int kMostColumns = 1 << 16;
 
-void scatter_rows_with_cusparse(const RowScatter& scatter, Backend& backend) {
+void scatter_once(const RowScatter& scatter, Backend& backend) {
   const auto& api = loaded<Cusparse>();
   auto* const handle = handle_for<Cusparse>(backend);
   const DType dtype = scatter.out.dtype;
   const cudaDataType type = data_type(dtype);
   const auto dense = [&](const void* data, int rows) {
     cusparseDnMatDescr_t matrix = nullptr;
-    check(api.cusparseCreateDnMat_(&matrix, rows, scatter.columns, scatter.columns,
+    check(api.cusparseCreateDnMat_(&matrix, rows, scatter.columns, scatter.out.row_stride,
                                    const_cast<void*>(data), type, CUSPARSE_ORDER_ROW));
     return std::shared_ptr<cusparseDnMatDescr>(matrix, api.cusparseDestroyDnMat_);
   };
@@ -69,6 +72,18 @@ void scatter_rows_with_cusparse(const RowScatter& scatter, Backend& backend) {
   call(api.cusparseSpMM_bufferSize_, &bytes);
   const Workspace workspace(bytes, backend);
   call(api.cusparseSpMM_, workspace.data());
+}
+
+}  // namespace
+
+void scatter_rows_with_cusparse(const RowScatter& scatter, Backend& backend) {
+  for (int first = 0; first < scatter.columns; first += kMostColumns) {
+    RowScatter part = scatter;
+    part.terms = scatter.terms.from_column(first);
+    part.out = scatter.out.from_column(first);
+    part.columns = std::min(kMostColumns, scatter.columns - first);
+    scatter_once(part, backend);
+  }
 }
 
 }  // namespace voxact::detail::gpu

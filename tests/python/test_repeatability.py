@@ -1,8 +1,8 @@
-"""Long sums give the same bits in every run."""
+"""Long sums give the same bits in every run, whatever the libraries behind the fallback do."""
 
 import pytest
 import torch
-from helpers import LAYER_TOLERANCE, with_gradients
+from helpers import LAYER_TOLERANCE, line, with_gradients
 
 import voxact
 
@@ -80,3 +80,12 @@ def test_the_fallback_on_any_stream_and_at_any_address(dtype):
         torch.cuda.synchronize()
         for result in results:
             assert_equal(result, first)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("channels", [1, 2**16 + 3, 2**20])
+def test_the_fallback_writes_every_channel_up_to_the_limit(device, channels):
+    x, weights = line([0, 1], [1, 10]), torch.arange(channels).float().expand(3, 1, -1)
+    with voxact.options(path="fallback"):
+        found = voxact.functional.conv(x, weights, voxact.KernelShape((3, 1, 1))).features
+    assert torch.equal(found, 11 * weights[:2, 0])
