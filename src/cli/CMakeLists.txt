@@ -7,10 +7,11 @@ if(NOT VOXACT_STB)
 endif()
 
 add_executable(voxact_command
-  check.cpp doctor.cpp info.cpp label_files.cpp main.cpp preview.cpp run.cpp staged_file.cpp)
+  check.cpp doctor.cpp info.cpp jobs.cpp label_files.cpp main.cpp names.cpp preview.cpp run.cpp
+  signals.cpp staged_file.cpp stamp.cpp)
 set_target_properties(voxact_command PROPERTIES
   OUTPUT_NAME voxact INSTALL_RPATH "$ORIGIN;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 target_include_directories(voxact_command PRIVATE ..)
 target_include_directories(voxact_command SYSTEM PRIVATE ${VOXACT_STB})
 target_link_libraries(voxact_command PRIVATE
-  voxact CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  voxact CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -33,8 +33,10 @@ int check(const CheckArguments& arguments) {
   CoordinateMap sites =
       insert_coordinates(make_view(input.coordinates.data(), {points, 4}), 1, context).map();
   std::cout << arguments.cloud.string() << ": " << grouped(points) << " points";
-  if (points < cloud.points())
-    std::cout << " (" << grouped(cloud.points() - points) << " more are not finite)";
+  if (points < cloud.points()) {
+    std::cout << " (" << grouped(cloud.points() - points) << " more are not finite"
+              << (cloud.find("withheld") ? " or are withheld)" : ")");
+  }
   std::cout << " in " << grouped(sites.fetch_rows(context)) << " voxels of " << arguments.voxel_size
             << "\n\n";
 

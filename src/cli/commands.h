@@ -34,6 +34,8 @@ struct RunArguments {
   std::vector<std::string> fields;
   ReadOptions reading;
   ModelOptions loading;
+  LabelOptions labelling;
+  bool force = false;
   std::optional<Device> device;  ///< Absent: the first GPU, if there is one.
 };
 

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "cli/commands.h"
+#include "cli/names.h"
 
 namespace voxact::cli {
 namespace {
@@ -23,6 +24,8 @@ bool is_model(const path& file) {
 }
 
 Facts about(const ModelInfo& model) {
+  Facts ranges = Facts::object();
+  for (const auto& [field, range] : model.ranges) ranges[field] = {range.low, range.high};
   return {{"kind", "model"},
           {"format_version", model.format_version},
           {"dimension", model.dimension},
@@ -34,6 +37,7 @@ Facts about(const ModelInfo& model) {
           {"passes", model.passes},
           {"voxel_size", model.voxel_size ? Facts(*model.voxel_size) : Facts()},
           {"fields", model.fields},
+          {"ranges", ranges},
           {"classes", model.classes}};
 }
 
@@ -61,7 +65,8 @@ Facts about(const PointCloud& cloud) {
 }
 
 std::string plain(const Facts& value) {
-  if (value.is_string()) return value.get<std::string>();
+  if (value.is_string()) return for_a_terminal(value.get<std::string>());
+  if (value.is_array()) return plain(value[0]) + " to " + plain(value[1]);
   if (value.is_number_integer()) return grouped(value.get<std::int64_t>());
   std::ostringstream digits;
   digits << std::setprecision(10) << value.get<double>();
@@ -75,7 +80,7 @@ int info(const InfoArguments& arguments) {
                           ? about(Model::load(arguments.file).info())
                           : about(read_cloud(arguments.file, arguments.reading));
   if (arguments.json) {
-    std::cout << facts.dump() << '\n';
+    std::cout << facts.dump(-1, ' ', true, Facts::error_handler_t::replace) << '\n';
     return 0;
   }
   for (const auto& fact : facts.items()) {
@@ -83,7 +88,11 @@ int info(const InfoArguments& arguments) {
     std::ranges::replace(label, '_', ' ');
     // A single value iterates as a list of itself, and null as an empty one.
     std::string values;
-    for (const Facts& value : fact.value()) values += (values.empty() ? "" : ", ") + plain(value);
+    for (const auto& item : fact.value().items()) {
+      values += (values.empty() ? "" : ", ") +
+                (fact.value().is_object() ? for_a_terminal(item.key()) + ' ' : "") +
+                plain(item.value());
+    }
     std::cout << std::left << std::setw(17) << label << (values.empty() ? "none" : values) << '\n';
   }
   return 0;

@@ -4,6 +4,8 @@
 #include <numbers>
 
 #include "cli/labelled.h"
+#include "cli/names.h"
+#include "cli/stamp.h"
 
 namespace voxact::cli {
 namespace {
@@ -16,12 +18,6 @@ void append(std::string& bytes, const T* values, std::size_t count) {
 }
 
 }  // namespace
-
-std::string Labelled::class_name(std::size_t label) const {
-  std::string name = label < classes.size() ? classes[label] : std::to_string(label);
-  std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return name;
-}
 
 Colour colour_of(std::int32_t label) {
   if (label < 0) return {128, 128, 128};
@@ -39,9 +35,11 @@ Colour colour_of(std::int32_t label) {
 }
 
 std::string as_ply(const Labelled& result) {
-  std::string bytes = "ply\nformat binary_little_endian 1.0\n";
+  std::string bytes =
+      "ply\nformat binary_little_endian 1.0\ncomment " + std::string(kBlankStamp) + '\n';
   for (std::size_t label = 0; label < result.classes.size(); ++label) {
-    bytes += "comment label " + std::to_string(label) + ' ' + result.class_name(label) + '\n';
+    bytes +=
+        "comment label " + std::to_string(label) + ' ' + for_a_file(result.classes[label]) + '\n';
   }
   bytes += "element vertex " + std::to_string(result.labels.size()) +
            "\nproperty double x\nproperty double y\nproperty double z\nproperty int label\n"
@@ -51,19 +49,19 @@ std::string as_ply(const Labelled& result) {
     append(bytes, &result.labels[point], 1);
     append(bytes, colour_of(result.labels[point]).data(), 3);
   }
-  return bytes;
+  return stamped(std::move(bytes));
 }
 
 std::string as_npy(const Labelled& result) {
   constexpr std::uint16_t kHeaderBytes = 118;  // With the 10 before them, a multiple of 64.
   std::string header = "{'descr': '<i4', 'fortran_order': False, 'shape': (" +
-                       std::to_string(result.labels.size()) + ",), }";
+                       std::to_string(result.labels.size()) + ",), } # " + std::string(kBlankStamp);
   header.resize(kHeaderBytes - 1, ' ');
   std::string bytes("\x93NUMPY\1\0", 8);
   append(bytes, &kHeaderBytes, 1);
   bytes += header + '\n';
   append(bytes, result.labels.data(), result.labels.size());
-  return bytes;
+  return stamped(std::move(bytes));
 }
 
 }  // namespace voxact::cli

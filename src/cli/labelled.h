@@ -1,4 +1,4 @@
-// A labelled cloud as the bytes of a file.
+// A labelled cloud as the bytes of a file, with the command's stamp.
 #pragma once
 
 #include <array>
@@ -18,8 +18,6 @@ struct Labelled {
   [[nodiscard]] const double* position(std::size_t point) const {
     return &cloud.values[point * cloud.fields.size()];
   }
-  /// In printable ASCII; its number if it has no name.
-  [[nodiscard]] std::string class_name(std::size_t label) const;
 };
 
 using Colour = std::array<std::uint8_t, 3>;

@@ -1,7 +1,10 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <iostream>
+#include <new>
+#include <sstream>
 
 #include "cli/commands.h"
 
@@ -25,6 +28,32 @@ std::optional<Device> device_named(const std::string& name) {
                                                            : std::nullopt;
 }
 
+/// A number, or a quotient such as 1/255.
+std::optional<double> factor_in(std::string_view text) {
+  const char* const end = text.data() + text.size();
+  double above = 0;
+  double below = 1;
+  std::from_chars_result read = std::from_chars(text.data(), end, above);
+  if (read.ec == std::errc() && read.ptr != end && *read.ptr == '/')
+    read = std::from_chars(read.ptr + 1, end, below);
+  const bool valid = read.ec == std::errc() && read.ptr == end && std::isfinite(above / below);
+  return valid ? std::optional(above / below) : std::nullopt;
+}
+
+/// Each is FIELD=FACTOR, or FIELD,FIELD,...=FACTOR.
+void add_scales(const std::vector<std::string>& given, LabelOptions& options) {
+  for (const std::string& word : given) {
+    const std::size_t sign = word.rfind('=');
+    const auto factor = sign == std::string::npos ? std::nullopt : factor_in(word.substr(sign + 1));
+    if (!factor) throw CLI::ValidationError("--scale", word + " is not like intensity=1/255");
+    std::istringstream names(word.substr(0, sign) + ',');
+    for (std::string name; std::getline(names, name, ',');) {
+      if (!options.scales.emplace(name, *factor).second)
+        throw CLI::ValidationError("--scale", name + " is given twice");
+    }
+  }
+}
+
 CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand("run", "Label each point of clouds with a model");
   command.add_option("MODEL", arguments.model, "A file from voxact.export")->required();
@@ -43,6 +72,15 @@ CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
       .add_option("--fields", arguments.fields, "Rename the clouds' fields, as in x,y,z,intensity")
       ->delimiter(',')
       ->allow_extra_args(false);
+  const auto set_scales = [&](const std::vector<std::string>& given) {
+    add_scales(given, arguments.labelling);
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--scale", set_scales,
+                                                     "Multiply a field, as in intensity=1/255")
+      ->type_name("FIELD=FACTOR")
+      ->allow_extra_args(false);
+  command.add_flag("--force", arguments.force, "Replace files that this command did not write");
   const auto set_dtype = [&](const CLI::results_t& given) {
     const auto* const found = std::ranges::find(kDTypeNames, given.back());
     arguments.loading.dtype = static_cast<DType>(found - kDTypeNames.begin());
@@ -105,6 +143,9 @@ int main(int count, char** words) try {
   const int status = voxact::cli::dispatch(count, words);
   if (!std::cout.flush()) throw voxact::Error("cannot write to standard output");
   return status;
+} catch (const std::bad_alloc&) {
+  std::cerr << "voxact: out of memory\n";
+  return 1;
 } catch (const std::exception& error) {
   std::cerr << "voxact: " << error.what() << '\n';
   return 1;

@@ -1,12 +1,15 @@
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #include <stb_easy_font.h>
 #include <stb_image_write.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include "cli/labelled.h"
+#include "cli/names.h"
+#include "cli/stamp.h"
 #include "voxact/error.h"
 
 namespace voxact::cli {
@@ -63,7 +66,6 @@ struct Picture {
   void write(double left, double top, std::string words) {
     // stb draws letters as rectangles, each four corners of four values.
     std::vector<std::array<float, 16>> strokes(1024);
-    words.resize(std::min<std::size_t>(words.size(), 40));
     stb_easy_font_spacing(0);
     strokes.resize(stb_easy_font_print(0, 0, words.data(), nullptr, strokes.data(),
                                        static_cast<int>(strokes.size() * sizeof strokes[0])));
@@ -73,6 +75,33 @@ struct Picture {
     }
   }
 };
+
+/// The font has only ASCII. A name that is escaped or cut short follows its number.
+std::string caption(std::int32_t label, const std::vector<std::string>& classes) {
+  constexpr std::size_t kLongest = 40;
+  if (label < 0) return "no label";
+  if (classes.empty()) return std::to_string(label);
+  const std::string name = for_a_file(classes[label]);
+  if (name == classes[label] && name.size() <= kLongest) return name;
+  return (std::to_string(label) + ' ' + name).substr(0, kLongest);
+}
+
+std::string big_endian(std::size_t value) {
+  std::string bytes;
+  for (int shift = 24; shift >= 0; shift -= 8) bytes += static_cast<char>(value >> shift);
+  return bytes;
+}
+
+/// In a text chunk before the last chunk. A chunk is a length, a kind, data and a checksum.
+std::string with_stamp(std::string png) {
+  constexpr std::size_t kLastChunk = 12;
+  const std::string chunk = std::string("tEXtComment") + '\0' + std::string(kBlankStamp);
+  const std::size_t start = png.size() - kLastChunk + 4;
+  png.insert(start - 4, big_endian(chunk.size() - 4) + chunk + big_endian(0));
+  png = stamped(std::move(png));
+  const uLong sum = crc32_z(0, reinterpret_cast<const Bytef*>(&png[start]), chunk.size());
+  return png.replace(start + chunk.size(), 4, big_endian(sum));
+}
 
 }  // namespace
 
@@ -99,7 +128,7 @@ std::string as_png(const Labelled& result) {
   double top = 12;
   for (const std::int32_t label : std::set(labels.begin(), labels.end())) {
     picture.fill(12, top, 14, 14, colour_of(label));
-    picture.write(34, top, label < 0 ? "no label" : result.class_name(label));
+    picture.write(34, top, caption(label, result.classes));
     top += 22;
   }
 
@@ -112,7 +141,7 @@ std::string as_png(const Labelled& result) {
   if (stbi_write_png_to_func(keep, &bytes, kWidth, kHeight, 3, picture.pixels.data(), 0) == 0) {
     throw OutOfMemory("there is not enough memory for the preview");
   }
-  return bytes;
+  return with_stamp(std::move(bytes));
 }
 
 }  // namespace voxact::cli

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
-#include <set>
+#include <new>
 
 #include "cli/commands.h"
+#include "cli/jobs.h"
 #include "cli/labelled.h"
+#include "cli/signals.h"
 #include "cli/staged_file.h"
 #include "io/fields.h"
 #include "io/lines.h"
@@ -12,116 +14,110 @@
 namespace voxact::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using detail::refuse;
 
-struct Job {
-  path cloud;
-  path out;
-  std::optional<path> preview;
-};
-
-std::string extension_of(const path& file) { return detail::lower_case(file.extension().string()); }
-
-bool writes_to_a_folder(const RunArguments& arguments) {
-  const std::string extension = extension_of(arguments.out);
-  if (extension.empty() || fs::is_directory(arguments.out)) return true;
-  if (extension != ".ply" && extension != ".npy") {
-    refuse("-o takes a .ply or .npy file, or a folder, not ", arguments.out.string());
-  }
-  if (arguments.clouds.size() > 1)
-    refuse("there are ", arguments.clouds.size(), " clouds, so -o must be a folder");
-  if (!arguments.format.empty() && '.' + arguments.format != extension) {
-    refuse("--format is ", arguments.format, ", but -o is a ", extension, " file");
-  }
-  return false;
+Device usual_device() try {
+  return cuda_device_count() > 0 ? Device::cuda() : Device::cpu();
+} catch (const DeviceError& error) {
+  throw DeviceError(std::string(error.what()) + "; or pass --device cpu");
 }
 
-/// All is checked before the first cloud runs, so that no file can overwrite another.
-std::vector<Job> plan(const RunArguments& arguments, bool folder) {
-  const path preview = arguments.preview.value_or("");
-  if (!preview.empty() && (extension_of(preview) != ".png" || arguments.clouds.size() > 1)) {
-    refuse("--preview takes a .png file for one cloud, or no value after the clouds; got ",
-           preview.string());
+PointCloud renamed(PointCloud cloud, const std::vector<std::string>& names) {
+  // The fields of a LAS file have their names from the format, so the last need no others.
+  const bool may_be_fewer = cloud.format.starts_with("LAS");
+  if (names.size() > cloud.fields.size() || (names.size() < cloud.fields.size() && !may_be_fewer)) {
+    refuse("--fields has ", names.size(), " names, but the cloud has ",
+           detail::tuple_text(cloud.fields));
   }
-  std::set<path> taken{fs::weakly_canonical(arguments.model)};
-  for (const path& cloud : arguments.clouds) taken.insert(fs::weakly_canonical(cloud));
-  const auto claim = [&](const path& file, const path& cloud) {
-    if (!taken.insert(fs::weakly_canonical(file)).second) {
-      refuse("the output for ", cloud.string(), ", ", file.string(),
-             ", would overwrite an input or another output");
-    }
-    return file;
-  };
-  std::vector<Job> jobs;
-  for (const path& cloud : arguments.clouds) {
-    const std::string name = cloud.stem().string() + (arguments.format == "npy" ? ".npy" : ".ply");
-    Job job{cloud, claim(folder ? arguments.out / name : arguments.out, cloud), std::nullopt};
-    if (arguments.preview)
-      job.preview =
-          claim(preview.empty() ? path(job.out).replace_extension(".png") : preview, cloud);
-    jobs.push_back(job);
-  }
-  return jobs;
+  std::ranges::copy(names, cloud.fields.begin());
+  return detail::with_xyz_first(std::move(cloud));
 }
 
-Labelled label(const Job& job, PointCloud& cloud, const RunArguments& arguments, const Model& model,
-               Session& session) try {
-  if (!arguments.fields.empty()) {
-    if (arguments.fields.size() != cloud.fields.size()) {
-      refuse("--fields has ", arguments.fields.size(), " names, but the cloud has ",
-             detail::tuple_text(cloud.fields));
-    }
-    cloud.fields = arguments.fields;
-    cloud = detail::with_xyz_first(std::move(cloud));
-  }
-  return {cloud, session.label(cloud), model.info().classes};
-} catch (const Error& error) {
-  refuse(job.cloud.string(), ": ", error.what());
-}
-
-/// Returns what was done, in words.
-std::string run_job(const Job& job, const RunArguments& arguments, const Model& model,
-                    Session& session) {
-  const auto start = std::chrono::steady_clock::now();
-  PointCloud cloud = read_cloud(job.cloud, arguments.reading);
-  const Labelled result = label(job, cloud, arguments, model, session);
+/// Neither file is replaced until both are complete.
+void write(const Job& job, const Labelled& result, bool force) {
+  const std::string picture = job.preview ? as_png(result) : "";
   StagedFile out(job.out, extension_of(job.out) == ".npy" ? as_npy(result) : as_ply(result));
-  if (job.preview) StagedFile(*job.preview, as_png(result)).commit();
+  std::optional<StagedFile> preview;
+  if (job.preview) preview.emplace(*job.preview, picture);
+  // A file may have come while the clouds ran.
+  require_replaceable(job, force);
+  SignalDelay::stop_if_signalled();
+  if (preview) preview->commit();
   out.commit();
-
-  const auto unlabelled = std::ranges::count(result.labels, -1);
-  const auto time = std::chrono::duration_cast<std::chrono::milliseconds>(
-      std::chrono::steady_clock::now() - start);
-  return detail::text(job.cloud.string(), ": ", grouped(cloud.points()), " points",
-                      unlabelled > 0 ? " (" + grouped(unlabelled) + " with no label)" : "", " in ",
-                      grouped(time.count()), " ms; wrote ", job.out.string(),
-                      job.preview ? " and " + job.preview->string() : "");
 }
+
+class Runner {
+ public:
+  Runner(const RunArguments& arguments, Device device)
+      : arguments_(arguments),
+        device_(device),
+        model_(Model::load(arguments.model, arguments.loading)) {}
+
+  Session& session() {
+    return session_ ? *session_ : session_.emplace(model_, SessionOptions{{device_}});
+  }
+
+  /// Returns what was done, in words. An error names the cloud, and leaves this fit for the next.
+  std::string run(const Job& job) {
+    const auto start = std::chrono::steady_clock::now();
+    const std::vector<std::int32_t> labels = label_and_write(job);
+    const auto unlabelled = std::ranges::count(labels, -1);
+    const auto time = std::chrono::duration_cast<std::chrono::milliseconds>(
+        std::chrono::steady_clock::now() - start);
+    return detail::text(job.cloud.string(), ": ", grouped(std::ssize(labels)), " points",
+                        unlabelled > 0 ? " (" + grouped(unlabelled) + " with no label)" : "",
+                        " in ", grouped(time.count()), " ms; wrote ", job.out.string(),
+                        job.preview ? " and " + job.preview->string() : "");
+  }
+
+ private:
+  std::vector<std::int32_t> label_and_write(const Job& job) {
+    // The reader's errors name the file themselves.
+    std::string subject;
+    try {
+      PointCloud cloud = read_cloud(job.cloud, arguments_.reading);
+      subject = job.cloud.string() + ": ";
+      if (!arguments_.fields.empty()) cloud = renamed(std::move(cloud), arguments_.fields);
+      Labelled result{cloud, session().label(cloud, arguments_.labelling), model_.info().classes};
+      write(job, result, arguments_.force);
+      return std::move(result.labels);
+    } catch (const InvalidArgument& error) {
+      refuse(subject, error.what());
+    } catch (const std::exception& error) {
+      // What this cloud made the session grow to may be what the next one lacks.
+      session_.reset();
+      const bool bare = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+      throw Error(subject + (bare ? "out of memory" : error.what()));
+    }
+  }
+
+  const RunArguments& arguments_;
+  Device device_;
+  Model model_;
+  std::optional<Session> session_;
+};
 
 }  // namespace
 
 int run(const RunArguments& arguments) {
-  const bool folder = writes_to_a_folder(arguments);
-  const std::vector<Job> jobs = plan(arguments, folder);
-  const Model model = Model::load(arguments.model, arguments.loading);
-  const Device device =
-      arguments.device.value_or(cuda_device_count() > 0 ? Device::cuda() : Device::cpu());
-  Session session(model, {{device}});
-  if (const auto [replays, reason] = session.graph_choice(); device != Device::cpu()) {
+  handle_signals();
+  const std::vector<Job> jobs = plan(arguments);
+  const Device device = arguments.device ? *arguments.device : usual_device();
+  Runner runner(arguments, device);
+  if (const auto [replays, reason] = runner.session().graph_choice(); device != Device::cpu()) {
     std::cerr << "Running on cuda:" << device.index
               << (replays ? ", as one graph" : ", without a graph: " + std::string(reason)) << '\n';
   }
-  if (folder) fs::create_directories(arguments.out);
+  if (writes_to_a_folder(arguments)) std::filesystem::create_directories(arguments.out);
   if (jobs.size() == 1) {
-    std::cout << run_job(jobs[0], arguments, model, session) << '\n';
+    std::cout << runner.run(jobs[0]) << '\n';
     return 0;
   }
   int failures = 0;
   for (std::size_t at = 0; at < jobs.size(); ++at) {
     const std::string progress = detail::text('[', at + 1, '/', jobs.size(), "] ");
     try {
-      std::cout << progress + run_job(jobs[at], arguments, model, session) << '\n' << std::flush;
+      std::cout << progress + runner.run(jobs[at]) << '\n' << std::flush;
     } catch (const Error& error) {
       std::cerr << progress << error.what() << '\n';
       ++failures;

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "io/fields.h"
 #include "io/lines.h"
 #include "runtime/field_scales.h"
 
@@ -14,20 +13,16 @@ namespace {
 /// Absent for the constant.
 using Column = std::optional<std::size_t>;
 
-Column find(const PointCloud& cloud, const std::string& name) {
-  for (const std::string& spelling : {name, usual_names({name})[0]}) {
-    const auto found = std::ranges::find(cloud.fields, spelling);
-    if (found != cloud.fields.end()) return found - cloud.fields.begin();
-  }
-  return std::nullopt;
-}
-
 std::vector<Column> columns_of(const PointCloud& cloud, const std::vector<std::string>& names) {
   std::vector<Column> columns;
   for (const std::string& name : names) {
-    columns.push_back(name == "1" ? std::nullopt : find(cloud, name));
-    if (!columns.back() && name != "1") {
-      refuse("the model needs the field ", shown(name), ", but the cloud has ",
+    const Column column = name == "1" ? std::nullopt : cloud.find(name);
+    // A model that names both intensity and reflectance needs two fields.
+    const std::size_t earlier = std::ranges::find(columns, column) - columns.begin();
+    columns.push_back(column);
+    if (name != "1" && (!column || names[earlier] != name)) {
+      refuse("the model needs the field ", shown(name),
+             column ? " as well as " + shown(names[earlier]) : "", ", but the cloud has ",
              tuple_text(cloud.fields), "; name its columns with --fields");
     }
   }
@@ -39,7 +34,7 @@ std::vector<std::optional<double>> factors_of(const PointCloud& cloud, const Clo
                                               const std::vector<Column>& used) {
   std::vector<std::optional<double>> factors(cloud.fields.size());
   for (const auto& [name, factor] : recipe.scales) {
-    const Column column = find(cloud, name);
+    const Column column = cloud.find(name);
     if (!column || (*column >= recipe.axes.size() && std::ranges::count(used, column) == 0)) {
       refuse("a scale is given for ", shown(name), ", but the model reads only the place and ",
              tuple_text(recipe.fields));
@@ -51,25 +46,28 @@ std::vector<std::optional<double>> factors_of(const PointCloud& cloud, const Clo
   return factors;
 }
 
-void require_known_scales(const CloudInput& input, const CloudRecipe& recipe,
+void require_known_scales(const CloudInput& input, const PointCloud& cloud,
+                          const CloudRecipe& recipe, const std::vector<Column>& columns,
                           const std::vector<std::optional<double>>& factors) {
   std::string findings;
   std::string cure;
-  const std::size_t width = recipe.fields.size();
-  for (const auto& [name, example] : recipe.ranges) {
-    const std::size_t channel = std::ranges::find(recipe.fields, name) - recipe.fields.begin();
-    if (factors[channel] == 1.0) continue;
+  for (std::size_t channel = 0; channel < columns.size(); ++channel) {
+    const Column column = columns[channel];
+    const auto example = recipe.ranges.find(recipe.fields[channel]);
+    const bool repeated = &*std::ranges::find(columns, column) != &columns[channel];
+    if (!column || example == recipe.ranges.end() || repeated || factors[*column] == 1.0) continue;
     std::vector<double> values(input.points.size());
     for (std::size_t at = 0; at < values.size(); ++at)
-      values[at] = input.features[at * width + channel];
+      values[at] = input.features[at * columns.size() + channel];
     const std::optional<FieldRange> range = range_of(std::move(values));
-    if (!range || !on_another_scale(*range, example)) continue;
-    const double given = factors[channel].value_or(1);
-    findings += text(findings.empty() ? "its " : ", and its ", shown(name), " runs from ",
-                     in_words(*range), factors[channel] ? " once scaled" : "",
-                     " where the model's example ran from ", in_words(example));
+    if (!range || !on_another_scale(*range, example->second)) continue;
+    const std::string& name = cloud.fields[*column];
+    const double given = factors[*column].value_or(1);
+    findings += text(findings.empty() ? "its " : ", and its ", name, " runs from ",
+                     in_words(*range), factors[*column] ? " once scaled" : "",
+                     " where the model's example ran from ", in_words(example->second));
     cure += text(" --scale ", name, '=',
-                 likely_factor({range->low / given, range->high / given}, example));
+                 likely_factor({range->low / given, range->high / given}, example->second));
   }
   if (findings.empty()) return;
   refuse("the cloud is on another scale than the model: ", findings, "; rescale it with", cure,
@@ -129,7 +127,7 @@ CloudInput prepare(const PointCloud& cloud, const CloudRecipe& recipe) {
     refuse("the voxel size must be positive, not ", recipe.voxel_size);
   const std::vector<Column> columns = columns_of(cloud, recipe.fields);
   const std::vector<std::optional<double>> factors = factors_of(cloud, recipe, columns);
-  const Column withheld = find(cloud, "withheld");
+  const Column withheld = cloud.find("withheld");
   CloudInput input;
   for (std::int64_t point = 0; point < cloud.points(); ++point) {
     const double* const row = &cloud.values[point * cloud.fields.size()];
@@ -144,10 +142,7 @@ CloudInput prepare(const PointCloud& cloud, const CloudRecipe& recipe) {
       input.coordinates.push_back(value(axis) / recipe.voxel_size);
     for (const Column column : columns) input.features.push_back(value(column));
   }
-  std::vector<std::optional<double>> by_channel(columns.size());
-  std::ranges::transform(columns, by_channel.begin(),
-                         [&](Column at) { return at ? factors[*at] : std::nullopt; });
-  require_known_scales(input, recipe, by_channel);
+  require_known_scales(input, cloud, recipe, columns, factors);
   for (std::size_t axis = 0; axis < dimension; ++axis) move_to_fit(input.coordinates, axis, recipe);
   if (recipe.distinct_points) require_distinct(input, dimension);
   return input;

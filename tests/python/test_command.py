@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from command_helpers import COMMAND, assert_best, run
 from export_helpers import export_segmenter, shaken
 
 import voxact
 import voxact.sparseconvnet as scn
 from examples.run_options import has_gpu
 from examples.street_scene import simulate
-
-COMMAND = Path(voxact.__file__).parent / "lib" / "voxact"
 
 
 @pytest.fixture
@@ -32,19 +31,6 @@ def scan(folder):
     points[5] = np.nan
     points.tofile("scan.bin")
     return torch.from_numpy(points).double()
-
-
-def run(line, status=0):
-    result = subprocess.run([COMMAND, *line.split()], capture_output=True, text=True)
-    assert result.returncode == status, result.stderr
-    return result.stdout + result.stderr
-
-
-def assert_best(labels, scores):
-    """A tie within rounding may go either way."""
-    chosen = scores.gather(1, torch.as_tensor(labels).long()[:, None])[:, 0]
-    assert len(set(labels.tolist())) > 1
-    torch.testing.assert_close(chosen, scores.amax(1))
 
 
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
@@ -72,7 +58,7 @@ def test_map_coordinates_past_int32_give_the_same_labels(scan):
     assert np.array_equal(np.load("out/near.npy"), np.load("out/far.npy"))
 
 
-def test_a_sparseconvnet_model_gets_the_cloud_from_zero(scan):
+def test_a_sparseconvnet_model_gets_the_cloud_within_its_size(scan):
     layers = scn.InputLayer(3, 512, 4), scn.SubmanifoldConvolution(3, 1, 3, 3, True)
     model, finite = shaken(scn.Sequential(*layers, scn.OutputLayer(3))), scan.isfinite().all(1)
     cells = scan[finite, :3].floor().long()
@@ -138,7 +124,7 @@ def test_a_failed_run_names_the_cause_and_changes_no_file(line, message, scan, f
     export_segmenter("bare", voxel_size=None)
     Path("old.ply").write_text("old")
     before = {file: file.read_bytes() for file in folder.iterdir()}
-    assert message in run(f"run {line}", status=1)
+    assert message in run(f"run {line} --force", status=1)
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
 
 

@@ -12,7 +12,7 @@ using namespace detail;
 using ::testing::ElementsAre;
 
 /// Size-3 sums along one axis; then 2x - 25; plus the input; ReLU; joined with the input.
-std::string model_bytes() {
+std::string model_bytes(const std::string& fields = "'fields':['z']") {
   ModelFile file;
   const int points = file.add("points");
   const int sites = file.add("voxelize", {points}, "'stride':[1]");
@@ -24,7 +24,7 @@ std::string model_bytes() {
   const int scaled = file.add(
       "affine", {sums}, file.tensor("scale", {1}, {2}) + "," + file.tensor("bias", {1}, {-25}));
   const int y = file.add("relu", {file.add("add", {x, scaled})}, "'parameters':[0]");
-  return file.bytes("'dimension':1,'channels':1,'voxel_size':2,'fields':['z']",
+  return file.bytes("'dimension':1,'channels':1,'voxel_size':2," + fields,
                     {file.add("cat", {y, x})});
 }
 
@@ -126,6 +126,17 @@ TEST_P(Sessions, LabelEachPointInItsPlace) {
   const PointCloud cloud{
       "", {"x", "y", "z"}, {0.5, 0, 1, nan, 0, 5, 6.1, 0, 100, 2, 0, 10, 7.9, 0, 100}};
   EXPECT_THAT(session.label(cloud), ElementsAre(1, -1, 0, 1, 0));
+}
+
+TEST_P(Sessions, LabelRefusesAnotherScaleUntilItIsRescaled) {
+  const Model model =
+      load_model(model_bytes("'fields':['intensity'],'ranges':{'intensity':[1,100]}"));
+  Session session(model, {context_});
+  const PointCloud cloud{
+      "", {"x", "y", "z", "intensity"}, {0.5, 0, 0, 256, 6.1, 0, 0, 25600, 2, 0, 0, 2560}};
+  EXPECT_THAT([&] { session.label(cloud); },
+              ::testing::ThrowsMessage<InvalidArgument>(::testing::HasSubstr("on another scale")));
+  EXPECT_THAT(session.label(cloud, {.scales = {{"intensity", 1.0 / 256}}}), ElementsAre(1, 0, 1));
 }
 
 VOXACT_ON_EACH_DEVICE(Sessions);

@@ -1,0 +1,91 @@
+#include "cli/jobs.h"
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <set>
+#include <tuple>
+
+#include "cli/staged_file.h"
+#include "cli/stamp.h"
+#include "io/lines.h"
+
+namespace voxact::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::refuse;
+
+/// A file that exists is known by its inode, under whatever name; any other by its path.
+using Identity = std::tuple<dev_t, ino_t, path>;
+
+Identity identity_of(const path& file) {
+  struct stat status = {};
+  if (stat(file.c_str(), &status) == 0) return {status.st_dev, status.st_ino, ""};
+  return {0, 0, errno == ENOENT ? destination_of(file) : file};
+}
+
+void require_replaceable(const path& file, bool force) {
+  if (!fs::exists(file)) return;
+  if (!fs::is_regular_file(file))
+    refuse("cannot write ", file.string(), ": it is not a regular file");
+  if (!force && !is_own_output(file)) {
+    refuse(file.string(),
+           " exists, and is not an unchanged output of voxact run; choose another name, or replace "
+           "it with --force");
+  }
+}
+
+}  // namespace
+
+std::string extension_of(const path& file) { return detail::lower_case(file.extension().string()); }
+
+bool writes_to_a_folder(const RunArguments& arguments) {
+  const std::string extension = extension_of(arguments.out);
+  if (extension.empty() || fs::is_directory(arguments.out)) return true;
+  if (extension != ".ply" && extension != ".npy") {
+    refuse("-o takes a .ply or .npy file, or a folder, not ", arguments.out.string());
+  }
+  if (arguments.clouds.size() > 1)
+    refuse("there are ", arguments.clouds.size(), " clouds, so -o must be a folder");
+  if (!arguments.format.empty() && '.' + arguments.format != extension) {
+    refuse("--format is ", arguments.format, ", but -o is a ", extension, " file");
+  }
+  return false;
+}
+
+std::vector<Job> plan(const RunArguments& arguments) {
+  const bool folder = writes_to_a_folder(arguments);
+  const path preview = arguments.preview.value_or("");
+  if (!preview.empty() && (extension_of(preview) != ".png" || arguments.clouds.size() > 1)) {
+    refuse("--preview takes a .png file for one cloud, or no value after the clouds; got ",
+           preview.string());
+  }
+  std::set<Identity> taken{identity_of(arguments.model)};
+  for (const path& cloud : arguments.clouds) taken.insert(identity_of(cloud));
+  const auto claim = [&](const path& file, const path& cloud) {
+    if (!taken.insert(identity_of(file)).second) {
+      refuse("the output for ", cloud.string(), ", ", file.string(),
+             ", would overwrite an input or another output");
+    }
+    return file;
+  };
+  std::vector<Job> jobs;
+  for (const path& cloud : arguments.clouds) {
+    const std::string name = cloud.stem().string() + (arguments.format == "npy" ? ".npy" : ".ply");
+    Job job{cloud, claim(folder ? arguments.out / name : arguments.out, cloud), std::nullopt};
+    if (arguments.preview)
+      job.preview =
+          claim(preview.empty() ? path(job.out).replace_extension(".png") : preview, cloud);
+    jobs.push_back(job);
+  }
+  for (const Job& job : jobs) require_replaceable(job, arguments.force);
+  return jobs;
+}
+
+void require_replaceable(const Job& job, bool force) {
+  require_replaceable(job.out, force);
+  if (job.preview) require_replaceable(*job.preview, force);
+}
+
+}  // namespace voxact::cli

@@ -1,0 +1,41 @@
+#include "cli/names.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace voxact::cli {
+namespace {
+
+std::string as_json(const std::string& name, bool in_ascii) {
+  return nlohmann::json(name).dump(-1, ' ', in_ascii, nlohmann::json::error_handler_t::replace);
+}
+
+/// It keeps its quotes if it has escapes, or could be taken for a list or a formula.
+std::string bare_if_plain(const std::string& name, const std::string& json) {
+  const bool plain = json == '"' + name + '"' && name.find_first_not_of(" =+-@") == 0 &&
+                     name.back() != ' ' && name.find(',') == std::string::npos;
+  return plain ? name : json;
+}
+
+}  // namespace
+
+std::string for_a_file(const std::string& name) {
+  std::string json = as_json(name, true);
+  // Many PLY readers look for this word anywhere, and not only on a line of its own.
+  for (std::size_t at = 0; (at = json.find("end_header", at)) != std::string::npos;)
+    json.replace(at + 3, 1, "\\u005f");
+  return bare_if_plain(name, json);
+}
+
+std::string for_a_terminal(const std::string& name) {
+  // JSON lets these pass: the further controls, and the blocks with marks that reorder a line.
+  constexpr std::array kControls{"\\u007f", "\\u008", "\\u009", "\\u202", "\\u206"};
+  const std::string ascii = as_json(name, true);
+  const bool has_control = std::ranges::any_of(
+      kControls, [&](const char* start) { return ascii.find(start) != std::string::npos; });
+  return bare_if_plain(name, has_control ? ascii : as_json(name, false));
+}
+
+}  // namespace voxact::cli
