@@ -8,6 +8,7 @@ target_sources(voxact_engine PRIVATE
   geometry.cpp
   index_map.cpp
   kernel_map.cpp
+  padded_maps.cpp
   pair_lists.cpp
   raw_map.cpp
   relations.cpp

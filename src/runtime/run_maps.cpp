@@ -11,44 +11,6 @@ namespace {
 
 Checks checks_on(const Backend& backend) { return {"run", backend.context().device}; }
 
-std::int64_t with_corners(Row rows, int corners, const Backend& backend) {
-  const std::int64_t items = std::int64_t{rows} * corners;
-  if (items > kMaxRows)
-    checks_on(backend).fail(rows, " rows have ", items, " corners, but the limit is ", kMaxRows);
-  return items;
-}
-
-/// Uninitialised, with a spare row on each side.
-RawLinks new_links(std::int64_t count, Row sites, Row rows, Backend& backend) {
-  return {static_cast<Row>(count),
-          {sites + 1, backend.allocate<Row>(count)},
-          {rows + 1, backend.allocate<Row>(count)}};
-}
-
-PaddedLinks view_of(const RawLinks& raw) {
-  return {raw.sources.row_of.data(), raw.targets.row_of.data(), raw.sources.rows - 1,
-          raw.targets.rows - 1};
-}
-
-RawLinks one_link_each(const IndexMap& all, bool last, Backend& backend) {
-  const GroupedLinks by_site = CheckedLinks::grouped(all.reversed(), backend);
-  const auto sites = static_cast<Row>(all.source_rows() - 1);
-  RawLinks raw = new_links(sites, sites, static_cast<Row>(all.target_rows() - 1), backend);
-  backend.run(KeepOneLink{by_site, last, view_of(raw)}, sites);
-  return raw;
-}
-
-/// Voxelising has found them, so they need no grouping. Its links that do not exist stay on their
-/// own sites, which are past the count.
-RawLinks first_points(const SiteSet& voxels, Row points, Backend& backend) {
-  const Row sites = voxels.bound() + 1;
-  RawLinks raw{sites, {sites}, {points + 1, backend.allocate<Row>(sites)}};
-  backend.run(ListFirstPoints{voxels.first_candidates(backend).data(), voxels.view(backend).count,
-                              points, raw.targets.row_of.data()},
-              sites);
-  return raw;
-}
-
 }  // namespace
 
 RunMaps::RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
@@ -67,11 +29,7 @@ RunMaps::RunMaps(const Graph& graph, const PaddedRows& points, std::span<const R
 }
 
 PaddedRows RunMaps::rows(int node, const Backend& backend) const {
-  if (node == 0) return points_;
-  const SiteSetView sites = sites_.at(node)->view(backend);
-  return {{sites.table.sites.quads, DType::kInt32, sites.table.sites.wide ? kLanes : kLanes / 2},
-          sites.count,
-          bound(node)};
+  return node == 0 ? points_ : rows_of(*sites_.at(node), backend);
 }
 
 Cloud::Sites RunMaps::build(const Node& node, Row most_rows, Backend& backend) const {
@@ -88,25 +46,15 @@ Cloud::Sites RunMaps::build(const Node& node, Row most_rows, Backend& backend) c
 }
 
 Cloud::Sites RunMaps::cells(const Node& node, Row most_rows, Backend& backend) const {
-  const int dimension = graph_.info.dimension;
   const int source = node.inputs[0];
-  const int corners = node.op == Op::kCorners ? 1 << dimension : 1;
-  const std::int64_t items = with_corners(bound(source), corners, backend);
-  const Candidates candidates(items, dimension, backend);
-  backend.run(StageCells{.staging = candidates.staging(),
-                         .rows = rows(source, backend),
-                         .dimension = dimension,
-                         .corners = corners,
-                         .cell = as_stride(node.op == Op::kRescale ? graph_.nodes[source].stride
-                                                                   : node.stride),
-                         .stride = as_stride(node.stride),
-                         .box = node.size.empty() ? Site() : as_stride(node.size),
-                         .crops = node.op == Op::kCrop},
-              items);
+  const CellGrid grid{.cell = node.op == Op::kRescale ? graph_.nodes[source].stride : node.stride,
+                      .stride = node.stride,
+                      .box = node.size,
+                      .crops = node.op == Op::kCrop,
+                      .corners = node.op == Op::kCorners};
   const auto origin =
       node.op == Op::kVoxelize ? SiteSet::Origin::kPoints : SiteSet::Origin::kGenerated;
-  return std::make_shared<const SiteSet>(candidates, SiteSet::Lineage{origin, node.stride}, backend,
-                                         most_rows);
+  return cell_sites(rows(source, backend), grid, origin, checks_on(backend), backend, most_rows);
 }
 
 void RunMaps::explain(const Node& node, std::int64_t item, Backend& backend) const {
@@ -132,31 +80,13 @@ void RunMaps::explain(const Node& node, std::int64_t item, Backend& backend) con
 
 VerifiedMap RunMaps::windows(int from, int onto, const KernelShape& shape, Backend& backend) {
   const Capture::Branch branch(backend);
-  if (from == 0 && !sites_.contains(0)) {
-    const Candidates line(points_.bound, 1, backend);
-    backend.run(StageLine{line.staging(), points_.count}, points_.bound);
-    sites_[0] = std::make_shared<const SiteSet>(
-        line, SiteSet::Lineage{SiteSet::Origin::kGenerated, {1}}, backend);
-  }
+  if (from == 0 && !sites_.contains(0)) sites_[0] = line_sites(points_, backend);
   return kernel_map(cloud_->handle(sites_.at(from)), cloud_->handle(sites_.at(onto)), shape,
                     backend.context());
 }
 
 RawLinks RunMaps::locate(int sites, int node, Match match, Backend& backend) const {
-  const SiteSet& table = *sites_.at(sites);
-  const int corners = match == Match::kCorners ? 1 << table.dimension() : 1;
-  const PaddedRows given = rows(node, backend);
-  RawLinks raw =
-      new_links(with_corners(given.bound, corners, backend), table.bound(), given.bound, backend);
-  raw.weights = backend.allocate<double>(corners > 1 ? raw.count : 0);
-  const Locator locator{table.view(backend),
-                        given.coordinates,
-                        table.dimension(),
-                        as_stride(table.stride()),
-                        match,
-                        corners};
-  backend.run(LinkRows{locator, given.count, view_of(raw), raw.weights.data()}, raw.count);
-  return raw;
+  return padded_links(*sites_.at(sites), rows(node, backend), match, checks_on(backend), backend);
 }
 
 const IndexMap& RunMaps::from_sites(int sites, int node, Match match, Combine combine,
@@ -167,7 +97,7 @@ const IndexMap& RunMaps::from_sites(int sites, int node, Match match, Combine co
   const Node& made = graph_.nodes[sites];
   const bool known = combine == Combine::kFirst && match == Match::kCell &&
                      made.op == Op::kVoxelize && made.inputs[0] == node;
-  const RawLinks raw = known ? first_points(*sites_.at(sites), bound(node), backend)
+  const RawLinks raw = known ? first_point_links(*sites_.at(sites), bound(node), backend)
                        : single
                            ? one_link_each(from_sites(sites, node, match, Combine::kSum, backend),
                                            combine == Combine::kLast, backend)

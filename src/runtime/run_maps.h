@@ -1,4 +1,5 @@
-// The rows and links of a graph. Each is built and verified once, on a branch of its own.
+// The rows and links of a graph. Each comes once from the engine's builders in maps/, on a branch
+// of its own.
 #pragma once
 
 #include <map>
@@ -7,6 +8,7 @@
 
 #include "maps/checked_links.h"
 #include "maps/derived_sites.h"
+#include "maps/padded_maps.h"
 #include "runtime/graph.h"
 
 namespace voxact::detail {
