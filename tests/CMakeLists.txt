@@ -21,6 +21,7 @@ add_executable(voxact_tests
   core/fork_test.cpp
   core/group_by_key_test.cpp
   core/scan_test.cpp
+  io/fields_test.cpp
   maps/checked_map_test.cpp
   maps/coordinate_map_test.cpp
   maps/geometry_test.cpp

@@ -39,7 +39,8 @@ std::string from_utf16(std::string_view bytes) {
 
 /// Where the first cell ends. Quotes count only if the cell begins with one, so 12" is a word.
 std::size_t cell_end(std::string_view line, char delimiter) {
-  const bool quotes = trimmed(line).starts_with('"');
+  const bool quotes =
+      line.substr(std::min(line.find_first_not_of(' '), line.size())).starts_with('"');
   bool quoted = false;
   for (std::size_t at = 0; at < line.size(); ++at) {
     quoted ^= quotes && line[at] == '"';

@@ -93,8 +93,9 @@ void read_text(const Element& element, Lines& lines, std::vector<double>* values
       if (at == words.size()) lines.fail("there are too few values for a ", shown(element.name));
       return typed_value(words[at++], type, lines);
     };
-    for (const auto& [name, type, length] : element.properties) {
-      if (length) {
+    for (const Property& property : element.properties) {
+      const Scalar type = property.type;
+      if (const std::optional<Scalar> length = property.length) {
         const double count = take({'f', 8});
         const std::size_t first = at;
         while (static_cast<double>(at - first) < count) take(type);

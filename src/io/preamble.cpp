@@ -118,7 +118,7 @@ bool may_be_header(std::string_view line, std::size_t width) {
   if (cells.size() < 3 || std::ranges::count_if(cells, is_figure) >= 2) return false;
   const bool as_wide =
       cells.size() == width || (line.starts_with('"') && cells.size() + 1 == width);
-  if (as_wide && title.delimiter != ' ') return true;
+  if (title.delimiter != ' ' && (as_wide || line.find(", ") == kNone)) return true;
   bool prose = line.find(": ") != kNone;
   int names = 0;
   for (std::size_t at = 0; at < cells.size(); ++at) {
@@ -208,7 +208,11 @@ TextLayout read_preamble(Lines& lines) {
   if (layout.header.empty()) {
     lines = first_point(top, lines);
     const auto line = Lines(lines).next();
-    if (!line && count != 0) refuse("no line of it has three numbers");
+    if (!line && count != 0) {
+      refuse(
+          "no line of it has three numbers in cells of their own; separate them with one of "
+          "blanks, tabs, commas, semicolons or bars");
+    }
     layout.delimiter = delimiter_of(line.value_or(""));
   }
   layout.count = count;
