@@ -22,6 +22,7 @@ add_executable(voxact_tests
   core/group_by_key_test.cpp
   core/scan_test.cpp
   io/fields_test.cpp
+  maps/bounds_test.cpp
   maps/checked_map_test.cpp
   maps/coordinate_map_test.cpp
   maps/geometry_test.cpp
@@ -30,6 +31,7 @@ add_executable(voxact_tests
   maps/pair_lists_test.cpp
   maps/relations_test.cpp
   maps/verify_test.cpp
+  maps/waits_test.cpp
   ops/chain_test.cpp
   ops/conv_errors_test.cpp
   ops/conv_plan_test.cpp
@@ -41,9 +43,13 @@ add_executable(voxact_tests
   ops/out_of_memory_test.cpp
   ops/outer_problem_test.cpp
   ops/pool_test.cpp
+  ops/repeated_rows_test.cpp
+  ops/voxel_generator_test.cpp
   ops/voxelize_test.cpp
+  ops/window_map_test.cpp
   runtime/model_test.cpp
   runtime/replay_test.cpp
+  runtime/windows_test.cpp
   sanitizers_test.cpp)
 target_link_libraries(voxact_tests PRIVATE voxact_test_support)
 set_source_files_properties(sanitizers_test.cpp PROPERTIES COMPILE_DEFINITIONS VOXACT_SANITIZE="${VOXACT_SANITIZE}")

@@ -39,6 +39,7 @@ struct Masks {
 
 template <class Stage>
 __device__ __forceinline__ Masks load_masks(const MapLayout& map, int group, int word) {
+  if (map.identity) return {1, 1};
   const std::uint32_t own = ptx::load_now(&map.mask(group, word));
   return {own, Stage::kGroups == 1 ? own : own | ptx::load_now(&map.mask(group ^ 1, word))};
 }
@@ -122,7 +123,11 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
   if (group * kGroupRows >= round_up(live_rows, kTileRows)) return;
   constexpr int kCopiers = kGroupRows / 4;
   const int four_rows = thread % kCopiers * 4;
-  if (thread < kCopiers) {
+  if (map.identity) {
+    static_assert(kGroupThreads >= kGroupRows);
+    const Row row = group * kGroupRows + thread;
+    if (thread < kGroupRows) rows[thread] = inputs[thread] = row < live_rows ? row : kNoRow;
+  } else if (thread < kCopiers) {
     ptx::copy16_or_zero(ptx::shared_address(rows + four_rows),
                         map.row_at + group * kGroupRows + four_rows, true);
   }
@@ -135,7 +140,7 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
 #pragma unroll
     for (int first = 0; first < kWordBits; first += kGroupThreads / kCopiers) {
       const int bit = first + thread / kCopiers;
-      if ((masks.own >> bit & 1U) == 0) continue;
+      if (map.identity || (masks.own >> bit & 1U) == 0) continue;
       ptx::copy16_or_zero(ptx::shared_address(inputs + bit * kGroupRows + four_rows),
                           map.entries_of(group, word * kWordBits + bit) + four_rows, true);
     }

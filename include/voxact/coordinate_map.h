@@ -19,7 +19,8 @@ class SiteSet;
 inline constexpr std::int64_t kMaxRows = std::int64_t{1} << 30;
 
 /// Distinct int32 rows (batch, x, y, ...), numbered in order of first appearance. Immutable, cheap
-/// to copy and safe to share between threads and streams.
+/// to copy and safe to share between threads and streams. Only `Voxels::all_rows` gives one whose
+/// rows may repeat.
 ///
 /// All maps derived from one set of points form a cloud. It caches its coordinate and kernel maps
 /// and frees them with its last CoordinateMap.
@@ -34,7 +35,8 @@ class VOXACT_API CoordinateMap {
   /// A bound on the rows that is known without a wait.
   [[nodiscard]] std::int64_t capacity() const;
 
-  /// The number of rows. The first call may wait, and reads every count of the cloud.
+  /// The number of rows. The first call may wait, and then reads every count and verdict that the
+  /// cloud is waiting for.
   [[nodiscard]] std::int64_t fetch_rows(const Context& context) const;
   /// Writes the rows to `out`: int32 or int64 [rows, 1 + dimension].
   void copy_coordinates(const TensorView& out, const Context& context) const;
@@ -57,6 +59,8 @@ class VOXACT_API CoordinateMap {
 ///   cannot leave int32, and do not wait.
 /// - Transposed: the map that `input` was strided from.
 /// - Generative: every site that an input reaches, by input row and then by offset.
+///
+/// A strided or generative layer makes no row outside the shape's bounds.
 VOXACT_API CoordinateMap output_coordinates(const CoordinateMap& input, const KernelShape& shape,
                                             const Context& context);
 

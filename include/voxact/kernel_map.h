@@ -29,6 +29,9 @@ class VOXACT_API VerifiedMap {
   /// What errors call this map.
   [[nodiscard]] std::string name() const;
 
+  /// The number of pairs. The first call waits, and reads the verdict in the same wait.
+  [[nodiscard]] std::int64_t fetch_pairs(const Context& context) const;
+
   /// Writes input rows, or -1, to `out`: int32 or int64 [volume, output rows].
   void copy_table(const TensorView& out, const Context& context) const;
 
@@ -43,7 +46,8 @@ class VOXACT_API VerifiedMap {
 /// the same dimension. Cached in the cloud of `input`.
 ///
 /// At the standard level it does not wait: a map that fails is disabled on the device, and the
-/// first call that waits for it throws VerificationError.
+/// first call that waits for it throws VerificationError. A size-1 map from coordinates onto
+/// themselves holds no index, so it takes no memory, launches nothing and has no verdict.
 VOXACT_API VerifiedMap kernel_map(const CoordinateMap& input, const CoordinateMap& output,
                                   const KernelShape& shape, const Context& context);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <variant>
 
 #include "voxact/index_map.h"
 #include "voxact/kernel_map.h"
@@ -29,6 +30,16 @@ struct Pooling {
   /// maximum's result and input as keys, this gives the whole gradient to each input of a tie.
   std::optional<MatchingKeys> matching = std::nullopt;
 };
+
+using WindowMap = std::variant<VerifiedMap, IndexMap>;
+
+/// The map to pool along, from `input` onto `output`. Cached in the cloud of `input`.
+///
+/// For a small kernel it is what `kernel_map` gives. A cube or a window of more than 128 offsets
+/// may have any size, and gets an index map, whose time and memory follow its pairs. Building that
+/// waits. Its links are by rising input row, so a maximum's ties fall as on a kernel map.
+VOXACT_API WindowMap window_map(const CoordinateMap& input, const CoordinateMap& output,
+                                const KernelShape& shape, const Context& context);
 
 /// Reduces each output row's neighbours. The first use of a map waits for its verdict.
 VOXACT_API void pool(const VerifiedMap& map, const Pooling& pooling, const Context& context);

@@ -19,6 +19,7 @@ enum class FaultKind : std::uint8_t {
   kRepeatedPair,      ///< A pair is listed more than once.
   kMissingPair,       ///< Input row `value` is this row's neighbour, and the map does not say so.
   kBrokenLayout,      ///< The engine's own row order, masks or hash table are inconsistent.
+  kOutOfBounds,       ///< A pair has a row outside the shape's bounds.
 };
 
 /// The first fault of one kind, by offset and then by place, and how many there are.

@@ -15,4 +15,5 @@
 #include "voxact/sparse_product.h"
 #include "voxact/tensor.h"
 #include "voxact/verify.h"
+#include "voxact/voxel_generator.h"
 #include "voxact/voxelize.h"

@@ -26,6 +26,13 @@ class VOXACT_API Voxels {
   /// Writes each point's row to `out`: int32 or int64 [points].
   void copy_inverse(const TensorView& out, const Context& context) const;
 
+  /// Coordinates with a row for each point, in their order, so that points in one voxel repeat a
+  /// site. It is `map()` where none do. Cached.
+  ///
+  /// A layer reads the first row of each site, and writes every row. Where its output is its input,
+  /// each row reads itself at the centre. Gradients are exact. These rows cannot be pruned.
+  [[nodiscard]] CoordinateMap all_rows(const Context& context) const;
+
   /// A link from each point to its row. Waits.
   [[nodiscard]] IndexMap links(const Context& context) const;
 

@@ -48,7 +48,7 @@ class CpuConvolution {
       std::fill_n(own, block_size, T{0});
       for (int offset = 0; offset < problem_.map.volume; ++offset)
         add_offset(first, rows, offset, own);
-      finish_block(problem_.map.row_at + first, rows, own);
+      finish_block(first, rows, own);
     });
   }
 
@@ -106,10 +106,10 @@ class CpuConvolution {
     for (int row = 0; row < rows; row += kGroupRows) {
       const Row group = (first + row) / kGroupRows;
       if (!problem_.map.uses(group, offset)) continue;
-      const Row* const entries = problem_.map.entries_of(group, offset);
       for (int lane = 0; lane < kGroupRows; ++lane) {
-        if (entries[lane] == kNoRow) continue;
-        inputs[pairs] = &features_.at<T>(entries[lane], 0);
+        const Row input = problem_.map.entry(first + row + lane, offset);
+        if (input == kNoRow) continue;
+        inputs[pairs] = &features_.at<T>(input, 0);
         outputs[pairs++] = sums + (row + lane) * width_;
       }
     }
@@ -133,17 +133,17 @@ class CpuConvolution {
   }
 
   /// A block's rows lie anywhere in the output, so each is asked for a few rows early.
-  void finish_block(const Row* row_at, int rows, T* sums) const {
+  void finish_block(Row first, int rows, T* sums) const {
     constexpr int kAhead = 4;
     const ConstMatrix residual = problem_.epilogue.residual;
     const bool adjacent_residual = residual.data != nullptr && residual.column_stride == 1;
     for (int row = 0; row < rows; ++row) {
-      const Row coming = row + kAhead < rows ? row_at[row + kAhead] : kNoRow;
+      const Row coming = row + kAhead < rows ? problem_.map.row(first + row + kAhead) : kNoRow;
       if (coming != kNoRow) {
         prefetch(&problem_.out.at<E>(coming, 0), problem_.out_channels);
         if (adjacent_residual) prefetch(&residual.at<E>(coming, 0), problem_.out_channels);
       }
-      finish(row_at[row], sums + row * width_);
+      finish(problem_.map.row(first + row), sums + row * width_);
     }
   }
 

@@ -13,4 +13,6 @@ target_sources(voxact_engine PRIVATE
   raw_map.cpp
   relations.cpp
   site_set.cpp
-  verify.cpp)
+  verify.cpp
+  window.cpp
+  window_links.cpp)

@@ -131,9 +131,15 @@ GroupedLinks CheckedLinks::grouped(const IndexMap& map, Backend& backend) {
             links.sources.row_of,
             links.weights};
   }
-  const std::scoped_lock lock(map.links_->mutex_);
-  auto& groups = map.links_->groups_[map.reversed_ ? 1 : 0];
-  if (groups == nullptr) groups = group(links, backend);
+  // Nothing is built or freed under the lock, since both call the caller's allocator.
+  const auto first_of = [&](std::unique_ptr<const Groups>&& offered) {
+    const std::scoped_lock lock(map.links_->mutex_);
+    auto& kept = map.links_->groups_[map.reversed_ ? 1 : 0];
+    if (kept == nullptr) kept = std::move(offered);
+    return kept.get();
+  };
+  const Groups* groups = first_of(nullptr);
+  if (groups == nullptr) groups = first_of(group(links, backend));
   groups->fence->admit(backend, true);
   return groups->view(links);
 }

@@ -2,14 +2,30 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "core/capture.h"
+#include "maps/checked_links.h"
 #include "maps/cloud.h"
 #include "maps/faults.h"
+#include "maps/repeat_steps.h"
 #include "maps/verify_steps.h"
 
 namespace voxact::detail {
+namespace {
+
+IndexMap stacking_links(const SiteSet& repeats, Backend& backend) {
+  const Row rows = repeats.fetch_rows(backend);
+  const Row count = 2 * rows;
+  RawLinks raw{count, {rows, backend.allocate<Row>(count)}, {count, backend.allocate<Row>(count)}};
+  backend.run(
+      LinkRepeats{repeats.first_rows(), rows, raw.sources.row_of.data(), raw.targets.row_of.data()},
+      count);
+  return CheckedLinks::verify(std::move(raw), backend);
+}
+
+}  // namespace
 
 VerifiedMap CheckedMap::verify(RawMap raw, Backend& backend, Clouds clouds) {
   return VerifiedMap(std::shared_ptr<const CheckedMap>(
@@ -18,13 +34,24 @@ VerifiedMap CheckedMap::verify(RawMap raw, Backend& backend, Clouds clouds) {
 
 Reversal CheckedMap::reverse(const VerifiedMap& map, const Checks& checks, Backend& backend) {
   const RawMap& raw = of(map).raw_;
-  if (raw.input == raw.output && raw.geometry->is_symmetric()) return {map, true};
-  Geometry back = raw.geometry->reversed(raw.input->stride(), checks);
-  back.covers_cells &= raw.geometry->output_stride == raw.output->stride();
+  const bool repeats = raw.output->has_repeats();
+  if (raw.is_identity() || (raw.input == raw.output && !repeats && raw.geometry->is_symmetric())) {
+    return {map, true};
+  }
+  const Geometry back = raw.geometry->reversed(*raw.input, *raw.output, checks);
   // With the outputs' cloud gone there is no cache, and one that lasts for this call stands in.
   std::shared_ptr<Cloud> cloud = of(map).clouds_.output.lock();
   if (cloud == nullptr) cloud = std::make_shared<Cloud>();
-  return {cloud->kernel_map(raw.output, raw.input, of(map).clouds_.input, back, backend), false};
+  const auto from = [&](const Cloud::Sites& outputs) {
+    return cloud->kernel_map(outputs, raw.input, of(map).clouds_.input, back, backend);
+  };
+  if (!repeats) return {from(raw.output), false};
+  if (raw.output->bound() > kMaxRows / 2) {
+    checks.fail("got ", raw.output->bound(), " rows with repeats, but the limit is ", kMaxRows / 2);
+  }
+  const CacheKey key{Cloud::kStacked, raw.output->identity()};
+  return {from(cloud->derived(key, [&] { return raw.output->stacked(backend); })), false,
+          cloud->links(key, cloud, [&] { return stacking_links(*raw.output, backend); })};
 }
 
 std::optional<Density> CheckedMap::density() const {
@@ -62,48 +89,109 @@ const PairLists& CheckedMap::pair_lists(Backend& backend) const {
 }
 
 CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)
-    : raw_(std::move(raw)), clouds_(std::move(clouds)) {
+    : raw_(std::move(raw)), clouds_(std::move(clouds)), stream_(backend.context().stream) {
+  if (raw_.is_identity()) {
+    density_ = {1, 1};
+    return;
+  }
   const MapLayout layout = raw_.layout();
   const OffsetPlanes planes(layout);
   const auto spacing =
       static_cast<unsigned>(ceil_div(layout.positions, DensitySample::kMostGroups));
   const Row sampled_every = std::max(+kGroupRows, static_cast<Row>(std::bit_ceil(spacing)));
-  backend.run(CheckEntries{raw_.sides(backend), layout, raw_.verdict.data(), planes, sampled_every},
+  const MapSides sides = raw_.sides(backend);
+  const Bounds& bounds = output().bounds();
+  backend.run(CheckEntries{sides, layout, raw_.verdict.data(), planes, sampled_every,
+                           !bounds.is_open(), bounds},
               layout.positions, planes.count());
+  if (raw_.has_rule()) {
+    backend.run(CheckRule{sides, raw_.rule(), layout, raw_.verdict.data()}, output().bound(),
+                layout.words);
+  }
   fence_ = backend.fence();
   if (backend.capture() != nullptr) backend.capture()->watch(&raw_.verdict.data()->faults);
 }
 
 VerifiedLayout CheckedMap::layout(const Backend& backend) const {
-  fence_->admit(backend, passed_);
-  return VerifiedLayout(raw_.layout());
+  MapLayout layout = {};
+  if (raw_.is_identity()) {
+    layout.live_rows = output().view(backend).count;
+    layout.volume = layout.words = 1;
+    layout.identity = true;
+  } else {
+    fence_->admit(backend, passed_);
+    layout = raw_.layout();
+  }
+  // A map that was built before its rows were counted has more memory than it uses.
+  layout.positions = round_up(output().bound(), kTileRows);
+  return VerifiedLayout(layout);
+}
+
+const Verdict* CheckedMap::pending_verdict(const Backend& backend) const {
+  return passed_ || backend.context().stream != stream_ ? nullptr : raw_.verdict.data();
+}
+
+void CheckedMap::note_passed(const MapFigures& figures) const {
+  if (raw_.children != nullptr) pairs_ = raw_.children->bound() - static_cast<Row>(figures.orphans);
+  const std::scoped_lock lock(mutex_);
+  density_ = figures.sample.density();
+  passed_ = true;
+}
+
+std::int64_t CheckedMap::fetch_pairs(Backend& backend) const {
+  if (pairs_ < 0 && !raw_.is_identity() && raw_.children == nullptr) {
+    const VerifiedLayout checked = layout(backend);
+    const auto tally = backend.allocate_zeros<TallyPairs::Tally>(1);
+    backend.run(TallyPairs{checked, raw_.verdict.data(), tally.data()},
+                std::max(1, checked.positions / kGroupRows), raw_.volume);
+    const TallyPairs::Tally found = backend.fetch(tally.data());
+    pairs_ = std::accumulate(found.pairs.begin(), found.pairs.end(), std::int64_t{0});
+    if (found.faults == 0 && input().is_counted() && output().is_counted()) {
+      note_passed(found.figures);
+    }
+  }
+  require_passed(backend);
+  return raw_.is_identity() ? output().bound() : pairs_.load();
 }
 
 std::vector<Fault> CheckedMap::fetch_faults(Verification level, Backend& backend) const {
+  if (raw_.is_identity()) {
+    output().fetch_rows(backend);
+    passed_ = passed_fully_ = true;
+    return {};
+  }
   const MapLayout checked = layout(backend);
   Verdict* const verdict = raw_.verdict.data();
   if (level == Verification::kFull) {
     const MapSides sides = raw_.sides(backend);
-    backend.run(CheckSites{sides.input, verdict}, input().bound());
-    if (&input() != &output()) backend.run(CheckSites{sides.output, verdict}, output().bound());
-    backend.run(CheckComplete{sides, checked, verdict}, input().bound(), raw_.volume);
+    backend.run(CheckSites{sides.input, input().first_rows(), verdict}, input().bound());
+    if (&input() != &output()) {
+      backend.run(CheckSites{sides.output, output().first_rows(), verdict}, output().bound());
+    }
+    backend.run(CheckComplete{sides, raw_.rule(), checked, verdict},
+                std::max(input().bound(), output().has_repeats() ? output().bound() : 0),
+                raw_.volume);
   }
   const Verdict found = backend.fetch(verdict);
   std::vector<Fault> faults = faults_in(
       found, {.inputs = input().fetch_rows(backend), .outputs = output().fetch_rows(backend)});
-  {
-    const std::scoped_lock lock(mutex_);
-    density_ = found.sample.density();
+  if (faults.empty()) {
+    note_passed(found.figures);
+  } else {
+    passed_ = false;
   }
-  passed_ = faults.empty();
   if (level == Verification::kFull) passed_fully_ = faults.empty();
   return faults;
 }
 
 void CheckedMap::require_passed(Backend& backend) const {
   const Verification level = backend.context().verification;
-  if (backend.capture() != nullptr || (level == Verification::kFull ? passed_fully_ : passed_))
-    return;
+  const std::atomic<bool>& passed = level == Verification::kFull ? passed_fully_ : passed_;
+  if (backend.capture() != nullptr || passed) return;
+  if (level == Verification::kStandard && !(raw_.is_identity() && output().is_counted())) {
+    if (const std::shared_ptr<Cloud> cloud = clouds_.input.lock()) cloud->fetch_pending(backend);
+    if (passed) return;
+  }
   const std::vector<Fault> faults = fetch_faults(level, backend);
   if (!faults.empty()) throw VerificationError(failure_summary(name(), faults));
 }

@@ -10,6 +10,7 @@
 #include "core/fork.h"
 #include "maps/pair_lists.h"
 #include "maps/raw_map.h"
+#include "voxact/index_map.h"
 #include "voxact/verify.h"
 
 namespace voxact::detail {
@@ -25,6 +26,8 @@ struct Reversal {
   VerifiedMap map;
   /// The map is its own reverse, with its offsets read backwards.
   bool mirrored;
+  /// For outputs with repeats, which the reversed map reads stacked: sum along this first.
+  std::optional<IndexMap> stacking = std::nullopt;
 };
 
 /// A map whose checks are queued ahead of anything that can use it. If one fails, the device sets
@@ -47,11 +50,20 @@ class CheckedMap {
   /// The layout for work that `backend` queues next.
   [[nodiscard]] VerifiedLayout layout(const Backend& backend) const;
 
+  /// The first call waits, and throws VerificationError for a map that failed.
+  [[nodiscard]] std::int64_t fetch_pairs(Backend& backend) const;
+
   /// Says that a convolution has used the map, so that a weight gradient may follow.
   void note_convolution() const { convolved_ = true; }
   /// The first call waits. It also lists the pairs of every other map in the cloud that a
   /// convolution has used, so that the rest of a backward pass need not wait again.
   [[nodiscard]] const PairLists& pair_lists(Backend& backend) const;
+
+  /// For a wait that reads many verdicts: this one's, if the host lacks it and `backend` is on the
+  /// stream that makes it. Else null.
+  [[nodiscard]] const Verdict* pending_verdict(const Backend& backend) const;
+  /// Says that it had no fault. Both sides are counted by then.
+  void note_passed(const MapFigures& figures) const;
 
   /// Waits, and returns what the checks of `level` found.
   [[nodiscard]] std::vector<Fault> fetch_faults(Verification level, Backend& backend) const;
@@ -65,9 +77,11 @@ class CheckedMap {
 
   RawMap raw_;
   Clouds clouds_;
+  void* stream_;
   mutable Mutex mutex_;
   mutable std::optional<PairLists> pair_lists_;
   mutable std::optional<Density> density_;
+  mutable std::atomic<std::int64_t> pairs_ = -1;
   mutable std::atomic<bool> convolved_ = false;
   mutable std::atomic<bool> passed_ = false;
   mutable std::atomic<bool> passed_fully_ = false;

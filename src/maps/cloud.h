@@ -2,15 +2,15 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
-#include <tuple>
 #include <vector>
 
 #include "core/checks.h"
 #include "core/fork.h"
 #include "maps/geometry.h"
+#include "maps/map_cache.h"
 #include "maps/site_set.h"
+#include "voxact/index_map.h"
 #include "voxact/kernel_map.h"
 
 namespace voxact::detail {
@@ -27,33 +27,28 @@ class Cloud : public std::enable_shared_from_this<Cloud> {
   /// The handle of a map that belongs to this cloud.
   CoordinateMap handle(Sites sites);
 
-  /// The coordinates that come from `source` by `recipe` (empty for plain striding), at `stride`.
-  CoordinateMap derived(const SiteSet& source, const std::vector<int>& stride,
-                        const std::vector<std::vector<int>>& recipe,
-                        const std::function<Sites()>& build);
+  // A key starts with what is made. It holds identities, never addresses, so a new map cannot
+  // inherit a freed one's entries.
+  enum Recipe : std::uint8_t { kStrided, kListed, kLattice, kAllRows, kStacked };
 
-  /// The kernel map between two coordinate maps. One onto another cloud is dropped, at a later
-  /// call, once that cloud is gone.
+  Sites derived(CacheKey key, const std::function<Sites()>& build);
+  /// A map onto another cloud is dropped, at a later call, once that cloud is gone.
+  IndexMap links(CacheKey key, const std::weak_ptr<Cloud>& output_cloud,
+                 const std::function<IndexMap()>& build);
   VerifiedMap kernel_map(const Sites& input, const Sites& output,
                          const std::weak_ptr<Cloud>& output_cloud, const Geometry& geometry,
                          Backend& backend);
 
-  std::vector<VerifiedMap> kernel_maps();
-  void fetch_counts(Backend& backend);
+  std::vector<VerifiedMap> kernel_maps() { return kernels_.all(); }
+  /// Reads, in one wait, every count that the host lacks and the verdict of every map that was
+  /// built on this stream. A map that failed is left for its own use to report.
+  void fetch_pending(Backend& backend);
   void require_passed(Backend& backend);
 
  private:
-  using Deltas = std::vector<std::vector<int>>;
-
-  struct KernelEntry {
-    VerifiedMap map;
-    std::weak_ptr<Cloud> output_cloud;
-  };
-
-  // Keys hold identities, never addresses, so a new map cannot inherit a freed one's entries.
-  Mutex mutex_;
-  std::map<std::tuple<std::int64_t, std::vector<int>, Deltas>, Sites> coordinates_;
-  std::map<std::tuple<std::int64_t, std::int64_t, Deltas>, KernelEntry> kernels_;
+  MapCache<Sites> coordinates_;
+  MapCache<VerifiedMap> kernels_;
+  MapCache<IndexMap> links_;
 };
 
 /// Checks that two coordinate maps can be joined on the call's device.

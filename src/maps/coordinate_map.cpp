@@ -18,7 +18,7 @@ std::int64_t CoordinateMap::fetch_rows(const Context& context) const {
   Checks("fetch_rows", context.device).on_device("the coordinates", device());
   if (sites_->is_counted()) return sites_->bound();
   const auto backend = make_backend(context, "fetch_rows");
-  cloud_->fetch_counts(*backend);
+  cloud_->fetch_pending(*backend);
   // The level that a pruned map came from is not in the pruned map's cloud.
   return sites_->fetch_rows(*backend);
 }
@@ -35,7 +35,7 @@ void CoordinateMap::copy_coordinates(const TensorView& out, const Context& conte
 void CoordinateMap::wait(const Context& context) const {
   Checks("wait", context.device).on_device("the coordinates", device());
   const auto backend = make_backend(context, "wait");
-  cloud_->fetch_counts(*backend);
+  cloud_->fetch_pending(*backend);
   cloud_->require_passed(*backend);
 }
 
@@ -43,30 +43,9 @@ CoordinateMap output_coordinates(const CoordinateMap& input, const KernelShape& 
                                  const Context& context) {
   const Checks checks("output_coordinates", context.device);
   checks.on_device("the input coordinates", input.device());
-  const Geometry geometry(shape, input.stride(), checks);
-  const std::vector<int>& stride = geometry.output_stride;
-  const Cloud::Sites& source = Cloud::sites_of(input);
   Cloud& cloud = Cloud::of(input);
-
-  if (shape.generative) {
-    return cloud.derived(*source, stride, geometry.deltas, [&] {
-      return generated_sites(source, geometry, checks, *make_backend(context, checks.operation()));
-    });
-  }
-  if (stride == input.stride()) return input;
-  if (!shape.transposed) {
-    return cloud.derived(*source, stride, {}, [&] {
-      return strided_sites(source, stride, checks, *make_backend(context, checks.operation()));
-    });
-  }
-  Cloud::Sites finer = source->ancestor(stride);
-  if (finer == nullptr) {
-    checks.fail(
-        "a transposed layer returns to the coordinates that its input came from, but this "
-        "input never had stride ",
-        tuple_text(stride), "; give it output coordinates, or make it generative");
-  }
-  return cloud.handle(std::move(finer));
+  return cloud.handle(output_sites(cloud, Cloud::sites_of(input), shape, checks,
+                                   *make_backend(context, checks.operation())));
 }
 
 }  // namespace voxact

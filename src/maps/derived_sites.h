@@ -9,15 +9,18 @@
 
 namespace voxact::detail {
 
-Cloud::Sites strided_sites(const Cloud::Sites& source, const std::vector<int>& stride,
-                           const Checks& checks, Backend& backend, Row most_rows = kAnyRows);
-
-Cloud::Sites generated_sites(const Cloud::Sites& source, const Geometry& geometry,
-                             const Checks& checks, Backend& backend, Row most_rows = kAnyRows);
+/// The rows that a layer writes when it is given no others: what `output_coordinates` documents.
+/// Cached in `cloud`.
+Cloud::Sites output_sites(Cloud& cloud, const Cloud::Sites& source, const KernelShape& shape,
+                          const Checks& checks, Backend& backend, Row most_rows = kAnyRows);
 
 /// (batch, 0, ...) for each sample, in rising order. It never waits: `fetch_rejected` gives the
 /// first row whose batch index is not an int32.
 Cloud::Sites sample_sites(const PaddedRows& rows, int dimension, Backend& backend,
                           Row most_rows = kAnyRows);
+
+/// Links each point that `sites` was made from to its row. A point with none, or with one from
+/// `spare` on, is linked to `spare`.
+IndexMap link_candidates(const SiteSet& sites, Row spare, Backend& backend);
 
 }  // namespace voxact::detail

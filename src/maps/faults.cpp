@@ -18,6 +18,9 @@ std::string describe(const Fault& fault) {
     case FaultKind::kWrongNeighbour: return text(at, input, " is not the neighbour at this offset");
     case FaultKind::kRepeatedPair: return text(at, "the pair with ", input, " is repeated");
     case FaultKind::kMissingPair: return text(at, "the pair with ", input, " is missing");
+    case FaultKind::kOutOfBounds:
+      return fault.offset < 0 ? text("output row ", fault.row, " lies outside the bounds")
+                              : text(at, "the pair with ", input, " has a row outside the bounds");
     default:
       return text("offset ", fault.offset, ", row ", fault.row, ": value ", fault.value,
                   " breaks the layout of ", fault.bound,

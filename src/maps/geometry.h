@@ -1,33 +1,41 @@
-// A KernelShape resolved against the grid it is applied to.
+// What defines a kernel map between two sets of sites: its offsets, and its rule.
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "core/checks.h"
-#include "maps/sites.h"
-#include "voxact/kernel_shape.h"
+#include "maps/site_set.h"
+#include "maps/window.h"
 
 namespace voxact::detail {
 
-struct Geometry {
-  Geometry(const KernelShape& shape, const std::vector<int>& input_stride, const Checks& checks);
+/// The rule of a layer with `bounds`. Bounds that the output is known to keep are left out, so
+/// such a map costs what an ordinary one does, and is cached as one.
+PairRule rule_between(const SiteSet& input, const SiteSet& output, const Bounds& bounds);
 
-  [[nodiscard]] int volume() const { return static_cast<int>(deltas.size()); }
+/// `deltas` as a SiteArray stores them.
+std::vector<Quad> packed_deltas(const std::vector<int>& deltas, int dimension);
+
+/// A window whose `deltas` are listed, whatever its region.
+struct Geometry : Window {
+  Geometry(const KernelShape& shape, const SiteSet& input, const SiteSet& output,
+           const Checks& checks);
+
+  [[nodiscard]] int volume() const { return static_cast<int>(deltas.size()) / dimension(); }
+  [[nodiscard]] int delta(int offset, int axis) const {
+    return deltas[offset * dimension() + axis];
+  }
+  /// The offset that leads nowhere, or -1.
+  [[nodiscard]] int centre() const;
   /// Whether the offsets, read backwards, are their own negatives.
   [[nodiscard]] bool is_symmetric() const;
-  /// The same pairs at the same offsets, from the outputs to inputs of `input_stride`.
-  [[nodiscard]] Geometry reversed(const std::vector<int>& input_stride, const Checks& checks) const;
-  /// The deltas as a SiteArray stores them.
-  [[nodiscard]] std::vector<Quad> packed_deltas() const;
+  /// The same pairs at the same offsets, from the outputs to the inputs. Outputs with repeats are
+  /// read as `SiteSet::stacked` has them.
+  [[nodiscard]] Geometry reversed(const SiteSet& input, const SiteSet& output,
+                                  const Checks& checks) const;
 
-  /// Per offset: the input coordinate less the output coordinate. They alone define the map.
-  std::vector<std::vector<int>> deltas;
-  std::vector<int> output_stride;
-  /// Whether each window is exactly one cell of the coarser of the two grids.
-  bool covers_cells;
+  PairRule rule;
   std::string name;
 };
 

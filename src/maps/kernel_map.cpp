@@ -13,6 +13,11 @@ std::int64_t VerifiedMap::input_identity() const { return map_->input().identity
 std::int64_t VerifiedMap::output_identity() const { return map_->output().identity(); }
 std::string VerifiedMap::name() const { return map_->name(); }
 
+std::int64_t VerifiedMap::fetch_pairs(const Context& context) const {
+  Checks("fetch_pairs", context.device).on_device("the map", map_->output().device());
+  return map_->fetch_pairs(*make_backend(context, "fetch_pairs"));
+}
+
 void VerifiedMap::copy_table(const TensorView& out, const Context& context) const {
   const Checks checks("copy_table", context.device);
   checks.on_device("the map", map_->output().device());
@@ -28,7 +33,7 @@ VerifiedMap kernel_map(const CoordinateMap& input, const CoordinateMap& output,
                        const KernelShape& shape, const Context& context) {
   const Checks checks("kernel_map", context.device);
   check_sides(input, output, checks);
-  const Geometry geometry(shape, input.stride(), checks);
+  const Geometry geometry(shape, *Cloud::sites_of(input), *Cloud::sites_of(output), checks);
   const auto backend = make_backend(context, checks.operation());
   VerifiedMap map =
       Cloud::of(input).kernel_map(Cloud::sites_of(input), Cloud::sites_of(output),

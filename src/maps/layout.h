@@ -14,7 +14,7 @@ namespace voxact::detail {
 inline constexpr int kGroupRows = 64;  ///< The positions that share a mask of offsets.
 inline constexpr int kTileRows = 128;  ///< The positions that move as one, and the unit of padding.
 inline constexpr int kWordBits = 32;
-inline constexpr int kFaultKinds = static_cast<int>(FaultKind::kBrokenLayout) + 1;
+inline constexpr int kFaultKinds = static_cast<int>(FaultKind::kOutOfBounds) + 1;
 
 /// An offset's bit in its word of a mask.
 VOXACT_HD std::uint32_t bit_of(int offset) { return 1U << (offset & (kWordBits - 1)); }
@@ -32,33 +32,51 @@ struct MapLayout {
   int volume;
   int words;
   Row positions;  ///< How many there is memory for.
+  /// Position p holds row p, which reads input row p at the one offset. The four arrays are null.
+  bool identity = false;
 
   [[nodiscard]] VOXACT_HD std::uint32_t& mask(std::int64_t group, int word) const {
     return masks[group * words + word];
   }
-  [[nodiscard]] VOXACT_HD bool uses(std::int64_t group, int offset) const {
-    return (mask(group, offset / kWordBits) & bit_of(offset)) != 0;
-  }
   [[nodiscard]] VOXACT_HD Row* entries_of(std::int64_t group, int offset) const {
     return entries + (group * volume + offset) * kGroupRows;
   }
+
+  // The rest serves an identity too.
+  [[nodiscard]] VOXACT_HD std::uint32_t used(std::int64_t group, int word) const {
+    return identity ? 1 : mask(group, word);
+  }
+  [[nodiscard]] VOXACT_HD bool uses(std::int64_t group, int offset) const {
+    return (used(group, offset / kWordBits) & bit_of(offset)) != 0;
+  }
+  /// For an offset that the position's group uses.
+  [[nodiscard]] VOXACT_HD Row entry(std::int64_t position, int offset) const {
+    return identity ? row(position)
+                    : entries_of(position / kGroupRows, offset)[position % kGroupRows];
+  }
+  [[nodiscard]] VOXACT_HD Row row(std::int64_t position) const {
+    if (!identity) return row_at[position];
+    return position < *live_rows ? static_cast<Row>(position) : kNoRow;
+  }
+  [[nodiscard]] VOXACT_HD Row position(std::int64_t row) const {
+    return identity ? static_cast<Row>(row) : position_of[row];
+  }
   /// The input row that `position` reads at `offset`, or kNoRow.
   [[nodiscard]] VOXACT_HD Row input_at(Row position, int offset) const {
-    const Row group = position / kGroupRows;
-    return uses(group, offset) ? entries_of(group, offset)[position % kGroupRows] : kNoRow;
+    return uses(position / kGroupRows, offset) ? entry(position, offset) : kNoRow;
   }
   /// The output row at `position`; kNoRow for padding, and past the live rows.
   [[nodiscard]] VOXACT_HD Row live_row_at(std::int64_t position) const {
-    return position < round_up(*live_rows, kTileRows) ? row_at[position] : kNoRow;
+    return position < round_up(*live_rows, kTileRows) ? row(position) : kNoRow;
   }
   /// Calls `visit(offset, input row)` for each pair of `position`, by rising offset.
   template <class Visit>
   VOXACT_HD void for_each_input(std::int64_t position, const Visit& visit) const {
     const std::int64_t group = position / kGroupRows;
     for (int word = 0; word < words; ++word) {
-      for (std::uint32_t bits = mask(group, word); bits != 0; bits &= bits - 1) {
+      for (std::uint32_t bits = used(group, word); bits != 0; bits &= bits - 1) {
         const int offset = word * kWordBits + lowest_bit(bits);
-        const Row input = entries_of(group, offset)[position % kGroupRows];
+        const Row input = entry(position, offset);
         if (input != kNoRow) visit(offset, input);
       }
     }
@@ -117,6 +135,12 @@ struct DensitySample {
   }
 };
 
+/// What the host keeps of a verdict with no fault.
+struct MapFigures {
+  DensitySample sample;
+  Word64 orphans;  ///< Where pairs come from the parent index: the fine rows with no parent.
+};
+
 /// What verification found.
 struct Verdict {
   static constexpr int kPieceBits = 16;
@@ -145,11 +169,11 @@ struct Verdict {
   Row live_rows;
   Row unused;
   Word64 faults;  ///< 1 if there are any.
-  DensitySample sample;
+  MapFigures figures;
   std::array<Record, kFaultKinds> records;
 
   static VOXACT_HD Verdict fresh(Row rows) {
-    return {.live_rows = rows, .unused = 0, .faults = 0, .sample = {}, .records = {}};
+    return {.live_rows = rows, .unused = 0, .faults = 0, .figures = {}, .records = {}};
   }
 
   VOXACT_HD void report(FaultKind kind, const FaultSite& site) {

@@ -160,34 +160,12 @@ struct PackEntries {
   }
 };
 
-/// The whole of a map in which each row reads only itself. One item per position, or one.
-struct LayOutIdentity {
-  MapLayout layout;
-  const Row* count;
-  SiteArray deltas;
-  Verdict* verdict;
-
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const auto position = static_cast<Row>(item);
-    const Row rows = *count;
-    if (position == 0) {
-      deltas.set(0, {});
-      *verdict = Verdict::fresh(rows);
-    }
-    if (position >= layout.positions) return;
-    const bool live = position < rows;
-    layout.row_at[position] = layout.entries[position] = live ? position : kNoRow;
-    if (live) layout.position_of[position] = position;
-    if (position % kGroupRows == 0) layout.mask(position / kGroupRows, 0) = live ? 1 : 0;
-  }
-};
-
 struct ExportTable {
   VerifiedLayout layout;
   Matrix out;
 
   VOXACT_HD void operator()(std::int64_t row, int offset) const {
-    out.store(offset, row, layout.input_at(layout.position_of[row], offset));
+    out.store(offset, row, layout.input_at(layout.position(row), offset));
   }
 };
 

@@ -105,7 +105,7 @@ struct CheckListedPairs {
     const Row offset = lists.offsets.containing(static_cast<Row>(item));
     const bool good =
         output >= 0 && output < output_rows && input != kNoRow &&
-        map.input_at(map.position_of[output], offset) == input &&
+        map.input_at(map.position(output), offset) == input &&
         (item == lists.offsets.begin(offset) || lists.pairs[item - 1].output < output);
     if (!good) broken->report(item);
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "maps/layout.h"
+#include "maps/pair_rule.h"
 
 namespace voxact::detail {
 
@@ -89,7 +90,9 @@ struct LinkParents {
   const Row* parent_of;
   Site fine_stride;
   Site coarse_stride;
+  Site place;    ///< What a step on each lane counts for in an offset's number.
   bool upwards;  ///< The fine rows are the outputs.
+  bool cropped;  ///< A fine row may have no parent, since the coarse ones have bounds.
   PairTable pairs;
   Verdict* verdict;
 
@@ -97,19 +100,48 @@ struct LinkParents {
     if (item >= *fine.count) return;
     const auto row = static_cast<Row>(item);
     const Row parent = parent_of[row];
+    if (cropped && parent == kNoRow) return atomic_add(&verdict->figures.orphans, 1);
     if (parent < 0 || parent >= *coarse.count) {
       return verdict->report(FaultKind::kBrokenLayout, {-1, row, row, parent});
     }
     const Site site = fine[row];
     int offset = 0;
     VOXACT_UNROLL
-    for (int lane = kLanes - 1; lane >= 1; --lane) {
+    for (int lane = 1; lane < kLanes; ++lane) {
       if (coarse_stride[lane] == fine_stride[lane]) continue;
       const int size = coarse_stride[lane] / fine_stride[lane];
       const int step = site[lane] / fine_stride[lane] % size;
-      offset = offset * size + (step < 0 ? step + size : step);
+      offset += (step < 0 ? step + size : step) * place[lane];
     }
     upwards ? pairs.add_unique(offset, parent, row) : pairs.add_unique(offset, row, parent);
+  }
+};
+
+/// Drops the neighbours that a rule leaves out, and gives each row its own pair where the rule has
+/// one. Only maps with a rule run it. One item per output row, and one plane per mask word.
+struct ApplyRule {
+  MapSides sides;
+  RuleView rule;
+  PairTable pairs;
+  int centre;  ///< The offset at which a row reads itself, or -1.
+
+  VOXACT_HD void operator()(std::int64_t item, int word) const {
+    if (item >= *sides.output.count) return;
+    const auto row = static_cast<Row>(item);
+    const Site own = sides.output[row];
+    std::uint32_t kept = pairs.mask(row, word);
+    for (std::uint32_t left = kept; left != 0; left &= left - 1) {
+      const int offset = word * kWordBits + lowest_bit(left);
+      // The pair was found at this site, which saves loading it.
+      Site neighbour = own;
+      sides.deltas.move<1>(neighbour, sides.deltas[offset]);
+      if (!rule.allows(pairs.input_of(offset, row), neighbour, row, own)) kept &= ~bit_of(offset);
+    }
+    if (centre >= 0 && centre / kWordBits == word) {
+      kept |= bit_of(centre);
+      pairs.input_of(centre, row) = row + rule.rule.own_shift;
+    }
+    pairs.mask(row, word) = kept;
   }
 };
 

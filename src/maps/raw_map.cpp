@@ -5,47 +5,21 @@
 #include <utility>
 
 #include "core/group_by_key.h"
+#include "maps/allocate_together.h"
 #include "maps/order_steps.h"
 #include "maps/pair_steps.h"
 
 namespace voxact::detail {
 
-namespace {
-
-RawMap allocate_map(std::shared_ptr<const SiteSet> input, std::shared_ptr<const SiteSet> output,
-                    const Geometry& geometry, Backend& backend) {
-  const int volume = geometry.volume();
-  const int constants = volume * quads_for(input->dimension()) + ceil_div(volume, 4);
-  const std::int64_t rows = output->bound();
-  const std::int64_t positions = round_up(rows, kTileRows);
-  return {.input = std::move(input),
-          .output = std::move(output),
-          .geometry = std::make_shared<const Geometry>(geometry),
-          .volume = volume,
-          .deltas = backend.allocate<Quad>(constants),
-          .verdict = backend.allocate<Verdict>(1),
-          .row_at = backend.allocate<Row>(positions),
-          .position_of = backend.allocate<Row>(rows),
-          .masks =
-              backend.allocate<std::uint32_t>(positions / kGroupRows * ceil_div(volume, kWordBits)),
-          .entries = backend.allocate<Row>(positions * volume)};
-}
-
-}  // namespace
-
 RawMap build_map(const std::shared_ptr<const SiteSet>& input,
                  const std::shared_ptr<const SiteSet>& output, const Geometry& geometry,
                  Backend& backend) {
-  if (input != output || geometry.volume() != 1 || !geometry.is_symmetric()) {
-    MapBuilder builder(input, output, geometry, backend);
-    builder.find_pairs();
-    return builder.finish();
+  if (input == output && geometry.volume() == 1 && geometry.centre() == 0) {
+    return {input, output, std::make_shared<const Geometry>(geometry), 1};
   }
-  RawMap map = allocate_map(input, output, geometry, backend);
-  const MapSides sides = map.sides(backend);
-  backend.run(LayOutIdentity{map.layout(), sides.output.count, sides.deltas, map.verdict.data()},
-              std::max<std::int64_t>(1, map.row_at.size()));
-  return map;
+  MapBuilder builder(input, output, geometry, backend);
+  builder.find_pairs();
+  return builder.finish();
 }
 
 MapLayout RawMap::layout() const {
@@ -69,21 +43,25 @@ MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<con
     : geometry_(geometry),
       backend_(backend),
       codes_(geometry),
-      map_(allocate_map(std::move(input), std::move(output), geometry, backend)) {
+      map_{std::move(input), std::move(output), std::make_shared<const Geometry>(geometry),
+           geometry.volume()} {
   const int volume = geometry.volume();
   const int words = ceil_div(volume, kWordBits);
-  const std::int64_t rows = map_.position_of.size();
-  const std::int64_t positions = map_.row_at.size();
+  const std::int64_t rows = map_.output->bound();
+  const std::int64_t positions = round_up(rows, kTileRows);
+  const std::int64_t masks = positions / kGroupRows * words;
 
-  std::vector<Quad> constants = geometry.packed_deltas();
+  std::vector<Quad> constants = packed_deltas(geometry.deltas, geometry.dimension());
   const std::size_t delta_quads = constants.size();
-  constants.resize(map_.deltas.size());
+  constants.resize(delta_quads + ceil_div(volume, 4));
   std::memcpy(&constants[delta_quads], codes_.of_offset.data(), volume * sizeof(std::uint32_t));
 
-  row_masks_ = backend.allocate<std::uint32_t>(rows * words);
-  group_masks_ = backend.allocate<std::uint32_t>(map_.masks.size());
-  tile_keys_ = backend.allocate<std::uint32_t>(positions / kTileRows);
-  inputs_ = backend.allocate<Row>(rows * volume);
+  allocate_together(backend, part(map_.deltas, std::ssize(constants)), part(map_.verdict, 1),
+                    part(map_.row_at, positions), part(map_.position_of, rows),
+                    part(map_.masks, masks), part(map_.entries, positions * volume));
+  allocate_together(backend, part(row_masks_, rows * words), part(group_masks_, masks),
+                    part(tile_keys_, positions / kTileRows), part(inputs_, rows * volume),
+                    part(row_keys_, rows));
   BeginMap::Upload upload = {};
   if (constants.size() <= upload.quads.size()) {
     std::ranges::copy(constants, upload.quads.begin());
@@ -117,25 +95,42 @@ const Row* MapBuilder::unknown_count() const {
 }
 
 void MapBuilder::find_pairs() {
+  if (!link_parents()) probe();
+  const PairRule& rule = geometry_.rule;
+  if (rule.is_plain()) return;
+  backend_.run(ApplyRule{map_.sides(backend_), map_.rule(), pairs(),
+                         rule.reads_itself ? geometry_.centre() : -1},
+               pairs().rows, pairs().words);
+}
+
+bool MapBuilder::link_parents() {
   const SiteSet& input = *map_.input;
   const SiteSet& output = *map_.output;
   const bool upwards = input.is_strided_from(output);
-  if (geometry_.covers_cells && geometry_.output_stride == output.stride() &&
-      (upwards || output.is_strided_from(input))) {
-    const SiteSet& fine = upwards ? output : input;
-    const SiteSet& coarse = upwards ? input : output;
-    backend_.run(LinkParents{.fine = fine.view(backend_),
-                             .coarse = coarse.view(backend_),
-                             .parent_of = coarse.candidate_rows(backend_).data(),
-                             .fine_stride = as_stride(fine.stride()),
-                             .coarse_stride = as_stride(coarse.stride()),
-                             .upwards = upwards,
-                             .pairs = pairs(),
-                             .verdict = map_.verdict.data()},
-                 fine.bound());
-    return;
+  if (!geometry_.covers_cells || !geometry_.lattice || input.has_repeats() ||
+      !(upwards || output.is_strided_from(input))) {
+    return false;
   }
-  const bool mirrored = &input == &output && geometry_.is_symmetric();
+  const SiteSet& fine = upwards ? output : input;
+  const SiteSet& coarse = upwards ? input : output;
+  backend_.run(LinkParents{.fine = fine.view(backend_),
+                           .coarse = coarse.view(backend_),
+                           .parent_of = coarse.candidate_rows(backend_).data(),
+                           .fine_stride = as_stride(fine.stride()),
+                           .coarse_stride = as_stride(coarse.stride()),
+                           .place = geometry_.lattice->place_values(geometry_.lattice->size),
+                           .upwards = upwards,
+                           .cropped = !coarse.bounds().is_open(),
+                           .pairs = pairs(),
+                           .verdict = map_.verdict.data()},
+               fine.bound());
+  if (geometry_.rule.is_plain()) map_.children = &fine;
+  return true;
+}
+
+void MapBuilder::probe() {
+  const bool mirrored =
+      map_.input == map_.output && !map_.input->has_repeats() && geometry_.is_symmetric();
   const int offsets = mirrored ? ceil_div(map_.volume, 2) : map_.volume;
   // A long run shares the row's loads, but its hits are looked up in turn: a small cloud waits.
   const std::int64_t probes = std::int64_t{pairs().rows} * offsets;
@@ -151,9 +146,8 @@ Buffer<Row> MapBuilder::rank_rows(const Row* count) const {
   const PairTable found = pairs();
   const Quad* const codes =
       map_.deltas.data() + std::int64_t{map_.volume} * quads_for(map_.input->dimension());
-  const auto keys = backend_.allocate<std::uint32_t>(found.rows);
-  const KeyRows keying{found, count, codes, map_.volume, keys.data()};
-  return rank_by_key(keys.data(), found.rows, count, codes_.bits, backend_, &keying);
+  const KeyRows keying{found, count, codes, map_.volume, row_keys_.data()};
+  return rank_by_key(row_keys_.data(), found.rows, count, codes_.bits, backend_, &keying);
 }
 
 Buffer<Row> MapBuilder::rank_tiles() const {

@@ -24,6 +24,18 @@ struct StageKept {
   }
 };
 
+/// Copies each candidate's row, with `spare` for none and for those from `spare` on.
+struct SpareUnplaced {
+  const Row* row_of;
+  Row spare;
+  Row* out;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const Row row = row_of[item];
+    out[item] = row == kNoRow || row > spare ? spare : row;
+  }
+};
+
 /// With the sign bit flipped, unsigned order is the batch indices' own.
 inline constexpr std::uint32_t kSignBit = 1U << 31;
 

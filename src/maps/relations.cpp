@@ -79,6 +79,9 @@ IndexMap match_points(const SiteSet& sites, const ConstTensorView& points, Match
 Related prune(const CoordinateMap& input, const ConstTensorView& keep, const Context& context) {
   const Checks checks("prune", context.device);
   checks.on_device("the coordinates", input.device());
+  if (Cloud::sites_of(input)->has_repeats()) {
+    checks.fail("these rows repeat sites; select from their coordinates, and insert those");
+  }
   const auto rows = static_cast<Row>(input.fetch_rows(context));
   checks.shaped("the mask", keep, {rows}, "[rows]");
   checks.integer("the mask", keep);

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "core/capture.h"
+#include "maps/allocate_together.h"
+#include "maps/repeat_steps.h"
 #include "maps/site_steps.h"
 
 namespace voxact::detail {
@@ -54,18 +56,20 @@ Site as_stride(const std::vector<int>& values) {
 }
 
 Candidates::Candidates(std::int64_t count, int dimension, Backend& backend)
-    : dimension_(dimension),
-      sites_(backend.allocate<Quad>(count * quads_for(dimension))),
-      slot_of_(backend.allocate<std::uint32_t>(count)),
-      loser_bits_(backend.allocate<std::uint32_t>(ceil_div(count, Losers::kRun))),
-      loser_counts_(backend.allocate<Row>(loser_bits_.size())),
-      header_(count == 0 ? backend.allocate_zeros<SiteHeader>(1)
-                         : backend.allocate<SiteHeader>(1)) {
-  // With no candidate to empty the table, it is uploaded empty.
-  constexpr Word64 kEmpty = SiteTable::kEmpty;
-  slots_ = count == 0 ? backend.to_device<Word64>({kEmpty, kEmpty, kEmpty, kEmpty, 0})
-                      : backend.allocate<Word64>(slots_for(count) +
-                                                 slots_for(count) / SiteFilter::kSlotsPerWord);
+    : dimension_(dimension) {
+  if (count == 0) {
+    // With no candidate to empty the table, it is uploaded empty.
+    constexpr Word64 kEmpty = SiteTable::kEmpty;
+    slots_ = backend.to_device<Word64>({kEmpty, kEmpty, kEmpty, kEmpty, 0});
+    header_ = backend.allocate_zeros<SiteHeader>(1);
+    return;
+  }
+  const std::int64_t runs = ceil_div(count, Losers::kRun);
+  allocate_together(backend, part(sites_, count * quads_for(dimension)), part(slot_of_, count),
+                    part(loser_bits_, runs), part(loser_counts_, runs));
+  const std::int64_t slots = slots_for(count);
+  allocate_together(backend, part(slots_, slots + slots / SiteFilter::kSlotsPerWord),
+                    part(header_, 1));
 }
 
 Staging Candidates::staging() const {
@@ -82,18 +86,16 @@ SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend
       device_(backend.context().device),
       lineage_(std::move(lineage)),
       capacity_(std::min(most_rows, static_cast<Row>(candidates.slot_of_.size()))),
-      sites_(backend.allocate<Quad>(candidates.sites_.size())),
       slots_(candidates.slots_),
       header_(candidates.header_) {
   const Staging staging = candidates.staging();
   const auto count = static_cast<Row>(staging.candidates);
   const Origin origin = lineage_.origin;
-  if (origin == Origin::kPoints || origin == Origin::kStrided) {
-    row_of_candidate_ = backend.allocate<Row>(count);
-  }
-  if (origin == Origin::kPoints || origin == Origin::kKept) {
-    first_candidate_ = backend.allocate<Row>(count);
-  }
+  const bool keeps_rows = origin == Origin::kPoints || origin == Origin::kStrided;
+  const bool keeps_firsts = origin == Origin::kPoints || origin == Origin::kKept;
+  allocate_together(backend, part(sites_, candidates.sites_.size()),
+                    part(row_of_candidate_, keeps_rows ? count : 0),
+                    part(first_candidate_, keeps_firsts ? count : 0));
 
   backend.run(InsertSites{staging}, count);
   backend.inclusive_scan(staging.losers.counts, ceil_div(count, Losers::kRun));
@@ -106,6 +108,45 @@ SiteSet::SiteSet(const Candidates& candidates, Lineage lineage, Backend& backend
               count);
   if (backend.capture() != nullptr) backend.capture()->watch(&header_.data()->rejected);
   fence_ = backend.fence();
+}
+
+SiteSet::SiteSet(const Repetition& repetition, Backend& backend)
+    : identity_(next_identity()),
+      device_(backend.context().device),
+      lineage_(repetition.source.lineage_),
+      capacity_(repetition.rows) {
+  const SiteSet& source = repetition.source;
+  lineage_.origin = Origin::kRepeated;
+  allocate_together(backend, part(sites_, std::int64_t{capacity_} * quads_for(dimension())),
+                    part(slots_, source.slots_.size()), part(header_, 1),
+                    part(first_rows_, capacity_));
+  backend.run(RepeatSites{.source = source.view(backend),
+                          .row_of = repetition.row_of,
+                          .period = repetition.period,
+                          .first_of = repetition.first_of,
+                          .source_rows = source.bound(),
+                          .count = repetition.count,
+                          .rows = capacity_,
+                          .sites = table_over(slots_, sites_, dimension()).sites,
+                          .first_rows = first_rows_.data(),
+                          .words = slots_.data(),
+                          .word_count = slots_.size(),
+                          .header = header_.data()},
+              std::max<std::int64_t>(capacity_, slots_.size()));
+  fence_ = backend.fence();
+}
+
+std::shared_ptr<const SiteSet> SiteSet::all_rows(const Row* count, Backend& backend) const {
+  const auto points = static_cast<Row>(row_of_candidate_.size());
+  return std::shared_ptr<const SiteSet>(new SiteSet(
+      {*this, {row_of_candidate_.data()}, points, first_candidate_.data(), points, count},
+      backend));
+}
+
+std::shared_ptr<const SiteSet> SiteSet::stacked(Backend& backend) const {
+  const Row rows = fetch_rows(backend);
+  return std::shared_ptr<const SiteSet>(
+      new SiteSet({*this, {}, rows, first_rows_.data(), 2 * rows, nullptr}, backend));
 }
 
 std::shared_ptr<const SiteSet> SiteSet::ancestor(const std::vector<int>& stride) const {

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/element.h"
+#include "maps/pair_rule.h"
 #include "maps/sites.h"
 
 namespace voxact::detail {
@@ -137,10 +138,13 @@ struct StageStrided {
   Staging staging;
   SiteSetView source;
   Site stride;
+  Bounds bounds;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     if (item >= *source.count) return staging.skip(item);
     Site site = source[item];
+    // The bounds are whole cells, so a site is inside them where its cell is.
+    if (!bounds.holds(site)) return staging.skip(item);
     Site excess;
     VOXACT_UNROLL
     for (int lane = 1; lane < kLanes; ++lane) {
@@ -149,28 +153,6 @@ struct StageStrided {
       if (excess[lane] < 0) excess[lane] += stride[lane];
     }
     source.table.sites.move<-1>(site, excess) ? staging.keep(item, site) : staging.reject(item);
-  }
-};
-
-/// For each row and offset, the output site that would read that row there, if it is on the grid.
-struct StageGenerated {
-  Staging staging;
-  SiteSetView source;
-  SiteArray deltas;
-  int volume;
-  Site stride;
-
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    if (item / volume >= *source.count) return staging.skip(item);
-    Site site = source[item / volume];
-    const Site delta = deltas[item % volume];
-    VOXACT_UNROLL
-    for (int lane = 1; lane < kLanes; ++lane) {
-      if (stride[lane] != 1 && (std::int64_t{site[lane]} - delta[lane]) % stride[lane] != 0) {
-        return staging.skip(item);
-      }
-    }
-    deltas.move<-1>(site, delta) ? staging.keep(item, site) : staging.reject(item);
   }
 };
 

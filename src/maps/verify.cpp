@@ -15,7 +15,7 @@ namespace {
 Geometry imported_geometry(const CoordinateMap& input, const CoordinateMap& output,
                            const KernelShape& shape, const Checks& checks) {
   check_sides(input, output, checks);
-  Geometry geometry(shape, input.stride(), checks);
+  Geometry geometry(shape, *Cloud::sites_of(input), *Cloud::sites_of(output), checks);
   geometry.name = "imported " + geometry.name;
   return geometry;
 }

@@ -7,6 +7,7 @@
 
 #include "maps/layout.h"
 #include "maps/order_steps.h"
+#include "maps/pair_rule.h"
 
 namespace voxact::detail {
 
@@ -35,6 +36,8 @@ struct CheckEntries {
   Verdict* verdict;
   OffsetPlanes planes;
   Row sampled_every;  ///< Positions: a power of two, and whole groups.
+  bool bounded;       ///< Whether the outputs were made within `bounds`.
+  Bounds bounds;
 
   VOXACT_HD void operator()(std::int64_t item, int plane) const {
     const auto position = static_cast<Row>(item);
@@ -47,6 +50,9 @@ struct CheckEntries {
     if (plane == 0 && (position & (sampled_every - 1)) == 0 && position < rows) sample(group);
     if (plane == planes.count() - 1) check_placement(position, row, rows);
     if (row < kNoRow || row >= rows) return;
+    if (bounded && plane == 0 && row != kNoRow && !bounds.holds(sides.output[row])) {
+      verdict->report(FaultKind::kOutOfBounds, {-1, row, row, row});
+    }
 
     if (layout.volume - first < kWordBits) left &= bit_of(layout.volume) - 1;
     const Row* const entries = layout.entries_of(group, first) + position % kGroupRows;
@@ -70,7 +76,7 @@ struct CheckEntries {
     int used = 0;
     VOXACT_KEEP_LOOP
     for (int word = 0; word < layout.words; ++word) used += count_bits(layout.mask(group, word));
-    verdict->sample.add(used);
+    verdict->figures.sample.add(used);
   }
 
   /// Those of `bits` whose entries `check_pair` would refuse, found with many loads in flight.
@@ -122,37 +128,139 @@ struct CheckEntries {
   }
 };
 
-/// The full level, first half: each row finds itself. So the rows are distinct, and a lookup that
-/// finds nothing can be believed.
+/// The position of an output row, or kNoRow if the layout names one that does not exist.
+VOXACT_HD Row checked_position(const MapLayout& layout, std::int64_t row) {
+  const Row position = layout.position_of[row];
+  return position >= 0 && position < layout.positions ? position : kNoRow;
+}
+
+/// The rest of the standard level, for a map with a rule: it has no pair that the rule leaves out.
+/// What cannot be read is CheckEntries' to report. One item per output row and mask word.
+struct CheckRule {
+  MapSides sides;
+  RuleView rule;
+  MapLayout layout;
+  Verdict* verdict;
+
+  VOXACT_HD void operator()(std::int64_t item, int word) const {
+    if (item >= *sides.output.count) return;
+    const auto row = static_cast<Row>(item);
+    const Row position = checked_position(layout, row);
+    if (position == kNoRow) return;
+    const Site own = sides.output[row];
+    std::uint32_t left = layout.mask(position / kGroupRows, word);
+    for (; left != 0; left &= left - 1) {
+      const int offset = word * kWordBits + lowest_bit(left);
+      const Row input = offset < layout.volume ? layout.entry(position, offset) : kNoRow;
+      if (input < 0 || input >= *sides.input.count) continue;
+      const auto objection = rule.objection(input, sides.input[input], row, own);
+      if (objection == RuleView::Objection::kNone) continue;
+      verdict->report(objection == RuleView::Objection::kOutside ? FaultKind::kOutOfBounds
+                                                                 : FaultKind::kWrongNeighbour,
+                      {offset, row, row, input});
+    }
+  }
+};
+
+/// The full level, first half: each row finds the first row of its site, which without repeats is
+/// itself. So a lookup that finds nothing can be believed.
 struct CheckSites {
   SiteSetView sites;
+  RowList first_rows;
   Verdict* verdict;
 
   VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
     if (row >= *sites.count) return;
     const Row found = sites.table.find(sites[row]);
-    if (found != row) verdict->report(FaultKind::kBrokenLayout, {-1, row, row, found});
+    if (found == kNoRow || found > row || found != first_rows[row]) {
+      verdict->report(FaultKind::kBrokenLayout, {-1, row, row, found});
+    }
   }
 };
 
 /// The full level, second half: no pair is missing. It goes from inputs to outputs through every
-/// offset, the opposite way to the builders and with none of their shortcuts.
+/// offset, the opposite way to the builders and with none of their shortcuts. Items are inputs, and
+/// the outputs that no lookup finds since they repeat a site.
 struct CheckComplete {
   MapSides sides;
+  RuleView rule;
   MapLayout layout;
   Verdict* verdict;
 
-  VOXACT_HD void operator()(std::int64_t input, int offset) const {
-    if (input >= *sides.input.count) return;
-    Site site = sides.input[input];
-    if (!sides.deltas.move<-1>(site, sides.deltas[offset])) return;
-    const Row row = sides.output.table.find(site);
-    if (row == kNoRow) return;
-    const Row position = layout.position_of[row];
-    if (position < 0 || position >= layout.positions ||
-        layout.input_at(position, offset) != input) {
+  VOXACT_HD void operator()(std::int64_t item, int offset) const {
+    const auto own = static_cast<Row>(item);
+    if (own < *sides.input.count) {
+      Site site = sides.input[own];
+      const bool fits = sides.deltas.move<-1>(site, sides.deltas[offset]);
+      require(offset, own, fits ? sides.output.table.find(site) : kNoRow);
+    }
+    if (own < *sides.output.count && rule.first_output[own] != own) {
+      Site site = sides.output[own];
+      if (!sides.deltas.move<1>(site, sides.deltas[offset])) return;
+      const bool itself = rule.rule.reads_itself && site == sides.output[own];
+      require(offset, itself ? own + rule.rule.own_shift : sides.input.table.find(site), own);
+    }
+  }
+
+ private:
+  VOXACT_HD void require(int offset, Row input, Row row) const {
+    if (input == kNoRow || row == kNoRow) return;
+    if (!rule.allows(input, sides.input[input], row, sides.output[row])) return;
+    const Row position = checked_position(layout, row);
+    if (position == kNoRow || layout.input_at(position, offset) != input) {
       verdict->report(FaultKind::kMissingPair, {offset, row, row, input});
     }
+  }
+};
+
+/// Counts a map's pairs, and copies its verdict beside them. One item per group, or one; one plane
+/// per offset.
+struct TallyPairs {
+  /// Starts as zeros.
+  struct Tally {
+    std::array<Word64, 32> pairs;  ///< In parts, so that few atomics meet.
+    Word64 faults;
+    MapFigures figures;
+  };
+
+  VerifiedLayout map;
+  const Verdict* verdict;
+  Tally* tally;
+
+  VOXACT_HD void operator()(std::int64_t group, int offset) const {
+    if (group == 0 && offset == 0) {
+      tally->faults = verdict->faults;
+      tally->figures = verdict->figures;
+    }
+    if (group * kGroupRows >= round_up(*map.live_rows, kTileRows) || !map.uses(group, offset))
+      return;
+    const Row* const inputs = map.entries_of(group, offset);
+    int pairs = 0;
+    for (int lane = 0; lane < kGroupRows; ++lane) pairs += inputs[lane] != kNoRow ? 1 : 0;
+    atomic_add(&tally->pairs[group % 32], pairs);
+  }
+};
+
+/// Gathers counts and verdicts, so that the host reads them all in one wait. One item for each.
+struct GatherOutcomes {
+  /// One of the two.
+  struct Source {
+    const Row* count;
+    const Verdict* verdict;
+  };
+  struct Outcome {
+    Row count;
+    bool passed;
+    MapFigures figures;
+  };
+
+  std::array<Source, 32> sources;
+  Outcome* outcomes;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const auto [count, verdict] = sources[item];
+    outcomes[item] = count != nullptr ? Outcome{*count, true, {}}
+                                      : Outcome{0, verdict->faults == 0, verdict->figures};
   }
 };
 

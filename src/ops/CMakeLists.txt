@@ -9,5 +9,6 @@ target_sources(voxact_engine PRIVATE
   pool.cpp
   reduce_points.cpp
   sparse_product.cpp
+  voxel_generator.cpp
   voxelize.cpp
   weight_gradient.cpp)

@@ -4,9 +4,11 @@
 
 #include "maps/checked_map.h"
 #include "ops/conv_plan.h"
+#include "ops/copy.h"
 #include "ops/direct.h"
 #include "ops/epilogue.h"
 #include "ops/fallback.h"
+#include "voxact/pool.h"
 
 namespace voxact {
 namespace detail {
@@ -169,7 +171,16 @@ PathChoice input_gradient(const VerifiedMap& map, const Convolution& convolution
   const Reversal back = CheckedMap::reverse(map, checks, *backend);
   direction.transpose();
   if (back.mirrored) direction.mirror(map.volume());
-  return run(CheckedMap::of(back.map), convolution, direction, std::nullopt, checks, *backend);
+  Convolution call = convolution;
+  OwnedTensor stacked;
+  if (back.stacking) {
+    checks.features("the gradients", call.features, back.stacking->source_rows());
+    stacked = new_tensor(call.features.dtype,
+                         {back.stacking->target_rows(), call.features.shape[1]}, *backend);
+    pool(*back.stacking, {call.features, stacked.view}, context);
+    call.features = stacked.view;
+  }
+  return run(CheckedMap::of(back.map), call, direction, std::nullopt, checks, *backend);
 }
 
 }  // namespace voxact

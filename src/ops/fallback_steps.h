@@ -19,8 +19,8 @@ struct FindPresent {
     static_assert(kGroupRows == 64);
     Word64 bits = 0;
     if (map.uses(group, offset)) {
-      const Row* const inputs = map.entries_of(group, offset);
-      for (int lane = 0; lane < kGroupRows; ++lane) bits |= Word64{inputs[lane] != kNoRow} << lane;
+      for (int lane = 0; lane < kGroupRows; ++lane)
+        bits |= Word64{map.entry(group * kGroupRows + lane, offset) != kNoRow} << lane;
     }
     present[group * map.volume + offset] = bits;
   }
@@ -135,7 +135,7 @@ struct FinishSums {
 
   template <class T>
   [[nodiscard]] VOXACT_HD T result(std::int64_t row, int column) const {
-    return problem.epilogue.finish(sums.load<T>(problem.map.position_of[row], column), row, column);
+    return problem.epilogue.finish(sums.load<T>(problem.map.position(row), column), row, column);
   }
 };
 
@@ -164,7 +164,7 @@ struct CompareSums {
     const auto found = problem.out.load<double>(row, column);
 
     const Affine<double> affine = terms.affine<double>(column);
-    auto size = magnitudes.load<double>(problem.map.position_of[row], column);
+    auto size = magnitudes.load<double>(problem.map.position(row), column);
     if (terms.mean.data != nullptr) size += std::fabs(terms.mean.load<double>(column));
     size = size * std::fabs(affine.scale) + std::fabs(affine.bias);
     if (terms.residual.data != nullptr) size += std::fabs(terms.residual.load<double>(row, column));

@@ -2,6 +2,8 @@
 
 #include "maps/checked_links.h"
 #include "maps/checked_map.h"
+#include "maps/cloud.h"
+#include "maps/window_links.h"
 #include "ops/pool_steps.h"
 #include "ops/tree.h"
 
@@ -75,6 +77,25 @@ void sum_links(const GroupedLinks& links, const Summands& summands, const Segmen
 
 }  // namespace
 
+WindowMap window_map(const CoordinateMap& input, const CoordinateMap& output,
+                     const KernelShape& shape, const Context& context) {
+  const Checks checks("window_map", context.device);
+  check_sides(input, output, checks);
+  const SiteSet& from = *Cloud::sites_of(input);
+  const SiteSet& onto = *Cloud::sites_of(output);
+  const Window window(shape, input.stride(), checks);
+  if (!window.lattice || !pools_along_links(window, onto.has_repeats())) {
+    return kernel_map(input, output, shape, context);
+  }
+  CacheKey key{Cloud::kLattice, from.identity(), onto.identity(),
+               static_cast<int>(context.verification)};
+  append(key, *window.lattice);
+  append(key, rule_between(from, onto, window.bounds));
+  return Cloud::of(input).links(std::move(key), Cloud::of(output).weak_from_this(), [&] {
+    return window_links(from, onto, window, checks, *make_backend(context, checks.operation()));
+  });
+}
+
 void pool(const VerifiedMap& verified, const Pooling& pooling, const Context& context) {
   const Checks checks("pool", context.device);
   const auto backend = make_backend(context, checks.operation());
@@ -99,6 +120,11 @@ void pool_gradient(const VerifiedMap& verified, const Pooling& pooling, const Co
   const CheckedMap& map = passed(verified, checks, *backend);
   const Matrix winners =
       check_pooling(pooling, {map.output().bound(), map.input().bound()}, true, checks);
+  if (map.output().has_repeats()) {
+    checks.fail(
+        "the output rows repeat sites, so the pool must be a cube or a window, and its map "
+        "must come from window_map");
+  }
   Buffer<Row> counts;
   if (pooling.reduction == Reduction::kMean) {
     const VerifiedLayout layout = map.layout(*backend);

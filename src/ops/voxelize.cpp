@@ -109,6 +109,15 @@ void Voxels::copy_inverse(const TensorView& out, const Context& context) const {
   backend->run(CopyMatrices{.from = {rows, DType::kInt32, 1}, .to = as_matrix(out)}, points());
 }
 
+CoordinateMap Voxels::all_rows(const Context& context) const {
+  Checks("all_rows", context.device).on_device("the voxels", map_.device());
+  if (map_.fetch_rows(context) == points()) return map_;
+  Cloud& cloud = Cloud::of(map_);
+  return cloud.handle(cloud.derived({Cloud::kAllRows, map_.identity()}, [&] {
+    return Cloud::sites_of(map_)->all_rows(nullptr, *make_backend(context, "all_rows"));
+  }));
+}
+
 IndexMap Voxels::links(const Context& context) const {
   Checks("links", context.device).on_device("the voxels", map_.device());
   const auto backend = make_backend(context, "links");

@@ -123,13 +123,13 @@ bool Executor::grow(Backend& backend) {
   const RunMaps counted(graph(), memory_.input.points(points_), {}, backend);
   memory_.capacities.resize(graph().nodes.size(), -1);
   const auto is_short = [&](int node) {
-    return !graph().nodes[node].is_features() && counted.bound(node) > memory_.capacities[node];
+    return graph().nodes[node].has_capacity() && counted.bound(node) > memory_.capacities[node];
   };
   bool grew = false;
   for (int node = 1; node < std::ssize(graph().nodes); ++node) grew |= is_short(node);
   // One level that overflows is a sign that the others soon would.
   for (int node = 1; grew && node < std::ssize(graph().nodes); ++node) {
-    if (!graph().nodes[node].is_features())
+    if (graph().nodes[node].has_capacity())
       memory_.capacities[node] =
           std::max(memory_.capacities[node], with_headroom(counted.bound(node)));
   }
@@ -208,7 +208,7 @@ std::vector<int> Executor::rows_of_points() {
     throw InvalidArgument("label: the model's output lies on another grid than its points");
   std::vector<int> row_of(points_);
   std::iota(row_of.begin(), row_of.end(), 0);
-  if (where == 0) return row_of;
+  if (rows.rows == 0) return row_of;
   const auto backend = make_backend(options_.context, "label");
   const RawLinks links = memory_.maps->locate(
       where, 0, rows.op == Op::kSamples ? Match::kSample : Match::kCell, *backend);

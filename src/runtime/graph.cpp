@@ -3,7 +3,7 @@
 #include <limits>
 #include <set>
 
-#include "maps/geometry.h"
+#include "maps/window_links.h"
 #include "runtime/json.h"
 
 namespace voxact::detail {
@@ -13,16 +13,20 @@ constexpr std::size_t kMaxNodes = 1 << 16;
 constexpr int kMostInt = std::numeric_limits<int>::max();
 constexpr auto kMostChannels = static_cast<int>(kMaxChannels);
 constexpr std::string_view kOps =
-    "points voxelize corners samples after crop rescale "
+    "points voxelize corners samples after crop rescale all_rows "
     "input conv pool gather scatter linear instance_norm affine relu cat columns";
 
 KernelShape kernel_of(const Json& kernel) {
-  KernelShape shape{.size = kernel["size"].wholes(1, kMostInt),
-                    .stride = kernel["stride"].wholes(1, kMostInt),
-                    .dilation = kernel["dilation"].wholes(1, kMostInt),
-                    .region = static_cast<Region>(kernel["region"].choice("cube cross custom")),
-                    .transposed = kernel["transposed"].flag(),
-                    .generative = kernel["generative"].flag()};
+  KernelShape shape{
+      .size = kernel["size"].wholes(1, kMostInt),
+      .stride = kernel["stride"].wholes(1, kMostInt),
+      .dilation = kernel["dilation"].wholes(1, kMostInt),
+      .region = static_cast<Region>(kernel["region"].choice("cube cross custom window")),
+      .transposed = kernel["transposed"].flag(),
+      .generative = kernel["generative"].flag()};
+  if (kernel.has("padding")) shape.padding = kernel["padding"].wholes(0, kMostInt);
+  if (kernel.has("bounds")) shape.bounds = kernel["bounds"].wholes(1, kMostInt);
+  if (kernel.has("samples")) shape.samples = kernel["samples"].whole(0, kMostInt);
   for (const Json& offset : kernel["offsets"].items())
     shape.offsets.push_back(offset.wholes(-kMostInt, kMostInt));
   return shape;
@@ -76,10 +80,15 @@ class NodeReader {
     return values;
   }
 
-  Geometry read_kernel(const Node& from) {
+  /// Only a convolution's offsets are listed, so a pool may have any size.
+  Window read_kernel(const Node& from) {
     node_.kernel = kernel_of(entry_["kernel"]);
     const std::string name = text("the kernel of node ", index_);
-    return {node_.kernel, from.stride, Checks(name, Device::cpu())};
+    const Checks checks(name, Device::cpu());
+    Window window(node_.kernel, from.stride, checks);
+    if (node_.op == Op::kConv && window.lattice)
+      window.deltas = list_deltas(*window.lattice, window.dimension(), checks);
+    return window;
   }
 
   /// A length of 0 in `shape` stands for any count of channels.
@@ -115,6 +124,11 @@ class NodeReader {
       node_.stride.assign(graph_.info.dimension, 1);
     } else if (op == Op::kCrop) {
       node_.stride = input(0).stride;
+    } else if (op == Op::kAllRows) {
+      if (input(0).op != Op::kVoxelize || input(0).inputs[0] != 0)
+        entry_.fail("needs the voxels of the points as its input 0");
+      node_.stride = input(0).stride;
+      node_.rows = 0;
     } else if (op == Op::kAfter) {
       node_.stride = read_kernel(input(0)).output_stride;
       if (node_.kernel.transposed && !node_.kernel.generative)
@@ -150,8 +164,10 @@ class NodeReader {
       node_.match = static_cast<Match>(entry_["match"].choice("cell sample corners"));
       return;
     }
-    const int volume = read_kernel(input(1)).volume();
+    const Window window = read_kernel(input(1));
+    node_.along_links = op == Op::kPool && pools_along_links(window, false);
     if (op == Op::kPool) return;
+    const std::int64_t volume = std::ssize(window.deltas) / window.dimension();
     node_.groups = entry_["groups"].whole(1, node_.channels);
     node_.weight = tensor("weight", {volume, node_.channels / node_.groups, 0});
     node_.channels = static_cast<int>(node_.weight->shape[2]);

@@ -22,6 +22,7 @@ enum class Op : std::uint8_t {
   kAfter,
   kCrop,
   kRescale,
+  kAllRows,
   kInput,
   kConv,
   kPool,
@@ -50,12 +51,13 @@ struct Node {
   const RowFunction* function = nullptr;
   Parameters parameters = {};
   int groups = 1;
+  bool along_links = false;  ///< For a pool: whether its window is too large for a kernel map.
   int first_column = 0;
   std::vector<int> size;                 ///< Of the box that rows are cropped or held to, in cells.
   const StoredTensor* weight = nullptr;  ///< It is also an affine node's scale.
   const StoredTensor* bias = nullptr;
 
-  /// The node whose rows it has: itself, but for features and rescaled rows.
+  /// The node whose rows it has: itself, but for features and for rows that keep another's order.
   int rows = 0;
   int channels = 0;
   std::vector<int> stride;  ///< Empty for the points.
@@ -63,6 +65,8 @@ struct Node {
   int coordinates = 0;      ///< For features: the node that says where they lie.
 
   [[nodiscard]] bool is_features() const { return op >= Op::kInput; }
+  /// Whether it makes rows or links, for which a capture needs a capacity.
+  [[nodiscard]] bool has_capacity() const { return !is_features() || along_links; }
 };
 
 struct Graph {

@@ -141,10 +141,13 @@ void Passes::normalize_samples(const Pass& pass, const Node& node, const Epilogu
 }
 
 void Passes::move_rows(const Pass& pass, const Node& node) const {
-  const int spare_rows = node.op == Op::kPool ? 0 : 1;
+  const bool spare = node.op != Op::kPool || (node.along_links && backend.capture() != nullptr);
+  const int spare_rows = spare ? 1 : 0;
   const Pooling pooling{view(node.inputs[0], spare_rows), view(pass.result, spare_rows),
                         reduction_of(node.combine)};
-  if (node.op == Op::kPool) {
+  if (node.along_links) {
+    pool(maps.window_links_of(pass.operation.value_or(0)), pooling, backend.context());
+  } else if (node.op == Op::kPool) {
     pool(maps.windows(node.inputs[1], node.inputs[2], node.kernel, backend), pooling,
          backend.context());
   } else {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/capture.h"
-#include "maps/padded_steps.h"
+#include "maps/window_links.h"
 
 namespace voxact::detail {
 namespace {
@@ -19,13 +19,28 @@ RunMaps::RunMaps(const Graph& graph, const PaddedRows& points, std::span<const R
   const bool waits = backend.capture() == nullptr;
   for (int index = 1; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
-    if (node.is_features()) continue;
+    if (!node.has_capacity()) continue;
     const Capture::Branch branch(backend);
+    if (node.along_links) {
+      const Checks checks = checks_on(backend);
+      const SiteSet& from = *sites_.at(node.inputs[1]);
+      const IndexMap links =
+          window_links(from, *sites_.at(node.inputs[2]), {node.kernel, from.stride(), checks},
+                       checks, backend, waits ? 0 : capacities[index]);
+      CheckedLinks::grouped(links, backend);
+      windows_.emplace(index, links);
+      continue;
+    }
     const Cloud::Sites& sites = sites_[index] =
         build(node, waits ? kAnyRows : capacities[index], backend);
     if (!waits || sites->is_counted()) continue;
     if (const auto item = sites->fetch_rejected(backend)) explain(node, *item, backend);
   }
+}
+
+Row RunMaps::bound(int node) const {
+  if (graph_.nodes[node].along_links) return static_cast<Row>(windows_.at(node).links());
+  return node == 0 ? points_.bound : sites_.at(node)->bound();
 }
 
 PaddedRows RunMaps::rows(int node, const Backend& backend) const {
@@ -35,14 +50,10 @@ PaddedRows RunMaps::rows(int node, const Backend& backend) const {
 Cloud::Sites RunMaps::build(const Node& node, Row most_rows, Backend& backend) const {
   if (node.op == Op::kSamples)
     return sample_sites(points_, graph_.info.dimension, backend, most_rows);
+  if (node.op == Op::kAllRows) return sites_.at(node.inputs[0])->all_rows(points_.count, backend);
   if (node.op != Op::kAfter) return cells(node, most_rows, backend);
-  const Cloud::Sites& source = sites_.at(node.inputs[0]);
-  const Checks checks = checks_on(backend);
-  if (node.kernel.generative)
-    return generated_sites(source, {node.kernel, source->stride(), checks}, checks, backend,
-                           most_rows);
-  if (node.stride == source->stride()) return source;
-  return strided_sites(source, node.stride, checks, backend, most_rows);
+  return output_sites(*cloud_, sites_.at(node.inputs[0]), node.kernel, checks_on(backend), backend,
+                      most_rows);
 }
 
 Cloud::Sites RunMaps::cells(const Node& node, Row most_rows, Backend& backend) const {

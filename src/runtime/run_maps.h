@@ -20,15 +20,15 @@ class RunMaps {
   RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
           Backend& backend);
 
-  /// The count, or in a capture the capacity.
-  [[nodiscard]] Row bound(int node) const {
-    return node == 0 ? points_.bound : sites_.at(node)->bound();
-  }
+  /// The count of a node's rows or links, or in a capture the capacity.
+  [[nodiscard]] Row bound(int node) const;
   [[nodiscard]] PaddedRows rows(int node, const Backend& backend) const;
 
   /// The points can stand on both sides of a kernel that looks at no neighbour.
   VerifiedMap windows(int from, int onto, const KernelShape& shape, Backend& backend);
 
+  /// Of a pool along links. In a capture each side has one more row than its bound.
+  [[nodiscard]] const IndexMap& window_links_of(int pool) const { return windows_.at(pool); }
   /// A gather's or a scatter's, grouped by the rows that it writes. Each side has one more row than
   /// its bound: see PaddedLinks.
   IndexMap links(const Node& move, Backend& backend);
@@ -51,6 +51,7 @@ class RunMaps {
   std::shared_ptr<Cloud> cloud_ = std::make_shared<Cloud>();
   std::map<int, Cloud::Sites> sites_;
   std::map<int, IndexMap> samples_;
+  std::map<int, IndexMap> windows_;
   std::map<std::tuple<int, int, Match, Combine>, IndexMap> links_;
 };
 

@@ -33,7 +33,7 @@ class EngineMaps : public ConvRig {
   }
 
   void rebuild() {
-    const Geometry geometry({}, cloud_->stride(), Checks("test", context_.device));
+    const Geometry geometry({}, *cloud_, *cloud_, Checks("test", context_.device));
     MapBuilder builder(cloud_, cloud_, geometry, *backend_);
     builder.find_pairs();
     raw_ = builder.finish();

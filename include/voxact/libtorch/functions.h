@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "voxact/libtorch/tensors.h"
@@ -83,13 +84,15 @@ torch::Tensor pool_along(const Map& map, const torch::Tensor& features, std::int
   return Apply::apply(features, std::optional<torch::Tensor>(), &operation);
 }
 
-inline std::pair<VerifiedMap, SparseTensor> route(const SparseTensor& x, const KernelShape& shape,
-                                                  const std::optional<CoordinateMap>& onto) {
+/// `build` is kernel_map or window_map.
+template <class Build>
+auto route(const Build& build, const SparseTensor& x, const KernelShape& shape,
+           const std::optional<CoordinateMap>& onto) {
   const Context context = context_on(x.map.device());
   const SparseTensor y{{}, onto ? *onto : output_coordinates(x.map, shape, context)};
   // Counted first, so that the map is sized for the rows and not for their bound.
   static_cast<void>(y.rows());
-  return {kernel_map(x.map, y.map, shape, context), y};
+  return std::pair{build(x.map, y.map, shape, context), y};
 }
 
 }  // namespace detail
@@ -111,7 +114,7 @@ inline SparseTensor conv(const SparseTensor& x, const torch::Tensor& weight,
                          const std::optional<CoordinateMap>& onto = std::nullopt, int groups = 1) {
   if (view_of(weight).rank != 3)
     throw InvalidArgument("conv: the weight must be [offsets, in / groups, out]");
-  const auto way = detail::route(x, shape, onto);
+  const auto way = detail::route(kernel_map, x, shape, onto);
   detail::Operation operation;
   operation.forward = [&](detail::variable_list& saved) {
     torch::Tensor out = weight.new_empty({way.second.rows(), weight.size(2)});
@@ -153,8 +156,12 @@ inline SparseTensor conv(const SparseTensor& x, const torch::Tensor& weight,
 /// The kSum, kMean or kMax of the inputs that `conv` would read.
 inline SparseTensor pool(const SparseTensor& x, const KernelShape& shape, Reduction reduction,
                          const std::optional<CoordinateMap>& onto = std::nullopt) {
-  const auto [map, y] = detail::route(x, shape, onto);
-  return y.with_features(detail::pool_along(map, x.features, y.rows(), reduction, {x.map, y.map}));
+  const auto way = detail::route(window_map, x, shape, onto);
+  const SparseTensor& y = way.second;
+  const auto along = [&](const auto& map) {
+    return detail::pool_along(map, x.features, y.rows(), reduction, {x.map, y.map});
+  };
+  return y.with_features(std::visit(along, way.first));
 }
 
 /// A row (batch, 0, ...) for each sample that has rows, by rising batch index.
