@@ -113,6 +113,8 @@ PointCloud parse_text(std::string_view bytes, std::string_view extension) {
   for_each_point(lines, layout, [&](std::string_view line, Words& cells) {
     if (cells.back().starts_with('"') && std::ranges::count(line, '"') % 2 != 0)
       lines.fail("a quote is not closed; close it, or take the line break out of its cell");
+    if (trimmed(line).starts_with("# ") || trimmed(line).starts_with("// "))
+      lines.fail("this may be a comment or a point; delete the line, or its mark");
     if (!layout.is_as_wide(line, cells)) {
       lines.fail("there are ", cells.size(), " values, but ",
                  layout.header.empty() ? "the first point has " : "the header has ",
