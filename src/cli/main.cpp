@@ -11,7 +11,7 @@
 namespace voxact::cli {
 namespace {
 
-constexpr const char* kCloudFormats = "KITTI or nuScenes .bin, NPY, PLY, PCD, LAS or text";
+constexpr const char* kCloudFormats = "KITTI or nuScenes .bin, NPY, PLY, PCD, LAS, PTX or text";
 
 void add_reading(CLI::App& command, ReadOptions& reading) {
   command.add_option("--columns", reading.columns, "The float32 values per point in a .bin");
@@ -29,7 +29,7 @@ std::optional<Device> device_named(const std::string& name) {
 }
 
 /// A number, or a quotient such as 1/255.
-std::optional<double> factor_in(std::string_view text) {
+std::optional<double> factor_in(const std::string& text) {
   const char* const end = text.data() + text.size();
   double above = 0;
   double below = 1;

@@ -81,7 +81,7 @@ std::string caption(std::int32_t label, const std::vector<std::string>& classes)
   constexpr std::size_t kLongest = 40;
   if (label < 0) return "no label";
   if (classes.empty()) return std::to_string(label);
-  const std::string name = for_a_file(classes[label]);
+  std::string name = for_a_file(classes[label]);
   if (name == classes[label] && name.size() <= kLongest) return name;
   return (std::to_string(label) + ' ' + name).substr(0, kLongest);
 }

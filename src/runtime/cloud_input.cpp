@@ -78,8 +78,8 @@ void require_known_scales(const CloudInput& input, const PointCloud& cloud,
 void move_to_fit(std::vector<double>& coordinates, std::size_t axis, const CloudRecipe& recipe) {
   constexpr double kFar = 0x1p30;  // Leaves room in int32 for the rows that layers generate.
   const std::size_t width = 1 + recipe.axes.size();
-  double least = INFINITY;
-  double most = -INFINITY;
+  double least = HUGE_VAL;
+  double most = -HUGE_VAL;
   for (std::size_t at = 1 + axis; at < coordinates.size(); at += width) {
     least = std::min(least, std::floor(coordinates[at]));
     most = std::max(most, std::floor(coordinates[at]));
