@@ -66,6 +66,7 @@ def use_every_operator(folder):
     str(built), voxact.build_info(), K3.list_offsets(3), ops.live_objects()
     voxact.verify_table(built.table(), rows, K3), voxact.verify_pairs(built.pairs(), rows, K3)
     voxact.read_cloud(folder / "cloud.txt")
+    ops.has_scale(voxact._native.encode("intensity"))
     loaded = voxact.load(folder / "model")
     loaded(random_cloud(2)), ops.model_obstacle(loaded._handle.id, x.features, False)
 
