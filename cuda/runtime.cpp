@@ -57,12 +57,14 @@ cudaError_t start(cudaError_t (*query)(int*), int& answer) {
 class DriverContexts {
  public:
   /// The runtime has loaded the driver.
-  static const DriverContexts& loaded() {
+  static const DriverContexts& loaded() noexcept {
     static const DriverContexts kInstance;
     return kInstance;
   }
 
   [[nodiscard]] void* current() const {
+    if (get_ == nullptr || set_ == nullptr)
+      throw DeviceError("libcuda.so.1 could not be loaded, or is not NVIDIA's driver");
     void* context = nullptr;
     get_(&context);
     return context;
@@ -73,9 +75,7 @@ class DriverContexts {
  private:
   template <class Function>
   Function* find(const char* symbol) const {
-    void* const address = library_ != nullptr ? dlsym(library_, symbol) : nullptr;
-    if (address == nullptr) throw DeviceError(text("libcuda.so.1 has no ", symbol));
-    return reinterpret_cast<Function*>(address);
+    return reinterpret_cast<Function*>(library_ != nullptr ? dlsym(library_, symbol) : nullptr);
   }
 
   void* library_ = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
