@@ -85,17 +85,27 @@ TEST_P(Sessions, GrowToFitAndThenKeepTheirMemory) {
   EXPECT_EQ(allocator_.live, 0);
 }
 
+TEST_P(Sessions, HoldNothingIfThereIsNoRoomForTheirConstants) {
+  allocator_.refuse_in = 1;
+  EXPECT_THAT([&] { return Session(model_, {context_}); },
+              fails_with<OutOfMemory>("Session wanted"));
+  EXPECT_EQ(allocator_.live, 0);
+  Session session(model_, {context_});
+  EXPECT_THAT(run_line(session), ElementsAre(0, 7, 275));
+}
+
 TEST_P(Sessions, WorkAfterEachAllocationHasFailed) {
   int failures = 0;
   for (bool failed = true; failed; failures += static_cast<int>(failed)) {
     Session session(model_, {context_});
+    const int constants = allocator_.live;
     allocator_.refuse_in = failures;
     try {
       run_line(session);
       failed = false;
     } catch (const OutOfMemory& error) {
       EXPECT_THAT(error.what(), ::testing::ContainsRegex("^[a-z_]+ wanted [0-9]+ bytes"));
-      EXPECT_EQ(allocator_.live, 0);
+      EXPECT_EQ(allocator_.live, constants);
       EXPECT_THAT(run_line(session), ElementsAre(0, 7, 275));
     }
   }

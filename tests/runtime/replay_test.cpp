@@ -168,15 +168,16 @@ TEST_P(Replay, WorksAfterAllocationsHaveFailed) {
   const Input input(9, 3, 1);
   const Results expected = counted(input);
   Executor executor = session();
+  const int constants = allocator_.live;
   int failures = 0;
   for (bool failed = true; failed; failures += static_cast<int>(failed)) {
-    allocator_.refuse_in = 5 * failures;
+    allocator_.refuse_in = 3 * failures;
     try {
       expect_close(run(executor, input), expected, 1e-4);
       failed = false;
     } catch (const OutOfMemory& error) {
       EXPECT_THAT(error.what(), ::testing::ContainsRegex("^[a-z_]+ wanted [0-9]+ bytes"));
-      EXPECT_EQ(allocator_.live, 0);
+      EXPECT_EQ(allocator_.live, constants);
     }
   }
   EXPECT_GT(failures, 50);
