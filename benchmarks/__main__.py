@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import voxact
-from benchmarks.dialect import minkowski
+from benchmarks.dialect import minkowski, sparseconvnet
 from benchmarks.report import print_table
 from benchmarks.shapes import shapes
 from benchmarks.suites import Case, layers, maps, network, runtime
@@ -23,7 +23,17 @@ from examples.street_scene import simulate
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
 SUITES = {
     suite.__name__: suite
-    for suite in (layers, maps, network, runtime, minkowski, shapes, gradients, training)
+    for suite in (
+        layers,
+        maps,
+        network,
+        runtime,
+        minkowski,
+        sparseconvnet,
+        shapes,
+        gradients,
+        training,
+    )
 }
 
 

@@ -1,95 +1,76 @@
-"""MinkUNet as a MinkowskiEngine user writes it, a module for each step."""
+"""The suites that time networks as users write them, eagerly."""
 
-from collections.abc import Iterator
-from functools import partial
+import copy
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Sequential
 
-import voxact
-import voxact.minkowski as ME
-from benchmarks import baseline
-from benchmarks.accuracy import TOLERANCE, lively, relative_error
+import voxact.minkowski
+import voxact.sparseconvnet
+from benchmarks.accuracy import TOLERANCE, relative_error
 from benchmarks.report import Row
 from benchmarks.suites import Case
 from benchmarks.timing import measure
+from benchmarks.user_networks import ScnUNet, minkowski_unet
 
 
-def _conv(own: Any) -> torch.nn.Module:
-    kind = ME.MinkowskiConvolutionTranspose if own.shape.transposed else ME.MinkowskiConvolution
-    conv = kind(own.in_channels, own.out_channels, own.shape.size, own.shape.stride, dimension=3)
-    conv.kernel.data = own.weight.detach().view(conv.kernel.shape)
-    return conv
+def _training_step(
+    network: Any, features: Tensor, rows: Tensor, dtype: torch.dtype
+) -> Callable[[], None]:
+    device, mixed = rows.device.type, dtype.itemsize == 2
+    optimizer = torch.optim.SGD(network.parameters(), 1e-4, momentum=0.9, fused=True)
+    scaler = torch.GradScaler(device, 1024, enabled=dtype == torch.float16)
+
+    def step() -> None:
+        with torch.autocast(device, dtype if mixed else None, enabled=mixed):
+            scores = network(features, rows)
+        optimizer.zero_grad()
+        scaler.scale(scores.float().square().mean()).backward()  # type: ignore[no-untyped-call]
+        scaler.step(optimizer)
+        scaler.update()
+
+    return step
 
 
-def _layer(own: Any) -> Sequential:
-    norm = ME.MinkowskiBatchNorm(own.conv.out_channels)
-    norm.bn.load_state_dict(own.norm.state_dict())
-    return Sequential(_conv(own.conv), norm)
+def time_network(
+    network: Any, case: Case, rows: Tensor, peer: float | None = None
+) -> Iterator[Row]:
+    """Inference in the case's dtype, and a training step with that dtype under autocast."""
+    device, features = rows.device, case.random(len(rows), 4)
+    narrow = copy.deepcopy(network).to(device, case.dtype).eval()
 
+    @torch.no_grad()
+    def infer() -> Any:
+        return narrow(features, rows)
 
-def _activated(own: Any) -> Sequential:
-    return _layer(own).append(ME.MinkowskiReLU(inplace=True))
-
-
-def _block(own: Any) -> torch.nn.Module:
-    shortcut = None if own.shortcut is None else _layer(own.shortcut)
-    block = ME.modules.resnet_block.BasicBlock(1, 1, downsample=shortcut, dimension=3)
-    block.conv1, block.norm1 = _layer(own.first)
-    block.conv2, block.norm2 = _layer(own.second)
-    return block
-
-
-class MinkUNet(torch.nn.Module):
-    """With the weights of a `voxact.models.MinkUNet`."""
-
-    def __init__(self, own: Any) -> None:
-        super().__init__()
-        self.stem = Sequential(*map(_activated, own.stem))
-        stages = [*own.encoder, *own.decoder]
-        self.resample = torch.nn.ModuleList(_activated(stage.resample) for stage in stages)
-        self.blocks = torch.nn.ModuleList(
-            Sequential(_block(stage.first), _block(stage.second)) for stage in stages
-        )
-        self.head = _conv(own.head)
-
-    def forward(self, features: Tensor, coordinates: Tensor) -> Tensor:
-        x, skips = self.stem(ME.SparseTensor(features, coordinates)), []
-        for at, (resample, blocks) in enumerate(zip(self.resample, self.blocks, strict=True)):
-            if 2 * at < len(self.blocks):
-                skips.append(x)
-                x = blocks(resample(x))
-            else:
-                x = blocks(ME.cat(resample(x), skips.pop()))
-        scores: Tensor = self.head(x).F
-        return scores
-
-
-@torch.inference_mode()
-def minkowski(case: Case) -> Iterator[Row]:
-    """MinkUNet written with voxact.minkowski, eager; on a GPU, in float32 with TF32 too."""
-    device = case.coordinates.device
-    runs = [(case.dtype, False), *[(torch.float32, True)] * (device.type == "cuda")]
-    for dtype, tf32 in runs:
-        own = lively(voxact.models.MinkUNet()).to(device, dtype)
-        features = case.random(len(case.coordinates), 4).to(dtype)
-        state = {name: tensor.double() for name, tensor in own.state_dict().items()}
-        expected = baseline.MinkUNet(state)(features.double(), case.coordinates)
-        ours = partial(MinkUNet(own).to(device, dtype).eval(), features, case.coordinates)
-        torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
-        error = relative_error(ours(), expected)
-        # TF32 has the digits of float16.
-        if not error <= TOLERANCE[torch.float16 if tf32 else dtype]:
-            raise AssertionError(f"the dialect's network is {error:.1e} from the float64 reference")
-        timing = measure(ours, device, 0.3, 2)
-        torch.backends.cuda.matmul.fp32_precision = "ieee"
+    with torch.no_grad(), voxact.options(path="auto"):
+        expected = copy.deepcopy(narrow).double()(features.double(), rows)
+    error = relative_error(infer(), expected)
+    if not error <= TOLERANCE[case.dtype]:
+        raise AssertionError(f"the network is {error:.1e} from its own result in float64")
+    wide = torch.promote_types(case.dtype, torch.float32)
+    train = _training_step(network.to(device, wide), features.to(wide), rows, case.dtype)
+    for name, work in (("inference", infer), ("training", train)):
+        timing = measure(work, device, 0.3, 2)
         yield {
-            "operands": "tf32" if tf32 else str(dtype).removeprefix("torch."),
-            "error": error,
+            "work": name,
+            "error": error if work is infer else None,
             "gpu_us": timing.busy if timing.kernels else None,
             "voxact_us": timing.wall,
-            "best_peer_us": case.peers.get("minkowski_tf32" if tf32 else "network"),
+            "best_peer_us": peer if work is infer else None,
             "kernels": timing.kernels,
         }
+
+
+def minkowski(case: Case) -> Iterator[Row]:
+    """A U-Net in the style of MinkowskiEngine's users, eager."""
+    network = minkowski_unet(voxact.minkowski)
+    return time_network(network, case, case.coordinates, case.peers.get("network"))
+
+
+def sparseconvnet(case: Case) -> Iterator[Row]:
+    """SparseConvNet's residual U-Net, eager, on the rows that its 4,096 cells a side can hold."""
+    rows = case.coordinates - case.coordinates.amin(0)
+    return time_network(ScnUNet(voxact.sparseconvnet), case, rows[(rows < 4096).all(1)])

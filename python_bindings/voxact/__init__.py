@@ -1,19 +1,19 @@
 """Sparse convolution whose maps are verified before any kernel follows them."""
 
 from voxact import functional, models, nn
-from voxact._aliases import install_aliases
 from voxact._cloud_file import PointCloud, read_cloud
-from voxact._coordinates import CoordinateMap
-from voxact._export import compile, export, load
+from voxact._dialect.aliases import install_aliases
+from voxact._engine.library import VerificationError, build_info
+from voxact._engine.options import ConvRecord, options, trace
 from voxact._field import PointField
-from voxact._index_map import IndexMap
-from voxact._kernel_map import KernelMap, kernel_map
-from voxact._kernel_shape import KernelShape
-from voxact._native import VerificationError, build_info
-from voxact._options import ConvRecord, options, trace
+from voxact._graph import compile, export, load
+from voxact._maps.coordinates import CoordinateMap
+from voxact._maps.index_map import IndexMap
+from voxact._maps.kernel_map import KernelMap, kernel_map
+from voxact._maps.kernel_shape import KernelShape
+from voxact._maps.verify import Fault, Report, verify_pairs, verify_table
+from voxact._ops.voxelize import Voxels, insert_coordinates, voxelize
 from voxact._tensor import SparseTensor
-from voxact._verify import Fault, Report, verify_pairs, verify_table
-from voxact._voxels import Voxels, insert_coordinates, voxelize
 
 __version__ = "0.1.0"
 

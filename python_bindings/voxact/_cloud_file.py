@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from voxact._native import eager, encode, ops
+from voxact._engine import eager, encode, ops
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,18 @@
-from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from voxact._arguments import PerAxis, require
-from voxact._native import eager
-from voxact._points import Points
-from voxact._pytree import show_features
-from voxact._tensor import SparseTensor, check_fit, copy_features
-from voxact._voxels import Reduction
+from voxact._engine import PerAxis, eager, require
+from voxact._features import Features, check_fit, copy_features, holds_features
+from voxact._maps import Points
+from voxact._ops.interpolation import corners_of, interpolate
+from voxact._ops.voxelize import Reduction, voxels_of
+from voxact._tensor import SparseTensor
 
 
-@dataclass(init=False, repr=False, eq=False, match_args=False)
-class PointField:
+@holds_features("_features")
+class PointField(Features):
     """A row of features at each of a set of points, which may lie anywhere and may coincide.
 
     Args:
@@ -20,9 +20,6 @@ class PointField:
         coordinates: [points, 1 + dimension], batch index first, in the units of the sparse
             tensors' coordinates. They are copied.
     """
-
-    __slots__ = ("_features", "_points")
-    _features: Tensor
 
     @eager
     def __init__(self, features: Tensor, coordinates: Tensor) -> None:
@@ -32,10 +29,6 @@ class PointField:
         require("features", features, Tensor)
         check_fit(features, len(points), points.coordinates.device)
         self._features, self._points = features, points
-
-    @property
-    def features(self) -> Tensor:
-        return self._features
 
     def coordinates(self) -> Tensor:
         """A copy of the coordinates."""
@@ -49,22 +42,34 @@ class PointField:
         return field
 
     @eager
+    def to(self, *args: Any, **kwargs: Any) -> "PointField":
+        """As `Tensor.to`, for the features. The coordinates follow to another device."""
+        features = self._features.to(*args, **kwargs)
+        if features.device == self.device:
+            return self.with_features(features)
+        return PointField(features, self._points.coordinates.to(features.device))
+
+    @eager
     def voxelize(self, stride: PerAxis = 1, reduction: Reduction = "mean") -> SparseTensor:
         """Combines the points in each cell of `stride`. This starts a new cloud."""
-        voxels = self._points.voxels(stride)
+        voxels = voxels_of(self._points, stride)
         return SparseTensor(voxels.reduce(self._features, reduction), voxels.coordinate_map)
 
     @eager
     def splat(self, stride: PerAxis = 1) -> SparseTensor:
         """Spreads each point over its cell's corners: the adjoint of `functional.interpolate`."""
-        rows = self._points.corners(stride)
-        return SparseTensor(self._points.splat(self._features, rows), rows)
+        rows = corners_of(self._points, stride)
+        return SparseTensor(interpolate(self._points, self._features, rows, splat=True), rows)
 
     def __len__(self) -> int:
         return len(self._points)
 
-    def __copy__(self) -> "PointField":
-        return self.with_features(self._features)
+    def _require_same_rows(self, operation: str, other: "PointField") -> None:
+        if other._points is not self._points:
+            raise ValueError(
+                f"{operation}: got fields at two different sets of points; share one, with "
+                "`field.with_features(...)`"
+            )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PointField":
         return PointField(copy_features(self._features, memo), self._points.coordinates.detach())
@@ -80,6 +85,6 @@ class PointField:
         )
 
 
-show_features(PointField, "_features")
 # Pickles should name its public home.
 PointField.__module__ = "voxact"
+torch.serialization.add_safe_globals([PointField])

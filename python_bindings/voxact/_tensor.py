@@ -1,21 +1,16 @@
-import copy
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxact._arguments import PerAxis, require
-from voxact._combining import note_reduction, reductions_onto
-from voxact._coordinates import CoordinateMap
-from voxact._native import eager
-from voxact._pytree import show_features
-from voxact._remake import Recipe
-from voxact._voxels import Reduction, insert_coordinates, reduction_index
+from voxact._engine import PerAxis, eager, require
+from voxact._features import Features, check_fit, copy_features, holds_features
+from voxact._maps import CoordinateMap, require_same_rows
+from voxact._ops.voxelize import Reduction, combine, insert_coordinates, reduction_index
 
 
-@dataclass(init=False, repr=False, eq=False, match_args=False)
-class SparseTensor:
+@holds_features("_features")
+class SparseTensor(Features):
     """A row of features at each row of a coordinate map.
 
     Args:
@@ -26,8 +21,7 @@ class SparseTensor:
         reduction: How the features of repeated coordinates are combined.
     """
 
-    __slots__ = ("_features", "_map", "_recipe")
-    _features: Tensor
+    _map: CoordinateMap
 
     @eager
     def __init__(
@@ -44,27 +38,11 @@ class SparseTensor:
             reduction_index(reduction, features)
             voxels = insert_coordinates(coordinates, stride=1 if stride is None else stride)
             check_fit(features, len(coordinates), coordinates.device)
-            features = voxels._combined(features, reduction)
-            coordinates = voxels.coordinate_map
+            features, coordinates = combine(voxels, features, reduction), voxels.coordinate_map
         elif stride is not None:
             raise ValueError("a CoordinateMap has its own stride; leave `stride` out")
         check_fit(features, len(coordinates), coordinates.device)
-        self._features = features
-        self._map = coordinates
-        self._recipe: Recipe | None = None
-
-    @staticmethod
-    def _of(features: Tensor, rows: CoordinateMap, recipe: Recipe | None = None) -> "SparseTensor":
-        """For features that the engine wrote on `rows`. `recipe` can work them out again."""
-        x = SparseTensor.__new__(SparseTensor)
-        x._features, x._map, x._recipe = features, rows, recipe
-        return x
-
-    @property
-    def features(self) -> Tensor:
-        # Whoever has seen the features may change them.
-        self._recipe = None
-        return self._features
+        self._features, self._map = features, coordinates
 
     @property
     def coordinate_map(self) -> CoordinateMap:
@@ -77,39 +55,31 @@ class SparseTensor:
     @eager
     def with_features(self, features: Tensor) -> "SparseTensor":
         """Other features on the same rows."""
-        return SparseTensor(features, self._map)
+        require("features", features, Tensor)
+        check_fit(features, len(self._map), self._map._device)
+        return on_rows(features, self._map)
 
     @eager
     def to(self, *args: Any, **kwargs: Any) -> "SparseTensor":
         """As `Tensor.to`, for the features. A move to another device starts a new cloud."""
-        features = self.features.to(*args, **kwargs)
-        if features.device == self._map.device:
-            return self.with_features(features)
-        return _restore(features, self.coordinates(), self._map.stride, reductions_onto(self._map))
+        features, rows = self._features.to(*args, **kwargs), self._map
+        if features.device == rows.device:
+            return on_rows(features, rows)
+        return _restore(features, rows.coordinates(), rows.stride, rows._reductions)
 
-    @eager
-    def __add__(self, other: "SparseTensor") -> "SparseTensor":
-        if not isinstance(other, SparseTensor):
-            return NotImplemented
-        require_same_rows("add", self._map, other._map)
-        channels = self._features.shape[1], other._features.shape[1]
-        if channels[0] != channels[1]:
-            raise ValueError(f"add: the tensors have {channels[0]} and {channels[1]} channels")
-        return self.with_features(self._features + other._features)
+    def _require_same_rows(self, operation: str, other: "SparseTensor") -> None:
+        require_same_rows(operation, self._map, other._map)
 
     def __len__(self) -> int:
         return len(self._map)
 
     # Copies keep the map, which cannot change, and with it the cloud's other levels.
-    def __copy__(self) -> "SparseTensor":
-        return self.with_features(self.features)
-
     def __deepcopy__(self, memo: dict[int, Any]) -> "SparseTensor":
-        return self.with_features(copy_features(self._features, memo))
+        return on_rows(copy_features(self._features, memo), self._map)
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = self._map
-        return _restore, (self._features, rows.coordinates(), rows.stride, reductions_onto(rows))
+        return _restore, (self._features, rows.coordinates(), rows.stride, rows._reductions)
 
     def __repr__(self) -> str:
         rows, channels = self._features.shape
@@ -119,47 +89,31 @@ class SparseTensor:
         )
 
 
-show_features(SparseTensor, "_features")
+def on_rows(features: Tensor, rows: CoordinateMap) -> SparseTensor:
+    """With no check, for features that the engine wrote on `rows`."""
+    x = object.__new__(SparseTensor)
+    x._features, x._map = features, rows
+    return x
 
 
-def copy_features(features: Tensor, memo: dict[int, Any]) -> Tensor:
-    """Torch refuses to deep-copy a result that is part of a graph; its copy is a new leaf."""
-    if features.is_leaf:
-        return copy.deepcopy(features, memo)
-    return features.detach().clone().requires_grad_()
+def residual_on(
+    operation: str, rows: CoordinateMap, residual: SparseTensor | None
+) -> Tensor | None:
+    if residual is None:
+        return None
+    require("residual", residual, SparseTensor)
+    if residual._map is not rows:
+        require_same_rows(f"{operation} with a residual", rows, residual._map)
+    return residual._features
 
 
 # Pickles name this function, so it keeps its name, place and arguments.
 def _restore(
-    features: Tensor,
-    coordinates: Tensor,
-    stride: tuple[int, ...],
-    reductions: dict[str, int] | None = None,
+    features: Tensor, coordinates: Tensor, stride: PerAxis, reductions: dict[str, int] | None = None
 ) -> SparseTensor:
     x = SparseTensor(features, coordinates.to(features.device), stride=stride)
-    for reduction, points in (reductions or {}).items():
-        note_reduction(x._map, reduction, points)
+    x._map._reductions.update(reductions or {})
     return x
 
 
-def check_fit(features: Tensor, rows: int, device: torch.device) -> None:
-    if features.dim() != 2:
-        raise ValueError(f"the features must be [rows, channels], not {list(features.shape)}")
-    if features.shape[0] != rows:
-        raise ValueError(
-            f"the features have {features.shape[0]} rows but the coordinates have {rows}; "
-            "give one row of features for each"
-        )
-    if features.device != device:
-        raise ValueError(
-            f"the features are on {features.device} but the coordinates are on {device}; "
-            "move them to one device"
-        )
-
-
-def require_same_rows(operation: str, first: CoordinateMap, second: CoordinateMap) -> None:
-    if first != second:
-        raise ValueError(
-            f"{operation}: got two different coordinate maps, {first} and {second}, whose rows "
-            "need not match; share one, with `x.with_features(...)` or a convolution's `onto=`"
-        )
+torch.serialization.add_safe_globals([_restore])

@@ -12,16 +12,20 @@ namespace {
 /// It follows the content and not the layout, which other safetensors writers choose differently.
 std::string checksum_of(const Safetensors& file) {
   constexpr std::array kDTypes{"F16", "BF16", "F32", "F64"};
-  uLong sum = 0;
-  const auto add = [&](std::string_view bytes) {
-    sum = crc32_z(sum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  const auto crc_of = [](std::initializer_list<std::string_view> parts) {
+    uLong crc = 0;
+    for (const std::string_view part : parts) {
+      if (!part.empty())
+        crc = crc32_z(crc, reinterpret_cast<const Bytef*>(part.data()), part.size());
+    }
+    return crc;
   };
+  uLong sum = 0;
   for (const char* const key : {"voxact.graph", "voxact.python"}) {
-    if (file.metadata.contains(key)) add(file.metadata.at(key));
+    if (file.metadata.contains(key)) sum += crc_of({file.metadata.at(key)});
   }
   for (const auto& [name, tensor] : file.tensors) {
-    add(kDTypes.at(static_cast<std::size_t>(tensor.dtype)));
-    add(tensor.bytes);
+    sum += crc_of({name, kDTypes.at(static_cast<std::size_t>(tensor.dtype)), tensor.bytes});
   }
   return std::to_string(sum);
 }

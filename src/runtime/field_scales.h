@@ -13,7 +13,7 @@ namespace voxact::detail {
 VOXACT_API bool has_scale(const std::string& field);
 
 /// Absent if every value is 0, which is the same on every scale.
-std::optional<FieldRange> range_of(std::vector<double> values);
+VOXACT_API std::optional<FieldRange> range_of(std::vector<double> values);
 
 /// Whether two ranges differ by more than a bright scene and a dark one do.
 bool on_another_scale(FieldRange cloud, FieldRange example);

@@ -1,5 +1,5 @@
 add_library(voxact_torch MODULE
-  conv_norm_op.cpp convolution_ops.cpp coordinate_ops.cpp file_ops.cpp index_ops.cpp
+  convolution_ops.cpp coordinate_ops.cpp file_ops.cpp index_ops.cpp
   kernel_map_ops.cpp norm_ops.cpp options.cpp pool_ops.cpp registry.cpp tensors.cpp)
 target_include_directories(voxact_torch PRIVATE ..)
 target_include_directories(voxact_torch SYSTEM PRIVATE ${torch_include})

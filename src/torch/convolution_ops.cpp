@@ -1,3 +1,5 @@
+// Operators for convolution. Each argument from Python costs about as much as a check in the
+// engine, so the usual call gives only the first few, and results are allocated here.
 #include "operator.h"
 #include "options.h"
 #include "registry.h"
@@ -7,54 +9,78 @@ namespace {
 
 using Optional = std::optional<Tensor>;
 
-void run(std::int64_t map, const Tensor& features, const Tensor& weights, const Tensor& out,
-         const Optional& mean, const Optional& variance, double epsilon, const Optional& scale,
-         const Optional& bias, const Optional& residual, std::int64_t activation,
-         double negative_slope, std::int64_t groups, std::int64_t path, bool allow_tf32,
-         bool full) {
-  const Convolution convolution{
-      .features = read(features, "the features tensor"),
-      .weights = read(weights, "the weight"),
-      .out = write(out, "out"),
-      .epilogue = {.mean = read(mean, "the mean"),
-                   .variance = read(variance, "the variance"),
-                   .epsilon = epsilon,
-                   .scale = read(scale, "the scale"),
-                   .bias = read(bias, "the bias"),
-                   .residual = read(residual, "the residual"),
-                   .activation = enumerator(activation, Activation::kLeakyRelu),
-                   .negative_slope = negative_slope},
-      .path = forced_path(path),
-      .allow_tf32 = allow_tf32,
-      .groups = narrowed({groups})[0]};
+/// Weights as they lie. Only offset axes that are not evenly spaced need a copy, for one call.
+struct Weights {
+  Weights(const Tensor& tensor, const Options& options) {
+    std::optional<TensorView> found = weights_of(tensor, options.out_first);
+    if (!found) found = weights_of(copy.emplace(dense_copy("conv", tensor)), options.out_first);
+    view = found.value_or(TensorView{});
+  }
+
+  Optional copy;
+  ConstTensorView view;
+};
+
+/// Returns the result, unless it is written to `out`.
+Optional run(std::int64_t map, std::int64_t rows, const Tensor& features, const Tensor& weights,
+             std::int64_t packed, const Optional& bias, std::int64_t groups, const Optional& scale,
+             const Optional& residual, std::int64_t activation, double negative_slope,
+             const Optional& mean, const Optional& variance, double epsilon, const Optional& out) {
+  const Options options(packed);
+  const ConstTensorView input = read(features, "the features tensor");
+  const Weights kernel(weights, options);
+  const Tensor result = out ? *out : new_features("conv", rows, kernel.view.shape[2], input);
   last_choice() =
-      convolve(find<VerifiedMap>(map), convolution, context_on(convolution.features.device, full));
+      convolve(find<VerifiedMap>(map),
+               {.features = input,
+                .weights = kernel.view,
+                .out = write(result, "out"),
+                .epilogue = {.mean = read(mean, "the mean"),
+                             .variance = read(variance, "the variance"),
+                             .epsilon = epsilon,
+                             .scale = read(scale, "the scale"),
+                             .bias = read(bias, "the bias"),
+                             .residual = read(residual, "the residual"),
+                             .activation = enumerator(activation, Activation::kLeakyRelu),
+                             .negative_slope = negative_slope},
+                .path = options.path,
+                .allow_tf32 = options.allow_tf32,
+                .groups = narrowed(groups)},
+               options.context_on(input.device));
+  return out ? std::nullopt : Optional(result);
 }
 
-void run_input_gradient(std::int64_t map, const Tensor& weights, const Tensor& gradient,
-                        const Tensor& out, std::int64_t groups, std::int64_t path, bool allow_tf32,
-                        bool full, const Optional& added) {
-  const Convolution convolution{.features = read(gradient, "the gradient"),
-                                .weights = read(weights, "the weight"),
-                                .out = write(out, "out"),
-                                .epilogue = {.residual = read(added, "the residual")},
-                                .path = forced_path(path),
-                                .allow_tf32 = allow_tf32,
-                                .groups = narrowed({groups})[0]};
-  input_gradient(find<VerifiedMap>(map), convolution,
-                 context_on(convolution.features.device, full));
+/// `rows` are those of the convolution's input.
+Tensor run_input_gradient(std::int64_t map, std::int64_t rows, const Tensor& weights,
+                          const Tensor& gradient, std::int64_t packed, std::int64_t groups) {
+  const Options options(packed);
+  const ConstTensorView upstream = read(gradient, "the gradient");
+  const Weights kernel(weights, options);
+  const std::int64_t channels = std::min(kernel.view.shape[1], kMaxRows) * narrowed(groups);
+  Tensor out = new_features("input_gradient", rows, channels, upstream);
+  input_gradient(find<VerifiedMap>(map),
+                 {.features = upstream,
+                  .weights = kernel.view,
+                  .out = write(out, "out"),
+                  .path = options.path,
+                  .allow_tf32 = options.allow_tf32,
+                  .groups = narrowed(groups)},
+                 options.context_on(upstream.device));
+  return out;
 }
 
 void run_weight_gradient(std::int64_t map, const Tensor& features, const Tensor& gradient,
-                         const Tensor& out, std::int64_t groups, std::int64_t path, bool allow_tf32,
-                         bool full) {
+                         const Tensor& out, std::int64_t packed, std::int64_t groups) {
+  const Options options(packed);
+  const std::optional<TensorView> written = weights_of(out, options.out_first);
+  if (!written) throw InvalidArgument("weight_gradient: the offsets of out must be evenly spaced");
   const WeightGradient call{.features = read(features, "the features tensor"),
                             .out_gradient = read(gradient, "the gradient"),
-                            .out = write(out, "out"),
-                            .path = forced_path(path),
-                            .allow_tf32 = allow_tf32,
-                            .groups = narrowed({groups})[0]};
-  weight_gradient(find<VerifiedMap>(map), call, context_on(call.features.device, full));
+                            .out = *written,
+                            .path = options.path,
+                            .allow_tf32 = options.allow_tf32,
+                            .groups = narrowed(groups)};
+  weight_gradient(find<VerifiedMap>(map), call, options.context_on(call.features.device));
 }
 
 /// The path's name, a space, and the reason.
@@ -67,16 +93,17 @@ Tensor describe_last_choice() {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def(
-      "convolve(int map, Tensor features, Tensor weights, Tensor(a!) out, Tensor? mean, "
-      "Tensor? variance, float epsilon, Tensor? scale, Tensor? bias, Tensor? residual, "
-      "int activation, float negative_slope, int groups, int path, bool allow_tf32, bool full) -> "
-      "()");
+      "convolve(int map, int rows, Tensor features, Tensor weights, int options, Tensor? "
+      "bias=None, "
+      "int groups=1, Tensor? scale=None, Tensor? residual=None, int activation=0, "
+      "float negative_slope=0., Tensor? mean=None, Tensor? variance=None, float epsilon=0., "
+      "Tensor(a!)? out=None) -> Tensor?");
   library.def(
-      "input_gradient(int map, Tensor weights, Tensor gradient, Tensor(a!) out, int groups, "
-      "int path, bool allow_tf32, bool full, Tensor? added=None) -> ()");
+      "input_gradient(int map, int rows, Tensor weights, Tensor gradient, int options, int groups) "
+      "-> Tensor");
   library.def(
-      "weight_gradient(int map, Tensor features, Tensor gradient, Tensor(a!) out, int groups, "
-      "int path, bool allow_tf32, bool full) -> ()");
+      "weight_gradient(int map, Tensor features, Tensor gradient, Tensor(a!) out, int options, "
+      "int groups) -> ()");
   library.def("last_choice() -> Tensor");
 }
 

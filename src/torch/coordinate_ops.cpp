@@ -6,18 +6,24 @@
 namespace voxact::binding {
 namespace {
 
-std::int64_t insert(const Tensor& coordinates, const Ints& stride) {
+/// Both operators have waited for the verdict on the points, so the count costs nothing.
+Ints hold_voxels(const Voxels& voxels, std::int64_t id, std::int64_t map, const Context& context) {
+  hold(id, voxels);
+  return describe(map, voxels.map(), voxels.map().fetch_rows(context));
+}
+
+Ints insert(const Tensor& coordinates, const Ints& stride, std::int64_t id, std::int64_t map) {
   const ConstTensorView view = read(coordinates, "the coordinates tensor");
-  return hold(insert_coordinates(view, narrowed(stride), context_on(view.device)));
+  const Context context = context_on(view.device);
+  return hold_voxels(insert_coordinates(view, narrowed(stride), context), id, map, context);
 }
 
-std::int64_t voxelize_points(const Tensor& points, const std::optional<Tensor>& batch,
-                             const std::vector<double>& voxel_size) {
+Ints voxelize_points(const Tensor& points, const std::optional<Tensor>& batch,
+                     const std::vector<double>& voxel_size, std::int64_t id, std::int64_t map) {
   const ConstTensorView view = read(points, "the points tensor");
-  return hold(voxelize(view, {voxel_size, read(batch, "batch")}, context_on(view.device)));
+  const Context context = context_on(view.device);
+  return hold_voxels(voxelize(view, {voxel_size, read(batch, "batch")}, context), id, map, context);
 }
-
-Ints voxel_map(std::int64_t voxels) { return describe(find<Voxels>(voxels).map()); }
 
 void copy_inverse(std::int64_t id, const Tensor& out) {
   const auto voxels = find<Voxels>(id);
@@ -36,43 +42,37 @@ std::int64_t fetch_rows(std::int64_t id) {
   return map.fetch_rows(context_on(map.device()));
 }
 
-void wait_for_maps(std::int64_t id) {
-  const auto map = find<CoordinateMap>(id);
-  map.wait(context_on(map.device()));
-}
-
 void copy_coordinates(std::int64_t id, const Tensor& out) {
   const auto map = find<CoordinateMap>(id);
   map.copy_coordinates(write(out, "out"), context_on(map.device()));
 }
 
-Ints outputs_of(std::int64_t id, const Ints& shape) {
+Ints outputs_of(std::int64_t id, const Ints& shape, std::int64_t output) {
   const auto map = find<CoordinateMap>(id);
-  return describe(output_coordinates(map, decode_shape(shape), context_on(map.device())));
+  return describe(output, output_coordinates(map, decode_shape(shape), context_on(map.device())));
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
-  library.def("insert(Tensor coordinates, int[] stride) -> int");
-  library.def("voxelize(Tensor points, Tensor? batch, float[] voxel_size) -> int");
-  library.def("voxel_map(int voxels) -> int[]");
+  library.def(
+      "insert(Tensor coordinates, int[] stride, int new_voxels, int new_coordinates) -> int[]");
+  library.def(
+      "voxelize(Tensor points, Tensor? batch, float[] voxel_size, int new_voxels, int "
+      "new_coordinates) -> int[]");
   library.def("copy_inverse(int voxels, Tensor(a!) out) -> ()");
   library.def("reduce_points(int voxels, Tensor features, int reduction, Tensor(a!) out) -> ()");
   library.def("fetch_rows(int map) -> int");
-  library.def("wait(int map) -> ()");
   library.def("copy_coordinates(int map, Tensor(a!) out) -> ()");
-  library.def("output_coordinates(int map, int[] shape) -> int[]");
+  library.def("output_coordinates(int map, int[] shape, int new_coordinates) -> int[]");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
   library.impl("insert", kOperator<insert>);
   library.impl("voxelize", kOperator<voxelize_points>);
-  library.impl("voxel_map", kOperator<voxel_map>);
   library.impl("copy_inverse", kOperator<copy_inverse>);
   library.impl("reduce_points", kOperator<reduce_points>);
   library.impl("fetch_rows", kOperator<fetch_rows>);
-  library.impl("wait", kOperator<wait_for_maps>);
   library.impl("copy_coordinates", kOperator<copy_coordinates>);
   library.impl("output_coordinates", kOperator<outputs_of>);
 }

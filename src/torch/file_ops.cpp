@@ -1,5 +1,6 @@
 // Operators that read clouds and run exported models.
 #include <climits>
+#include <cmath>
 #include <map>
 #include <tuple>
 
@@ -62,14 +63,29 @@ std::tuple<Tensor, Tensor> read_cloud_file(const Tensor& path, const Ints& colum
           text_tensor(names)};
 }
 
-bool has_scale(const Tensor& field) { return detail::has_scale(path_of(field)); }
+/// The low and the high end of a field's finite values. Empty if it has no scale to check.
+std::vector<double> scale_range(const Tensor& field, const Tensor& column) {
+  const ConstTensorView view = read(column, "the values");
+  if (view.device != Device::cpu() || view.dtype != DType::kFloat64 || view.rank != 1 ||
+      view.shape[0] > kMaxRows) {
+    throw InvalidArgument("a field's values must be a vector of float64 on the CPU");
+  }
+  if (!detail::has_scale(path_of(field))) return {};
+  std::vector<double> values;
+  for (std::int64_t at = 0; at < view.shape[0]; ++at) {
+    const double value = static_cast<const double*>(view.data)[at * view.strides[0]];
+    if (std::isfinite(value)) values.push_back(value);
+  }
+  const std::optional<FieldRange> range = detail::range_of(std::move(values));
+  return range ? std::vector{range->low, range->high} : std::vector<double>();
+}
 
 /// A `dtype` past the floating ones stands for the model's own.
-std::int64_t load_model(const Tensor& path, std::int64_t dtype) {
+void load_model(const Tensor& path, std::int64_t dtype, std::int64_t made) {
   ModelOptions options;
   if (dtype <= static_cast<std::int64_t>(DType::kFloat64))
     options.dtype = enumerator(dtype, DType::kFloat64);
-  return hold(std::make_shared<LoadedModel>(Model::load(path_of(path), options)));
+  hold(made, std::make_shared<LoadedModel>(Model::load(path_of(path), options)));
 }
 
 Tensor model_calling(std::int64_t id) {
@@ -137,8 +153,8 @@ std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const 
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def("read_cloud(Tensor path, int[] columns) -> (Tensor, Tensor)");
-  library.def("has_scale(Tensor field) -> bool");
-  library.def("load_model(Tensor path, int dtype) -> int");
+  library.def("scale_range(Tensor field, Tensor values) -> float[]");
+  library.def("load_model(Tensor path, int dtype, int new_model) -> ()");
   library.def("model_calling(int model) -> Tensor");
   library.def(
       "run_model(int model, Tensor coordinates, Tensor features, bool allow_tf32=False) -> "
@@ -148,7 +164,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
   library.impl("read_cloud", kOperator<read_cloud_file>);
-  library.impl("has_scale", kOperator<has_scale>);
+  library.impl("scale_range", kOperator<scale_range>);
   library.impl("load_model", kOperator<load_model>);
   library.impl("model_calling", kOperator<model_calling>);
   library.impl("run_model", kOperator<run_model>);

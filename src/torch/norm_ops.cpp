@@ -1,5 +1,7 @@
-// Operators for normalisation. Each can run two of the engine's calls, since a call from Python
-// costs more than their launches; a synchronised norm takes them one at a time.
+// Operators for normalisation. A call from Python costs more than a launch, so a pass is one
+// operator; only a synchronised norm, which exchanges sums half-way, takes it in two.
+#include <tuple>
+
 #include "operator.h"
 #include "options.h"
 #include "registry.h"
@@ -10,74 +12,136 @@ namespace {
 using Optional = std::optional<Tensor>;
 
 /// `samples` is an index map, or 0.
-Normalization norm_of(const Tensor& features, std::int64_t samples, const Tensor& mean,
-                      const Tensor& variance, const Optional& scale, const Optional& bias,
-                      double epsilon, std::int64_t activation, double negative_slope) {
+Normalization norm_of(const Tensor& features, std::int64_t samples) {
   return {.features = read(features, "the features tensor"),
-          .samples = samples != 0 ? std::optional(find<IndexMap>(samples)) : std::nullopt,
-          .terms = {.mean = read(mean, "the mean"),
-                    .variance = read(variance, "the variance"),
-                    .epsilon = epsilon,
-                    .scale = read(scale, "the scale"),
-                    .bias = read(bias, "the bias"),
-                    .activation = enumerator(activation, Activation::kLeakyRelu),
-                    .negative_slope = negative_slope}};
+          .samples = samples != 0 ? std::optional(find<IndexMap>(samples)) : std::nullopt};
 }
 
-/// Writes the moments if `measure`, and applies them if there is an `out`.
-void forward(const Tensor& features, std::int64_t samples, const Tensor& mean,
-             const Tensor& variance, const Optional& scale, const Optional& bias, double epsilon,
-             std::int64_t activation, double negative_slope, bool measure, const Optional& residual,
-             const Optional& out, const Optional& running_mean, const Optional& running_variance,
-             const Optional& batches, double momentum) {
-  Normalization norm =
-      norm_of(features, samples, mean, variance, scale, bias, epsilon, activation, negative_slope);
-  norm.terms.residual = read(residual, "the residual");
+Epilogue terms_of(const Tensor& mean, const Tensor& variance, const Optional& scale,
+                  const Optional& bias, double epsilon, std::int64_t activation,
+                  double negative_slope, const Optional& residual = std::nullopt) {
+  return {.mean = read(mean, "the mean"),
+          .variance = read(variance, "the variance"),
+          .epsilon = epsilon,
+          .scale = read(scale, "the scale"),
+          .bias = read(bias, "the bias"),
+          .residual = read(residual, "the residual"),
+          .activation = enumerator(activation, Activation::kLeakyRelu),
+          .negative_slope = negative_slope};
+}
+
+Tensor shaped_like(const ConstTensorView& features) {
+  return new_features("normalize", features.shape[0], features.shape[1], features);
+}
+
+/// [samples * channels], or `copies` of that, in the dtype of sums.
+Tensor new_sums(const Normalization& norm, std::optional<std::int64_t> copies = std::nullopt) {
+  const ConstTensorView& features = norm.features;
+  const std::int64_t cells =
+      std::min(features.shape[1], kMaxRows) * (norm.samples ? norm.samples->target_rows() : 1);
+  const std::array shape{copies.value_or(1), cells};
+  const DType wide = features.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  return new_tensor("normalize", std::span(shape).last(copies ? 2 : 1), wide, features.device);
+}
+
+std::tuple<Tensor, Tensor> measured(const Normalization& norm, const Context& context) {
+  const Tensor mean = new_sums(norm);
+  const Tensor variance = new_sums(norm);
+  measure_moments(norm, {write(mean, "the mean"), write(variance, "the variance")}, context);
+  return {mean, variance};
+}
+
+std::tuple<Tensor, Tensor> run_measure(const Tensor& features) {
+  const Normalization norm = norm_of(features, 0);
+  return measured(norm, context_on(norm.features.device));
+}
+
+Tensor run_normalize(const Tensor& features, const Tensor& mean, const Tensor& variance,
+                     const Optional& scale, const Optional& bias, double epsilon,
+                     std::int64_t activation, double negative_slope, const Optional& residual) {
+  Normalization norm = norm_of(features, 0);
+  norm.terms = terms_of(mean, variance, scale, bias, epsilon, activation, negative_slope, residual);
+  Tensor out = shaped_like(norm.features);
+  normalize(norm, write(out, "out"), std::nullopt, context_on(norm.features.device));
+  return out;
+}
+
+/// Returns the result, the mean and the variance.
+std::tuple<Tensor, Tensor, Tensor> run_standardize(const Tensor& features, std::int64_t samples,
+                                                   const Optional& scale, const Optional& bias,
+                                                   double epsilon, std::int64_t activation,
+                                                   double negative_slope, const Optional& residual,
+                                                   const Optional& running_mean,
+                                                   const Optional& running_variance,
+                                                   const Optional& batches, double momentum) {
+  Normalization norm = norm_of(features, samples);
   const Context context = context_on(norm.features.device);
-  if (measure) {
-    measure_moments(norm, {write(mean, "the mean"), write(variance, "the variance")}, context);
+  const Tensor out = shaped_like(norm.features);
+  const auto [mean, variance] = measured(norm, context);
+  norm.terms = terms_of(mean, variance, scale, bias, epsilon, activation, negative_slope, residual);
+  std::optional<RunningMoments> running;
+  if (running_mean && running_variance) {
+    running = {{write(*running_mean, "the running mean"),
+                write(*running_variance, "the running variance")},
+               momentum,
+               write(batches, "the count of batches")};
   }
-  if (!out) return;
-  normalize(norm, write(*out, "out"),
-            running_moments(running_mean, running_variance, batches, momentum), context);
+  normalize(norm, write(out, "out"), running, context);
+  return {out, mean, variance};
 }
 
-/// Writes `sums_out` if it is given; and the gradients, from `sums`, if `of_features` is.
-void backward(const Tensor& features, std::int64_t samples, const Tensor& mean,
-              const Tensor& variance, const Optional& scale, const Optional& bias, double epsilon,
-              std::int64_t activation, double negative_slope, const Tensor& gradient,
-              const Optional& out, const Optional& sums_out, const Optional& sums,
-              const Optional& of_features, const Optional& of_residual) {
-  const Normalization norm =
-      norm_of(features, samples, mean, variance, scale, bias, epsilon, activation, negative_slope);
+enum class Pass : std::uint8_t { kConstantMoments, kMeasuredMoments, kOnlySums };
+
+/// Returns the sums, which are the gradients of the bias and the scale, unless they are given; and
+/// the gradients of the features and, if asked, of the residual.
+std::tuple<Optional, Optional, Optional> run_gradients(
+    const Tensor& features, const Tensor& mean, const Tensor& variance, const Optional& scale,
+    const Optional& bias, double epsilon, std::int64_t activation, double negative_slope,
+    std::int64_t samples, const Tensor& gradient, const Optional& out, bool for_residual,
+    std::int64_t which, const Optional& given_sums) {
+  const Pass pass = enumerator(which, Pass::kOnlySums);
+  Normalization norm = norm_of(features, samples);
+  norm.terms = terms_of(mean, variance, scale, bias, epsilon, activation, negative_slope);
   const NormResult result{read(gradient, "the gradient"), read(out, "the result")};
   const Context context = context_on(norm.features.device);
-  if (sums_out) sum_norm_gradients(norm, result, write(*sums_out, "the sums"), context);
-  if (!of_features) return;
-  norm_gradients(norm, result,
-                 {read(sums, "the sums"), write(*of_features, "the features' gradient"),
-                  write(of_residual, "the residual's gradient")},
-                 context);
+  const Tensor sums = given_sums ? *given_sums : new_sums(norm, 2);
+  if (!given_sums) sum_norm_gradients(norm, result, write(sums, "the sums"), context);
+  if (pass == Pass::kOnlySums) return {sums, std::nullopt, std::nullopt};
+
+  const Tensor of_features = shaped_like(norm.features);
+  const Optional of_residual = for_residual ? Optional(shaped_like(norm.features)) : std::nullopt;
+  norm_gradients(
+      norm, result,
+      {read(pass == Pass::kConstantMoments ? std::nullopt : Optional(sums), "the sums"),
+       write(of_features, "the features' gradient"), write(of_residual, "the residual's gradient")},
+      context);
+  return {given_sums ? std::nullopt : Optional(sums), of_features, of_residual};
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
+  library.def("measure_moments(Tensor features) -> (Tensor, Tensor)");
   library.def(
-      "normalize(Tensor features, int samples, Tensor(a!) mean, Tensor(b!) variance, "
-      "Tensor? scale, Tensor? bias, float epsilon, int activation, float negative_slope, "
-      "bool measure, Tensor? residual, Tensor(c!)? out, Tensor(d!)? running_mean, "
-      "Tensor(e!)? running_variance, Tensor(f!)? batches, float momentum) -> ()");
+      "normalize(Tensor features, Tensor mean, Tensor variance, Tensor? scale, Tensor? bias, "
+      "float epsilon, int activation=0, float negative_slope=0., Tensor? residual=None) -> Tensor");
   library.def(
-      "norm_gradients(Tensor features, int samples, Tensor mean, Tensor variance, Tensor? scale, "
-      "Tensor? bias, float epsilon, int activation, float negative_slope, Tensor gradient, "
-      "Tensor? out, Tensor(a!)? sums_out, Tensor? sums, Tensor(b!)? of_features, "
-      "Tensor(c!)? of_residual) -> ()");
+      "standardize(Tensor features, int samples, Tensor? scale, Tensor? bias, float epsilon, "
+      "int activation, float negative_slope, Tensor? residual, Tensor(a!)? running_mean, "
+      "Tensor(b!)? running_variance, Tensor(c!)? batches, float momentum) "
+      "-> (Tensor, Tensor, Tensor)");
+  library.def(
+      "norm_gradients(Tensor features, Tensor mean, Tensor variance, Tensor? scale, Tensor? bias, "
+      "float epsilon, int activation, float negative_slope, int samples, Tensor gradient, "
+      "Tensor? out, bool for_residual, int which, Tensor? sums=None) -> (Tensor?, Tensor?, "
+      "Tensor?)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
-  library.impl("normalize", kOperator<forward>);
-  library.impl("norm_gradients", kOperator<backward>);
+  library.impl("measure_moments", kOperator<run_measure>);
+  library.impl("normalize", kOperator<run_normalize>);
+  library.impl("standardize", kOperator<run_standardize>);
+  library.impl("norm_gradients", kOperator<run_gradients>);
 }
 
 }  // namespace voxact::binding

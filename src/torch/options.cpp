@@ -1,11 +1,21 @@
 #include "options.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace voxact::binding {
 
-std::optional<Path> forced_path(std::int64_t path) {
-  return path == -1 ? std::nullopt : std::optional(enumerator(path, Path::kDirect));
+Options::Options(std::int64_t packed)
+    : path((packed & 7) == 0 ? std::nullopt
+                             : std::optional(enumerator((packed & 7) - 1, Path::kDirect))),
+      full_verification((packed & 8) != 0),
+      allow_tf32((packed & 16) != 0),
+      out_first((packed & 32) != 0) {}
+
+Context Options::context_on(Device device) const {
+  Context context = binding::context_on(device);
+  if (full_verification) context.verification = Verification::kFull;
+  return context;
 }
 
 PathChoice& last_choice() {
@@ -13,24 +23,18 @@ PathChoice& last_choice() {
   return choice;
 }
 
-std::optional<RunningMoments> running_moments(const std::optional<Tensor>& mean,
-                                              const std::optional<Tensor>& variance,
-                                              const std::optional<Tensor>& batches,
-                                              double momentum) {
-  if (!mean || !variance) return std::nullopt;
-  return RunningMoments{
-      {write(*mean, "the running mean"), write(*variance, "the running variance")},
-      momentum,
-      write(batches, "the count of batches")};
+int narrowed(std::int64_t value) {
+  if (!std::in_range<int>(value)) {
+    throw InvalidArgument(std::to_string(value) +
+                          " is outside int32, as no size, stride, dilation or offset may be");
+  }
+  return static_cast<int>(value);
 }
 
 std::vector<int> narrowed(const Ints& values) {
-  for (const std::int64_t value : values) {
-    if (!std::in_range<int>(value))
-      throw InvalidArgument(std::to_string(value) +
-                            " is outside int32, as no size, stride, dilation or offset may be");
-  }
-  return {values.begin(), values.end()};
+  std::vector<int> result(values.size());
+  std::ranges::transform(values, result.begin(), [](std::int64_t x) { return narrowed(x); });
+  return result;
 }
 
 KernelShape decode_shape(const Ints& encoded) {
@@ -46,12 +50,15 @@ KernelShape decode_shape(const Ints& encoded) {
     return list;
   };
   KernelShape shape;
-  shape.region = enumerator(next(), Region::kCustom);
+  shape.region = enumerator(next(), Region::kWindow);
   shape.transposed = next() != 0;
   shape.generative = next() != 0;
+  shape.samples = next();
   shape.size = next_list();
   shape.stride = next_list();
   shape.dilation = next_list();
+  shape.padding = next_list();
+  shape.bounds = next_list();
   while (at < values.size()) shape.offsets.push_back(next_list());
   return shape;
 }

@@ -5,20 +5,25 @@
 
 namespace voxact::binding {
 
-/// -1 lets the engine choose.
-std::optional<Path> forced_path(std::int64_t path);
+/// What `voxact.options` and torch's switches say, packed into one argument by
+/// `_engine/options.py`.
+struct Options {
+  explicit Options(std::int64_t packed);
+
+  [[nodiscard]] Context context_on(Device device) const;
+
+  std::optional<Path> path;
+  bool full_verification;
+  bool allow_tf32;
+  bool out_first;  ///< Weights are [out, offsets..., in], and not [offsets..., in, out].
+};
 
 /// What this thread's last convolution chose. Kept aside, so that only a caller who asks pays for
 /// the text.
 PathChoice& last_choice();
 
-/// Absent unless both moments are there.
-std::optional<RunningMoments> running_moments(const std::optional<Tensor>& mean,
-                                              const std::optional<Tensor>& variance,
-                                              const std::optional<Tensor>& batches,
-                                              double momentum);
-
 /// Throws unless each value fits.
+int narrowed(std::int64_t value);
 std::vector<int> narrowed(const Ints& values);
 
 /// Reads what `KernelShape._encoded` wrote in Python.

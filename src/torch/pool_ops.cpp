@@ -10,16 +10,16 @@ using Optional = std::optional<Tensor>;
 
 /// `map` is a kernel map or an index map, and `rows` are those of the result.
 Tensor run_pool(std::int64_t map, const Tensor& features, std::int64_t rows, std::int64_t reduction,
-                bool gradient, bool full, const Optional& winners, const Optional& feature_keys,
-                const Optional& out_keys) {
+                bool gradient, std::int64_t options, const Optional& winners,
+                const Optional& feature_keys, const Optional& out_keys) {
   const ConstTensorView input = read(features, "the features tensor");
-  Tensor out = new_tensor("pool", std::array{rows, input.shape[1]}, input.dtype, input.device);
+  Tensor out = new_features("pool", rows, input.shape[1], input);
   Pooling pooling{input, write(out, "out"), enumerator(reduction, Reduction::kMax),
                   write(winners, "the winners")};
   if (feature_keys && out_keys) {
     pooling.matching = {read(*feature_keys, "the keys"), read(*out_keys, "the keys")};
   }
-  const Context context = context_on(input.device, full);
+  const Context context = Options(options).context_on(input.device);
   const auto run = [&](const auto& found) {
     gradient ? pool_gradient(found, pooling, context) : pool(found, pooling, context);
   };
@@ -49,10 +49,10 @@ void run_value_gradient(std::int64_t id, const Tensor& features, const Tensor& g
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def(
-      "pool(int map, Tensor features, int rows, int reduction, bool gradient, bool full, "
+      "pool(int map, Tensor features, int rows, int reduction, bool gradient, int options, "
       "Tensor(a!)? winners=None, Tensor? feature_keys=None, Tensor? out_keys=None) -> Tensor");
-  library.def("multiply_sparse(int links, Tensor values, Tensor features, Tensor(a!) out) -> ()");
-  library.def("value_gradient(int links, Tensor features, Tensor gradient, Tensor(a!) out) -> ()");
+  library.def("multiply_sparse(int map, Tensor values, Tensor features, Tensor(a!) out) -> ()");
+  library.def("value_gradient(int map, Tensor features, Tensor gradient, Tensor(a!) out) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {

@@ -1,4 +1,6 @@
-// The stable ABI has no custom classes, so Python names the engine's objects by ids.
+// The stable ABI has no custom classes, so Python names the engine's objects by ids. It chooses an
+// id, and arranges for its release, before it calls the operator that makes the object. So an
+// interrupt at any moment leaks nothing. Such an argument's name begins with `new_`.
 #pragma once
 
 #include <cstdint>
@@ -16,11 +18,12 @@ struct LoadedModel;
 using Object =
     std::variant<Voxels, CoordinateMap, VerifiedMap, IndexMap, std::shared_ptr<LoadedModel>>;
 
-/// Holds `object` until the `release` operator is called with the id, which is never reused.
-std::int64_t hold(Object object);
+/// Holds `object` under an unused id until that is released.
+void hold(std::int64_t id, Object object);
 
-/// Holds `map`, and returns its id, its identity and its stride on each axis.
-std::vector<std::int64_t> describe(const CoordinateMap& map);
+/// Holds `map`, and returns its identity, `rows` (-1 if not known) and its stride on each axis.
+std::vector<std::int64_t> describe(std::int64_t id, const CoordinateMap& map,
+                                   std::int64_t rows = -1);
 
 Object find_object(std::int64_t id);
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <utility>
 
+#include "core/backend.h"
+#include "core/checks.h"
 #include "core/fork.h"
 #include "cpu/threads.h"
 
@@ -25,17 +27,14 @@ namespace {
 }
 
 /// Torch's codes, in the order of DType.
-const std::array<std::int32_t, 6>& dtype_codes() {
-  static const std::array kCodes{aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(),
-                                 aoti_torch_dtype_float32(), aoti_torch_dtype_float64(),
-                                 aoti_torch_dtype_int32(),   aoti_torch_dtype_int64()};
-  return kCodes;
-}
+const std::array kDtypeCodes{aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(),
+                             aoti_torch_dtype_float32(), aoti_torch_dtype_float64(),
+                             aoti_torch_dtype_int32(),   aoti_torch_dtype_int64()};
 
 DType dtype_of(const Tensor& tensor, std::string_view name) {
   std::int32_t code = 0;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
-  const auto& codes = dtype_codes();
+  const auto& codes = kDtypeCodes;
   if (const auto* const found = std::ranges::find(codes, code); found != codes.end()) {
     return static_cast<DType>(found - codes.begin());
   }
@@ -43,12 +42,32 @@ DType dtype_of(const Tensor& tensor, std::string_view name) {
                    "; the engine takes float16, bfloat16, float32, float64, int32 and int64");
 }
 
-/// A tensor can outlive its storage's memory, for one after `untyped_storage().resize_(0)`.
-void check_storage(const Tensor& tensor, const TensorView& view, std::string_view name) {
+/// A tensor's sizes and strides, once it is known to be plain memory that holds all its elements.
+struct Axes {
+  Axes(const Tensor& tensor, std::string_view name);
+
+  std::span<const std::int64_t> sizes;
+  std::span<const std::int64_t> strides;
+  TensorView view;  ///< With no axes yet, and no address.
+};
+
+Axes::Axes(const Tensor& tensor, std::string_view name) {
+  const bool cuda = tensor.is_cuda();
+  if (!cuda && !tensor.is_cpu()) refuse(name, "is on neither the CPU nor a CUDA device");
+  std::int32_t layout = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_layout(tensor.get(), &layout));
+  if (layout != aoti_torch_layout_strided()) refuse(name, "must be a dense tensor");
+  const auto rank = static_cast<std::size_t>(tensor.dim());
+  sizes = {tensor.sizes().data(), rank};
+  strides = {tensor.strides().data(), rank};
+  view = {.dtype = dtype_of(tensor, name),
+          .device = cuda ? Device::cuda(tensor.get_device_index()) : Device::cpu()};
+
+  // A tensor can outlive its storage's memory, for one after `untyped_storage().resize_(0)`.
   std::int64_t last = tensor.storage_offset();
-  for (int axis = 0; axis < view.rank; ++axis) {
-    if (view.shape[axis] == 0) return;
-    last += (view.shape[axis] - 1) * view.strides[axis];
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    if (sizes[axis] == 0) return;
+    last += (sizes[axis] - 1) * strides[axis];
   }
   std::int64_t held = 0;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &held));
@@ -60,28 +79,20 @@ void check_storage(const Tensor& tensor, const TensorView& view, std::string_vie
 }
 
 TensorView layout_of(const Tensor& tensor, std::string_view name) {
-  if (!tensor.is_cpu() && !tensor.is_cuda())
-    refuse(name, "is on neither the CPU nor a CUDA device");
-  std::int32_t layout = 0;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_layout(tensor.get(), &layout));
-  if (layout != aoti_torch_layout_strided()) refuse(name, "must be a dense tensor");
-  if (tensor.dim() > kMaxRank) refuse(name, "has too many axes: " + std::to_string(tensor.dim()));
-  TensorView view{
-      .dtype = dtype_of(tensor, name),
-      .device = tensor.is_cuda() ? Device::cuda(tensor.get_device_index()) : Device::cpu(),
-      .rank = static_cast<int>(tensor.dim())};
-  for (int axis = 0; axis < view.rank; ++axis) {
-    view.shape[axis] = tensor.size(axis);
-    view.strides[axis] = tensor.stride(axis);
+  Axes axes(tensor, name);
+  if (axes.sizes.size() > kMaxRank) {
+    refuse(name, "has too many axes: " + std::to_string(axes.sizes.size()));
   }
-  check_storage(tensor, view, name);
-  return view;
+  axes.view.rank = static_cast<int>(axes.sizes.size());
+  std::ranges::copy(axes.sizes, axes.view.shape.begin());
+  std::ranges::copy(axes.strides, axes.view.strides.begin());
+  return axes.view;
 }
 
 /// Dense, on the current stream of `device`. Absent if there is no memory for it.
 std::optional<Tensor> allocate(std::span<const std::int64_t> shape, std::int32_t dtype,
                                Device device) {
-  std::array<std::int64_t, kMaxRank> strides = {};
+  Ints strides(shape.size());
   std::int64_t elements = 1;
   for (std::size_t axis = shape.size(); axis-- > 0; elements *= shape[axis]) {
     strides.at(axis) = std::max<std::int64_t>(elements, 1);
@@ -138,6 +149,10 @@ class TorchThreads final : public ThreadPool {
   }
 };
 
+// Never destroyed, since maps that are left at exit still point to them.
+TorchAllocator& torch_allocator = *new TorchAllocator;
+TorchThreads& torch_threads = *new TorchThreads;
+
 void* current_stream(int device) {
   if (aoti_torch_get_current_cuda_stream == nullptr) {
     throw DeviceError("this build of torch has no CUDA, so it has no stream to run on");
@@ -169,9 +184,29 @@ std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string
   return tensor ? std::optional(write(*tensor, name)) : std::nullopt;
 }
 
+std::optional<TensorView> weights_of(const Tensor& tensor, bool out_first) {
+  constexpr std::string_view kName = "the weight";
+  auto [sizes, strides, view] = Axes(tensor, kName);
+  const std::size_t rank = sizes.size();
+  if (rank < 2) refuse(kName, "needs an axis for its in channels and one for its out channels");
+  const std::size_t in = out_first ? rank - 1 : rank - 2;
+  const std::size_t out = out_first ? 0 : rank - 1;
+  view.rank = 3;
+  view.shape = {1, sizes[in], sizes[out]};
+  view.strides = {sizes[in] * sizes[out], strides[in], strides[out]};
+  for (std::size_t axis = in; axis-- > (out_first ? 1 : 0);) {
+    if (sizes[axis] == 1) continue;
+    if (view.shape[0] == 1) view.strides[0] = strides[axis];
+    if (strides[axis] != view.shape[0] * view.strides[0] && tensor.numel() > 0) return std::nullopt;
+    view.shape[0] *= sizes[axis];
+  }
+  view.data = tensor.data_ptr();
+  return view;
+}
+
 Tensor new_tensor(std::string_view operation, std::span<const std::int64_t> shape, DType dtype,
                   Device device) {
-  const std::int32_t code = dtype_codes().at(static_cast<std::size_t>(dtype));
+  const std::int32_t code = kDtypeCodes.at(static_cast<std::size_t>(dtype));
   auto bytes = static_cast<std::int64_t>(aoti_torch_dtype_element_size(code));
   for (const std::int64_t size : shape) {
     if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
@@ -184,14 +219,30 @@ Tensor new_tensor(std::string_view operation, std::span<const std::int64_t> shap
       ": out of memory");
 }
 
-Context context_on(Device device, bool full_verification) {
-  static const auto allocator = std::make_shared<TorchAllocator>();
-  static const auto threads = std::make_shared<TorchThreads>();
+Tensor new_features(std::string_view operation, std::int64_t rows, std::int64_t channels,
+                    const ConstTensorView& like) {
+  const auto require_within = [&](std::int64_t count, std::int64_t limit, const char* unit) {
+    if (count <= limit) return;
+    refuse(operation, "got " + std::to_string(count) + unit + ", but the limit is " +
+                          std::to_string(limit) + unit);
+  };
+  require_within(rows, kMaxRows, " rows");
+  require_within(channels, detail::kMaxChannels, " channels");
+  return new_tensor(operation, std::array{rows, channels}, like.dtype, like.device);
+}
+
+Tensor dense_copy(std::string_view operation, const Tensor& tensor) {
+  const Axes axes(tensor, operation);
+  Tensor copy = new_tensor(operation, axes.sizes, axes.view.dtype, axes.view.device);
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), 0));
+  return copy;
+}
+
+Context context_on(Device device) {
   return {.device = device,
           .stream = device.type == DeviceType::kCuda ? current_stream(device.index) : nullptr,
-          .allocator = allocator,
-          .threads = threads,
-          .verification = full_verification ? Verification::kFull : Verification::kStandard};
+          .allocator = detail::unowned(torch_allocator),
+          .threads = detail::unowned(torch_threads)};
 }
 
 Tensor text_tensor(std::string_view text) {

@@ -22,12 +22,24 @@ std::optional<ConstTensorView> read(const std::optional<Tensor>& tensor, std::st
 TensorView write(const Tensor& tensor, std::string_view name);
 std::optional<TensorView> write(const std::optional<Tensor>& tensor, std::string_view name);
 
+/// Weights with any number of offset axes, as [offsets, in, out]. Those axes come first; or, with
+/// `out_first`, between the out and the in channels. Absent if they are not evenly spaced.
+std::optional<TensorView> weights_of(const Tensor& tensor, bool out_first);
+
 /// Uninitialised and dense.
 Tensor new_tensor(std::string_view operation, std::span<const std::int64_t> shape, DType dtype,
                   Device device);
 
+/// [rows, channels], with the dtype and device of `like`. Sizes past the engine's limits are
+/// refused before any memory is asked for.
+Tensor new_features(std::string_view operation, std::int64_t rows, std::int64_t channels,
+                    const ConstTensorView& like);
+
+/// The same values, dense.
+Tensor dense_copy(std::string_view operation, const Tensor& tensor);
+
 /// Torch's allocator and threads, and its current stream on `device`.
-Context context_on(Device device, bool full_verification = false);
+Context context_on(Device device);
 
 /// As a CPU tensor of bytes, since strings leak through some versions of the stable ABI.
 Tensor text_tensor(std::string_view text);

@@ -5,7 +5,7 @@ import torch
 
 import voxact
 from benchmarks.accuracy import TOLERANCE, lively
-from voxact._export.outputs import flatten
+from voxact._graph.outputs import flatten
 
 
 def points(count=400, channels=3, samples=2, extent=12, low=0, dtype=torch.float64):

@@ -8,24 +8,24 @@ import pytest
 from cloud_samples import XYZ, las, las_with_extra_fields, npy, pcd, ply, ptx
 from test_cloud_text import SAME
 
-import voxact
 from examples.street_scene import simulate
+from voxact._engine.library import decode, ops
 
 HERE = Path(__file__).parent
 
 
 def exported_models():
     """Every file that the tests of export load. Between them they have each kind of node."""
-    found, load = [], voxact._native.ops.load_model
+    found, load = [], ops.load_model
 
-    def keep(path, dtype):
-        data = Path(voxact._native.decode(path)).read_bytes()
+    def keep(path, *more):
+        data = Path(decode(path)).read_bytes()
         # As format 1, since a checksum would keep every changed graph from running.
         data = data.replace(b'"voxact.version":"2"', b'"voxact.version":"1"', 1)
         found.append(data.replace(b"voxact.crc32", b"unused.crc32", 1))
-        return load(path, dtype)
+        return load(path, *more)
 
-    voxact._native.ops.load_model = keep
+    ops.load_model = keep
     assert pytest.main(["-q", str(HERE / "test_export.py")]) == 0
     return found
 

@@ -12,7 +12,7 @@ from helpers import K2S2, K3, assert_baseline_works, line, on_x, random_cloud, s
 
 import voxact
 from benchmarks.accuracy import paths_for
-from voxact._native import ops
+from voxact._engine.library import ops
 
 
 @pytest.mark.gpu
@@ -130,6 +130,10 @@ def test_the_raw_operators_refuse_stale_and_foreign_ids():
         ops.fetch_rows(line([0], [1]).coordinate_map._handle.id)
     with pytest.raises(ValueError, match="another kind of object"):
         ops.map_name(x.coordinate_map._handle.id)
+    with pytest.raises(ValueError, match="is taken"):
+        ops.output_coordinates(
+            x.coordinate_map._handle.id, K2S2._encoded, x.coordinate_map._handle.id
+        )
 
 
 def test_cpu_calls_do_not_start_cuda_and_live_maps_do_not_spoil_the_exit():

@@ -13,7 +13,7 @@ import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
 from benchmarks.accuracy import TOLERANCE, relative_error
 from voxact import functional, nn
-from voxact._export.graph import read_graph
+from voxact._graph.model_file import read_graph
 
 Mode = ME.SparseTensorQuantizationMode
 Sequential = torch.nn.Sequential

@@ -139,7 +139,7 @@ def test_training_mode_and_batch_moments():
 
 
 def test_a_file_that_differs_from_the_model_does_not_replace_the_old_one(tmp_path, monkeypatch):
-    from voxact._export import torch_rules
+    from voxact._graph import torch_rules
 
     (path := tmp_path / "model").write_text("old")
     monkeypatch.setitem(torch_rules.RULES, "tanh", torch_rules.RULES["sin"])

@@ -71,12 +71,9 @@ PAST = {
         "scn axes": lambda: scn.SubmanifoldConvolution(30, 1, 1, 3, False),
     },
     "32768 offsets": {
-        "offsets": lambda: functional.pool(one(), voxact.KernelShape(33), "sum"),
+        "offsets": lambda: voxact.kernel_map(one().coordinate_map, voxact.KernelShape(33)),
         "layer offsets": lambda: voxact.nn.Conv(1, 1, 2000),
         "ME offsets": lambda: ME.MinkowskiConvolution(1, 1, 2000, dimension=3),
-        "ME pool offsets": lambda: ME.MinkowskiMaxPooling(2000, dimension=3)(
-            ME.SparseTensor(huge(1, 1), whole(1, 4))
-        ),
         "scn offsets": lambda: scn.SubmanifoldConvolution(3, 1, 1, 1999, False),
         "scn strided offsets": lambda: scn.Convolution(3, 1, 1, 2000, 2000, False),
     },

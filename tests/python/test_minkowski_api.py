@@ -11,7 +11,7 @@ import torch
 from minkowski_helpers import by_x, column, flat, line, ones, sites
 
 import voxact.minkowski as ME
-from voxact._native import ops
+from voxact._engine.library import ops
 from voxact.minkowski.utils.gradcheck import gradcheck
 
 DATA = Path(__file__).parent / "data"

@@ -9,7 +9,6 @@ from minkowski_helpers import by_x, column, flat, line, ones, sites
 from torch.utils.checkpoint import checkpoint
 
 import voxact.minkowski as ME
-from voxact._native import ops
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -108,40 +107,3 @@ def test_a_part_of_a_block_may_be_a_function(path):
     setattr(owner, name, function)
     torch.testing.assert_close(model(x).F, expected.F, rtol=1e-12, atol=1e-12)
     assert function.called
-
-
-@pytest.mark.parametrize("kind", ["BasicBlock", "Bottleneck"])
-@pytest.mark.parametrize("stride", [1, 2])
-def test_a_block_fuses_in_inference_unless_something_would_notice(kind, stride, monkeypatch):
-    block = getattr(ME.modules.resnet_block, kind)
-    width = 3 * block.expansion
-    shortcut = torch.nn.Sequential(
-        ME.MinkowskiConvolution(width, width, 1, stride, dimension=3), ME.MinkowskiBatchNorm(width)
-    )
-    model = shaken(
-        block(width, 3, stride, downsample=shortcut if stride > 1 else None, dimension=3)
-    )
-    x = ME.SparseTensor(*cells(channels=width))
-    expected, normalize = model(x), Mock(wraps=ops.normalize)
-    monkeypatch.setattr(ops, "normalize", normalize)
-
-    def norms_called():
-        normalize.reset_mock()
-        with torch.no_grad():
-            found = model(x)
-        assert found.coordinate_map_key == expected.coordinate_map_key
-        torch.testing.assert_close(found.F, expected.F, rtol=1e-12, atol=1e-12)
-        return normalize.call_count
-
-    assert norms_called() == 0
-    seen = []
-    with torch.nn.modules.module.register_module_forward_hook(lambda *call: seen.append(call[0])):
-        norms_called()
-    assert set(seen) == set(model.modules())
-    with model.norm2.register_forward_hook(lambda *_: None):
-        assert norms_called() == 1
-    with model.relu.register_forward_hook(lambda *_: None):
-        assert norms_called() == (2 if kind == "BasicBlock" else 3)
-    model.norm1.train()
-    expected = model(x)
-    assert norms_called() == 1

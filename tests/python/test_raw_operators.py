@@ -11,23 +11,22 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import voxact
 import voxact.minkowski as ME
 from voxact import functional
-from voxact._native import ops
+from voxact._engine.library import Handle, encode, ops
+from voxact._maps.index_map import entry_weights, rows_by_segment
+from voxact._maps.kernel_map import count_pairs
 
 
 class Recorder(TorchDispatchMode):
-    """Keeps a call of each form, and the objects that it names."""
+    """Keeps a call of each form."""
 
     def __init__(self):
         super().__init__()
-        self.calls, self.released = {}, []
+        self.calls, self.handles = {}, []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        name = function._schema.name.removeprefix("_voxact::")
-        if name == "release":
-            return self.released.append(args[0])
         if function.namespace == "_voxact":
             form = tuple(x if isinstance(x, bool) else x is None for x in args)
-            self.calls.setdefault((name, form), args)
+            self.calls.setdefault((function.overloadpacket.__name__, form), args)
         return function(*args, **kwargs or {})
 
 
@@ -44,6 +43,7 @@ def use_every_operator(folder):
             voxact.nn.BatchNorm(4)(x, residual=x, activation="relu"),
             functional.conv(x, weight, K3, scale=torch.ones(4), bias=torch.ones(4), residual=x),
             functional.pool(x, K2S2, "max"),
+            functional.pool(x, voxact.KernelShape(7), "max"),
             functional.instance_norm(x),
             functional.global_pool(x),
             functional.union([x, functional.prune(x, x.features[:, 0] > 0)]),
@@ -59,14 +59,20 @@ def use_every_operator(folder):
     sum(y.sum() for y in plain + [y.features for y in results]).backward()
 
     voxels = voxact.voxelize(points, 0.5, batch=torch.zeros(9, dtype=torch.int32))
+    voxact.nn.BatchNorm(4).eval()(x, residual=x), voxels._index_map
     voxels.inverse(), voxels.reduce(points, "mean")
-    links = voxact._links.Links(ops.voxel_links(voxels._handle.id), rows.device)
-    links.sources_by_target(), links.weights(torch.float32), ops.wait(rows._handle.id)
+    corners = field._points.locate(rows, "corners")
+    rows_by_segment(corners), entry_weights(corners, torch.float32)
+    len(rows.after(voxact.KernelShape(4, stride=4))), K3.check(3)
+    (
+        ops.measure_moments(x.features),
+        ops.release_address(),
+        ops.scale_range(encode("red"), torch.ones(3, device="cpu").double()),
+    )
     built = voxact.kernel_map(rows, K3)
-    str(built), voxact.build_info(), K3.list_offsets(3), ops.live_objects()
+    str(built), voxact.build_info(), count_pairs(built), K3.list_offsets(3), ops.live_objects()
     voxact.verify_table(built.table(), rows, K3), voxact.verify_pairs(built.pairs(), rows, K3)
     voxact.read_cloud(folder / "cloud.txt")
-    ops.has_scale(voxact._native.encode("intensity"))
     loaded = voxact.load(folder / "model")
     loaded(random_cloud(2)), ops.model_obstacle(loaded._handle.id, x.features, False)
 
@@ -107,28 +113,38 @@ def hostile(value, ids):
 
 
 @pytest.fixture
-def calls(device, tmp_path):
+def calls(device, tmp_path, monkeypatch):
     (tmp_path / "cloud.txt").write_text("1 2 3")
     with torch.device("cpu"):
         export_segmenter(tmp_path / "model")
-    with Recorder() as recorder:
+    recorder, make = Recorder(), Handle.__init__
+    with recorder, monkeypatch.context() as patch:
+        # The objects that the calls name must outlive them.
+        patch.setattr(
+            Handle, "__init__", lambda self: (make(self), recorder.handles.append(self))[0]
+        )
         use_every_operator(tmp_path)
-    yield recorder
-    for held in recorder.released:
-        ops.release(held)
+    return recorder
+
+
+def call_with(name, arguments, new):
+    """The arguments at `new` name what the call makes, so they get ids that are not taken."""
+    handles = {at: Handle() for at in new}
+    getattr(ops, name)(*(handles[at].id if at in new else x for at, x in enumerate(arguments)))
 
 
 def test_any_one_bad_argument_is_refused_or_harmless(calls, cap_memory):
     cap_memory(2**38)
     names = torch._C._dispatch_get_all_op_names()
     every = {name.partition("::")[2] for name in names if name.startswith("_voxact::")}
-    assert every - {name for name, _ in calls.calls} == {"release"}
+    assert every - {name for name, _ in calls.calls} == set()
     for (name, _), arguments in calls.calls.items():
-        refused = 0
+        declared = getattr(torch.ops._voxact, name).default._schema.arguments
+        refused, new = 0, [at for at, x in enumerate(declared) if x.name.startswith("new_")]
         for at, value in enumerate(arguments):
-            for other in hostile(value, calls.released):
+            for other in () if at in new else hostile(value, [x.id for x in calls.handles]):
                 try:
-                    getattr(ops, name)(*arguments[:at], other, *arguments[at + 1 :])
+                    call_with(name, (*arguments[:at], other, *arguments[at + 1 :]), new)
                 except (ValueError, torch.OutOfMemoryError):
                     refused += 1
                 except Exception as error:

@@ -6,7 +6,7 @@ from helpers import DTYPES, K2S2, assert_matches, line, random_cloud, summed, va
 
 import voxact
 from voxact import functional as F
-from voxact._native import ops
+from voxact._engine.library import ops
 
 
 def test_pruning_keeps_order_stride_and_the_way_back_up(device):

@@ -12,7 +12,7 @@ from helpers import K3, random_cloud
 import voxact
 import voxact.minkowski as ME
 from benchmarks.accuracy import relative_error
-from voxact._native import ops
+from voxact._engine.library import ops
 
 pytestmark = [pytest.mark.slow, pytest.mark.large]
 

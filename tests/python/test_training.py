@@ -16,7 +16,7 @@ from benchmarks.accuracy import paths_for, relative_error
 from examples.street_scene import simulate
 from examples.train import OnTensors
 from voxact import functional as F
-from voxact._native import ops
+from voxact._engine.library import ops
 
 
 def small_unet():
@@ -143,47 +143,6 @@ def test_checkpointing_takes_and_gives_sparse_tensors(device):
     assert torch.equal(gradient_of(OnTensors(model), *cloud), expected)
 
 
-def kept_bytes(result):
-    nodes, seen, kept = [result.grad_fn], set(), {}
-    while nodes:
-        node = nodes.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            saved = (t for t in getattr(node, "saved_tensors", ()) if t is not None)
-            kept |= {t.data_ptr(): t.nbytes for t in saved}
-            nodes += (below for below, _ in node.next_functions)
-    return sum(kept.values())
-
-
-def call_in_turn(model):
-    """Each layer then has its own node of the graph, and keeps its input."""
-    for module in model.modules():
-        if isinstance(module, voxact.nn.ConvNorm):
-            module._transient = False
-            module.register_forward_pre_hook(lambda *_: None)
-
-
-def test_results_that_are_remade_are_not_kept_and_change_no_gradient(device):
-    model, cloud = small_unet(), street(device)
-
-    def kept_bytes_and_gradients():
-        first = gradient_of(OnTensors(model), *cloud)
-        scores = model(voxact.SparseTensor(*cloud)).features
-        slopes = torch.autograd.grad(scores.square().mean(), model.parameters(), create_graph=True)
-        kept = kept_bytes(scores)
-        second = torch.autograd.grad(
-            sum(s.square().sum() for s in slopes), model.stem[0].conv.weight
-        )
-        return kept, first, second[0]
-
-    fewer, first, second = kept_bytes_and_gradients()
-    call_in_turn(model)
-    more, *expected = kept_bytes_and_gradients()
-    assert fewer < 0.75 * more
-    assert torch.equal(first, expected[0])
-    assert relative_error(second, expected[1].double()) < 1e-4
-
-
 @pytest.mark.parametrize("trained", ["first.conv", "second.conv", "shortcut.conv", "first.norm"])
 def test_a_block_with_frozen_parts_gives_the_others_their_gradients(device, trained):
     model, cloud = small_unet(), street(device)
@@ -230,12 +189,12 @@ def test_a_norm_in_evaluation_keeps_to_its_running_moments_in_a_block_that_train
     norm = model.decoder[0].first.get_submodule(name).norm.eval()
     found = gradient_of(OnTensors(model), *cloud)
     assert not norm.running_mean.any()
-    # A hook makes the block call its layers in turn.
+    # A hook makes the layer call its norm.
     norm.register_forward_hook(lambda *_: None)
     torch.testing.assert_close(found, gradient_of(OnTensors(model), *cloud))
 
 
-def test_a_hook_that_changes_such_a_result_is_followed(device):
+def test_a_hook_that_changes_a_result_is_followed(device):
     model, cloud = small_unet(), street(device)
     block = model.encoder[0].first
     block.first.register_forward_hook(

@@ -1,4 +1,4 @@
-"""MinkUNet fuses its training steps and remakes results, unless a user's change to it would notice.
+"""ConvNorm fuses its parts, unless a user's change to it would notice.
 
 Random networks with random changes are compared with a twin whose norms are torch's own.
 """
@@ -51,9 +51,10 @@ def negate_in_place(layer, inputs, y):
         y.features.neg_()
 
 
-def edit_remade_results(module, taps):
-    for layer in each_layer(module):
-        if layer._transient:
+def edit_results(module, taps):
+    """Those of the layers with no residual, whose gradient does not read their result."""
+    for name, layer in module.named_modules():
+        if isinstance(layer, voxact.nn.ConvNorm) and name.endswith(("first", "resample", "stem.0")):
             layer.register_forward_hook(negate_in_place)
 
 
@@ -75,7 +76,7 @@ CHANGES = {
     "tap the result": after(lambda x, y, taps: taps.append(y.features)),
     "tap the input": after(lambda x, y, taps: taps.append(x.features)),
     "double the gradient": after(double_the_gradient),
-    "edit in place": edit_remade_results,
+    "edit in place": edit_results,
     "recompute": recompute,
 }
 

@@ -1,5 +1,5 @@
 """Replaces itself with the dialect; see `voxact.install_aliases`."""
 
-from voxact._aliases import register_minkowski
+from voxact.minkowski._aliases import register
 
-register_minkowski()
+register()

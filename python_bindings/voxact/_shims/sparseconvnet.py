@@ -1,5 +1,5 @@
 """Replaces itself with the dialect; see `voxact.install_aliases`."""
 
-from voxact._aliases import register_sparseconvnet
+from voxact.sparseconvnet._aliases import register
 
-register_sparseconvnet()
+register()

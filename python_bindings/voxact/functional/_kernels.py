@@ -4,28 +4,34 @@ import operator
 
 from torch import Tensor
 
-from voxact._activation import ACTIVATIONS, Activation
-from voxact._arguments import index_in, number, require
-from voxact._convolution import Epilogue, Route, convolve_tensor, residual_on
-from voxact._coordinates import CoordinateMap
-from voxact._kernel_map import KernelMap
-from voxact._kernel_shape import KernelShape
-from voxact._native import eager
-from voxact._pooling import Pooling, run_pooling
-from voxact._tensor import SparseTensor, require_same_rows
+from voxact._engine import eager, index_in, number, require
+from voxact._maps import (
+    CoordinateMap,
+    KernelMap,
+    KernelShape,
+    find_map,
+    find_windows,
+    output_of,
+    require_same_rows,
+)
+from voxact._ops import pooling
+from voxact._ops.activation import ACTIVATIONS, Activation
+from voxact._ops.convolution import Epilogue, convolve
+from voxact._ops.pooling import Pooling
+from voxact._tensor import SparseTensor, on_rows, residual_on
 
 
-def _route(
+def _map_for(
     operation: str, x: SparseTensor, kernel: KernelShape | KernelMap, onto: CoordinateMap | None
-) -> Route:
+) -> KernelMap:
     require("x", x, SparseTensor)
     if not isinstance(kernel, KernelMap):
         require("kernel", kernel, KernelShape)
-        return x.coordinate_map._route(kernel, onto)
+        return find_map(x._map, kernel, onto)
     if onto is not None:
         raise ValueError(f"{operation}: a KernelMap has its own output rows; leave `onto` out")
-    require_same_rows(f"{operation} with a KernelMap", x.coordinate_map, kernel.input)
-    return kernel._handle, kernel.output
+    require_same_rows(f"{operation} with a KernelMap", x._map, kernel.input)
+    return kernel
 
 
 @eager
@@ -56,19 +62,24 @@ def conv(
         out: Where to write the features. It may be a column slice of a wider tensor.
         groups: Runs of input channels that each feed their own run of output channels.
     """
-    route = _route("conv", x, kernel, onto)
+    map = _map_for("conv", x, kernel, onto)
     require("weight", weight, Tensor)
-    for name, vector in (("scale", scale), ("bias", bias)):
-        if vector is not None:
-            require(name, vector, Tensor)
+    for name, tensor in (("scale", scale), ("bias", bias), ("out", out)):
+        if tensor is not None:
+            require(name, tensor, Tensor)
+    if weight.dim() != 3:
+        raise ValueError(
+            "conv: the weights must be [offsets, in channels, out channels], "
+            f"not {list(weight.shape)}"
+        )
     epilogue = Epilogue(
-        scale=scale,
-        bias=bias,
-        activation=index_in("activation", activation, ACTIVATIONS),
-        negative_slope=number("negative_slope", negative_slope),
-        residual=residual_on(route[1], residual),
+        scale,
+        residual_on("conv", map.output, residual),
+        index_in("activation", activation, ACTIVATIONS),
+        number("negative_slope", negative_slope),
     )
-    return convolve_tensor(x, weight, route, epilogue, out, operator.index(groups))
+    result = convolve(map, x._features, weight, bias, operator.index(groups), epilogue, out)
+    return on_rows(result, map.output)
 
 
 @eager
@@ -80,5 +91,9 @@ def pool(
     onto: CoordinateMap | None = None,
 ) -> SparseTensor:
     """The "sum", "mean" or "max" of the inputs that `conv` would read. With none, a row is 0."""
-    handle, output = _route("pool", x, kernel, onto)
-    return SparseTensor(run_pooling(handle, x.features, len(output), reduction), output)
+    if not isinstance(kernel, KernelShape):
+        map = _map_for("pool", x, kernel, onto)
+        return on_rows(pooling.pool(map, x._features, reduction), map.output)
+    require("x", x, SparseTensor)
+    rows = output_of(x._map, kernel, onto)
+    return on_rows(pooling.pool(find_windows(x._map, kernel, rows), x._features, reduction), rows)

@@ -1,8 +1,9 @@
 """From rows back to points."""
 
-from voxact._arguments import require
+from voxact._engine import eager, require
 from voxact._field import PointField
-from voxact._native import eager
+from voxact._ops import interpolation
+from voxact._ops.pooling import copy_rows
 from voxact._tensor import SparseTensor
 
 
@@ -11,7 +12,7 @@ def slice_to_points(x: SparseTensor, field: PointField) -> PointField:
     """Gives each point of `field` the row of `x` whose cell holds it, or zeros if there is none."""
     require("x", x, SparseTensor)
     require("field", field, PointField)
-    return field.with_features(field._points.locate(x._map, "cell").copy_rows(x.features))
+    return field.with_features(copy_rows(field._points.locate(x._map, "cell"), x.features))
 
 
 @eager
@@ -22,4 +23,4 @@ def interpolate(x: SparseTensor, field: PointField) -> PointField:
     """
     require("x", x, SparseTensor)
     require("field", field, PointField)
-    return field.with_features(field._points.interpolate(x.features, x._map))
+    return field.with_features(interpolation.interpolate(field._points, x.features, x._map))

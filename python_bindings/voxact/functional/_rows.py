@@ -6,15 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from voxact._arguments import PerAxis, integers, require
-from voxact._convolution import autocast
-from voxact._coordinates import CoordinateMap
-from voxact._dense import extent, gather_from_grid, occupied, scatter_to_grid
-from voxact._links import link_rows
-from voxact._native import eager, ops
-from voxact._points import related
-from voxact._tensor import SparseTensor, require_same_rows
-from voxact._voxels import insert_coordinates
+from voxact._engine import PerAxis, eager, integers, require
+from voxact._maps import CoordinateMap, IndexMap, pruned, require_same_rows, united
+from voxact._ops.autocast import autocast
+from voxact._ops.dense import extent, gather_from_grid, occupied, scatter_to_grid
+from voxact._ops.pooling import copy_rows, pool
+from voxact._ops.sparse_product import multiply_sparse
+from voxact._ops.voxelize import insert_coordinates
+from voxact._tensor import SparseTensor, on_rows
 
 
 def _require_tensors(operation: str, tensors: Sequence[SparseTensor]) -> None:
@@ -37,7 +36,7 @@ def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
     _require_tensors("cat", tensors)
     for x in tensors:
         require_same_rows("cat", tensors[0].coordinate_map, x.coordinate_map)
-    return tensors[0].with_features(torch.cat([x.features for x in tensors], dim=1))
+    return on_rows(torch.cat([x._features for x in tensors], dim=1), tensors[0]._map)
 
 
 @eager
@@ -47,8 +46,8 @@ def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
     require("keep", keep, Tensor)
     if keep.dtype not in (torch.bool, torch.uint8):
         raise ValueError(f"prune: the mask must be boolean, not {keep.dtype}")
-    rows, links = related(ops.prune(x._map._handle.id, keep.int()), x._map.device)
-    return SparseTensor(links.copy_rows(x.features), rows)
+    rows, kept = pruned(x._map, keep)
+    return SparseTensor(copy_rows(kept, x.features), rows)
 
 
 @eager
@@ -58,8 +57,8 @@ def union(tensors: Sequence[SparseTensor]) -> SparseTensor:
     channels = [x.features.shape[1] for x in tensors]
     if min(channels) != max(channels):
         raise ValueError(f"union: the tensors have {channels} channels")
-    rows, links = related(ops.unite([x._map._handle.id for x in tensors]), tensors[0]._map.device)
-    return SparseTensor(links.pool(torch.cat([x.features for x in tensors])), rows)
+    rows, places = united([x._map for x in tensors])
+    return SparseTensor(pool(places, torch.cat([x.features for x in tensors])), rows)
 
 
 @eager
@@ -113,4 +112,5 @@ def spmm(
     height, width = map(operator.index, size)
     if values.dtype != matrix.dtype:
         values, matrix = autocast(values), autocast(matrix)
-    return link_rows(columns, width, rows, height).multiply(values, matrix)
+    entries = IndexMap(columns, width, segment_ids=rows, num_segments=height)
+    return multiply_sparse(entries, values, matrix)

@@ -2,13 +2,12 @@
 
 from torch import Tensor
 
-from voxact._arguments import number, require
-from voxact._coordinates import CoordinateMap
+from voxact._engine import eager, number, require
 from voxact._field import PointField
-from voxact._native import eager
-from voxact._normalization import normalize_samples
-from voxact._points import Points
-from voxact._pooling import Pooling
+from voxact._maps import CoordinateMap, Points
+from voxact._ops.broadcast import broadcast as broadcast_to_points
+from voxact._ops.normalization import normalize
+from voxact._ops.pooling import Pooling, pool
 from voxact._tensor import SparseTensor
 
 
@@ -20,8 +19,8 @@ def global_pool(x: SparseTensor | PointField, reduction: Pooling = "mean") -> Sp
     else:
         require("x", x, SparseTensor)
         points = Points.of(x._map)
-    rows, links = points.samples()
-    return SparseTensor(links.pool(x.features, reduction), rows)
+    rows, samples = points.samples()
+    return SparseTensor(pool(samples, x.features, reduction), rows)
 
 
 @eager
@@ -29,7 +28,7 @@ def broadcast(summary: SparseTensor, onto: CoordinateMap) -> SparseTensor:
     """Gives each row of `onto` its sample's row of `summary`, which `global_pool` made."""
     require("summary", summary, SparseTensor)
     require("onto", onto, CoordinateMap)
-    return SparseTensor(Points.of(onto).broadcast(summary.features, summary._map), onto)
+    return SparseTensor(broadcast_to_points(Points.of(onto), summary.features, summary._map), onto)
 
 
 @eager
@@ -42,4 +41,5 @@ def instance_norm(
         if tensor is not None:
             require(name, tensor, Tensor)
     samples = Points.of(x._map).samples()[1]
-    return x.with_features(normalize_samples(x.features, samples, weight, bias, number("eps", eps)))
+    result = normalize(x.features, None, weight, bias, number("eps", eps), samples=samples)
+    return x.with_features(result)

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from voxact._arguments import require
-from voxact._index_map import IndexMap
-from voxact._native import eager
-from voxact._pooling import Pooling
+from voxact._engine import eager, require
+from voxact._maps import IndexMap
+from voxact._ops.pooling import Pooling, copy_rows, pool
 
 
 def _rows_of(features: Tensor) -> int:
@@ -34,7 +33,7 @@ def gather(features: Tensor, index: Tensor | IndexMap) -> Tensor:
         index = IndexMap(index, _rows_of(features))
     if not index._gathers:
         raise ValueError(f"gather: {index} has segments; pass it to segment_reduce")
-    return _as_matrix(features, index._links.copy_rows)
+    return _as_matrix(features, lambda matrix: copy_rows(index, matrix))
 
 
 @eager
@@ -59,8 +58,8 @@ def segment_reduce(
     if isinstance(segment_ids, IndexMap):
         if lengths is not None or index is not None:
             raise ValueError("segment_reduce: an IndexMap has its own lists; leave the others out")
-        links = segment_ids._links
-        if num_segments is not None and num_segments != links.target_rows:
+        map = segment_ids
+        if num_segments is not None and num_segments != map.num_segments:
             raise ValueError(
                 f"segment_reduce: num_segments is {num_segments}, but got {segment_ids}"
             )
@@ -68,5 +67,5 @@ def segment_reduce(
         raise ValueError("segment_reduce: give segment_ids or lengths")
     else:
         lists = {"segment_ids": segment_ids, "lengths": lengths}
-        links = IndexMap(index, _rows_of(features), num_segments=num_segments, **lists)._links
-    return _as_matrix(features, lambda matrix: links.pool(matrix, reduce))
+        map = IndexMap(index, _rows_of(features), num_segments=num_segments, **lists)
+    return _as_matrix(features, lambda matrix: pool(map, matrix, reduce))

@@ -2,8 +2,7 @@
 
 import torch
 
-from voxact._arguments import require
-from voxact._native import eager
+from voxact._dialect import broadcast, eager, require
 from voxact.minkowski._enums import BroadcastMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, tensor_at
@@ -18,7 +17,7 @@ from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
 def _spread(x: Tensor, summary: SparseTensor) -> torch.Tensor:
     require("the input", x, Tensor)
     require("input_glob", summary, SparseTensor)
-    return x._points().broadcast(summary._F, summary._rows())
+    return broadcast(x._points(), summary._F, summary._rows())
 
 
 def _combine(x: Tensor, summary: SparseTensor, mode: BroadcastMode) -> torch.Tensor:

@@ -1,5 +1,4 @@
-from voxact._arguments import require_within_limit
-from voxact._native import eager
+from voxact._dialect import dense_weight, eager, require_within_limit
 from voxact.minkowski._old_names import (
     KERNEL_ATTRIBUTES,
     WEIGHT_ATTRIBUTES,
@@ -7,7 +6,7 @@ from voxact.minkowski._old_names import (
     old_layer_attributes,
 )
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, StrideType
-from voxact.minkowski.MinkowskiConvolution import _convolve, _dense, _draw_uniform, _new_parameter
+from voxact.minkowski.MinkowskiConvolution import _convolve, _draw_uniform, _new_parameter
 from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator, _generator_for
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target
 
@@ -40,7 +39,7 @@ class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
 
     @eager
     def forward(self, input: SparseTensor, coords: Target = None) -> SparseTensor:
-        weight, groups = _dense(self.kernel)[:, None], self.kernel.shape[1]
+        weight, groups = dense_weight(self.kernel)[:, None], self.kernel.shape[1]
         return _convolve(input, coords, self.kernel_generator, False, weight, self.bias, groups)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxact._arguments import each, integers
+from voxact._dialect import each, integers
 
 StrideType = int | Sequence[int] | np.ndarray[Any, Any] | Tensor
 

@@ -5,13 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._arguments import require_within_limit
-from voxact._convolution import PLAIN, Epilogue, Layer, run_convolution
-from voxact._modules import parameter
-from voxact._native import eager
+from voxact._dialect import convolve, dense_weight, eager, find_map, parameter, require_within_limit
 from voxact.minkowski._enums import ConvolutionMode
 from voxact.minkowski._key import CoordinateMapKey
-from voxact.minkowski._layers import Function, deliver, route, tensor_at
+from voxact.minkowski._layers import Function, deliver, landing, tensor_at
 from voxact.minkowski._old_names import (
     KERNEL_ATTRIBUTES,
     WEIGHT_ATTRIBUTES,
@@ -24,11 +21,6 @@ from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator, _generato
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target
 
 
-def _dense(weight: Tensor) -> Tensor:
-    """A pruned model may keep its weights in one of torch's sparse layouts."""
-    return weight if weight.layout is torch.strided else weight.to_dense()
-
-
 def _convolve(
     x: SparseTensor,
     target: Target,
@@ -38,11 +30,9 @@ def _convolve(
     bias: Tensor | None = None,
     groups: int = 1,
 ) -> SparseTensor:
-    rows, way, key = route(x, target, generator, transposed)
-    epilogue = PLAIN if bias is None else Epilogue(bias=bias.reshape(-1))
-    weight = _dense(weight)
-    weight = weight[None] if weight.dim() == 2 else weight
-    features = run_convolution(Layer.of(rows, way, weight, groups), x._F, weight, epilogue)
+    rows, shape, onto, key = landing(x, target, generator, transposed)
+    bias = None if bias is None else bias.reshape(-1)
+    features = convolve(find_map(rows, shape, onto), x._F, dense_weight(weight), bias, groups)
     return SparseTensor._of(features, key, x._manager)
 
 
@@ -133,8 +123,8 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
         """`coordinates` gives the rows to write: a tensor, a key, or the rows themselves."""
         if self.use_mm and coordinates is None and isinstance(input, SparseTensor):
             coordinates = input.coordinate_map_key
-        generator, kernel = self.kernel_generator, parameter(self, "kernel")
-        return _convolve(input, coordinates, generator, self.is_transpose, kernel, self.bias)
+        kernel, bias = parameter(self, "kernel"), parameter(self, "bias")
+        return _convolve(input, coordinates, self.kernel_generator, self.is_transpose, kernel, bias)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
         channels = self.out_channels if is_transpose else self.in_channels

@@ -1,17 +1,26 @@
 """The coordinate manager: names for the engine's maps."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-import voxact
-from voxact._arguments import require_within_limit
-from voxact._links import Links
-from voxact._native import eager, ops
-from voxact._points import Points, related
-from voxact._recording import described
-from voxact._voxels import Voxels
+from voxact._dialect import (
+    IndexMap,
+    Points,
+    Unrecordable,
+    Voxels,
+    eager,
+    entry_weights,
+    insert_coordinates,
+    kernel_map,
+    pool,
+    recorded_as,
+    require_within_limit,
+    rows_by_segment,
+    united,
+    voxels_of,
+)
 from voxact.minkowski._catalogue import Catalogue
 from voxact.minkowski._enums import (
     CoordinateMapType,
@@ -48,12 +57,25 @@ class CoordsManager:
         )
 
 
-@described
+def _first_entries(map: IndexMap) -> IndexMap:
+    """Only the entry of each segment's lowest row."""
+    countdown = torch.arange(map.rows, 0, -1, dtype=torch.float64, device=map.device)
+    highest = pool(map, countdown[:, None], "max")[:, 0].long()
+    segments = torch.nonzero(highest)[:, 0]
+    rows = map.rows - highest[segments]
+    return IndexMap(rows, map.rows, segment_ids=segments, num_segments=map.num_segments)
+
+
+def _refuse_lists(*_: object) -> NoReturn:
+    raise Unrecordable("it makes a list with an entry for each sample; use global pooling")
+
+
+@recorded_as(_refuse_lists)
 def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
     """The batch indices that have rows; and a list of rows for every index up to the last."""
-    samples, links = points.samples()
+    samples, map = points.samples()
     batches = samples.coordinates()[:, 0].long()
-    present = dict(zip(batches.tolist(), links.sources_by_target(), strict=True))
+    present = dict(zip(batches.tolist(), rows_by_segment(map), strict=True))
     if min(present, default=0) < 0:
         raise ValueError(f"batch index {min(present)} is negative, so it cannot index a list")
     none = batches[:0]
@@ -116,14 +138,14 @@ class CoordinateManager:
         rows = self._checked(coordinates)
         # The engine refuses a batch index that is not whole, and MinkowskiEngine floors it.
         rows = rows.floor() if rows.is_floating_point() else rows
-        return voxact.insert_coordinates(rows, stride=steps)
+        return insert_coordinates(rows, stride=steps)
 
     def _get_coordinate_map_key(self, key: CoordinateMapKey | StrideType) -> CoordinateMapKey:
         """A tensor stride stands for the first map that has it."""
         if isinstance(key, CoordinateMapKey):
             return key
         stride = tuple(convert_to_int_list(key, self.D))
-        for name, rows in self._levels.entries.items():
+        for name, rows in self._levels.items():
             if name[0] == stride:
                 return CoordinateMapKey._of(name, rows)
         raise ValueError(f"this manager has no coordinates at tensor stride {list(stride)}")
@@ -131,12 +153,11 @@ class CoordinateManager:
     def _points(self, key: CoordinateMapKey) -> Points:
         return Points.of(self._levels[key])
 
-    def _union(self, keys: list[CoordinateMapKey]) -> tuple[CoordinateMapKey, Links]:
-        maps = [self._levels[key] for key in keys]
-        rows, links = related(ops.unite([each._handle.id for each in maps]), maps[0].device)
-        return self._levels.add_derived(rows), links
+    def _union(self, keys: list[CoordinateMapKey]) -> tuple[CoordinateMapKey, IndexMap]:
+        rows, places = united([self._levels[key] for key in keys])
+        return self._levels.add_derived(rows), places
 
-    def _voxel_links(self, field_key: CoordinateMapKey, key: CoordinateMapKey) -> Links:
+    def _cells_of(self, field_key: CoordinateMapKey, key: CoordinateMapKey) -> IndexMap:
         return self._fields[field_key].locate(self._levels[key], "cell")
 
     @eager
@@ -162,7 +183,7 @@ class CoordinateManager:
         sparse_tensor_string_id: str = "",
     ) -> _Inserted:
         points = self._fields[field_map_key]
-        voxels = points.voxels(convert_to_int_list(sparse_tensor_stride, self.D))
+        voxels = voxels_of(points, convert_to_int_list(sparse_tensor_stride, self.D))
         key = self._enter(voxels, sparse_tensor_string_id)
         return key, (voxels._first_points(), voxels.inverse())
 
@@ -172,7 +193,7 @@ class CoordinateManager:
         return self._fields[field_map_key].has_met(self._levels[sparse_map_key])
 
     def field_to_sparse_keys(self, field_map_key: CoordinateMapKey) -> list[CoordinateMapKey]:
-        keys = (CoordinateMapKey._of(*entry) for entry in self._levels.entries.items())
+        keys = (CoordinateMapKey._of(*entry) for entry in self._levels.items())
         return [key for key in keys if self.exists_field_to_sparse(field_map_key, key)]
 
     @eager
@@ -180,16 +201,16 @@ class CoordinateManager:
         self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
     ) -> tuple[Tensor, Tensor]:
         """The rows, and the points that lie in them."""
-        links = self._voxel_links(field_map_key, sparse_map_key)
-        return links.sources(), links.targets()
+        map = self._cells_of(field_map_key, sparse_map_key)
+        return map.index(), map.segment_ids()
 
     @eager
     def get_field_to_sparse_map(
         self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
     ) -> tuple[Tensor, Tensor]:
         """Each row's first point, and each point's row."""
-        links = self._voxel_links(field_map_key, sparse_map_key)
-        return links.reversed().first_links().sources(), links.sources()
+        map = self._cells_of(field_map_key, sparse_map_key)
+        return _first_entries(map.reversed()).index(), map.index()
 
     @eager
     @old_keywords(coords_key="coordinate_map_key=", force_creation="string_id=")
@@ -270,7 +291,7 @@ class CoordinateManager:
         )
         source, target = (self._levels[self._get_coordinate_map_key(k)] for k in (in_key, out_key))
         shape = generator._between(source.stride, target.stride, is_transpose, is_pool)
-        found = voxact.kernel_map(source, shape, onto=target)
+        found = kernel_map(source, shape, onto=target)
         pairs = [torch.stack(both).int() for both in found.pairs()]
         if is_pool and generator._pools_whole_cells():
             pairs = [torch.cat(pairs, dim=1)]
@@ -283,8 +304,8 @@ class CoordinateManager:
         self, in_key: CoordinateMapKey, stride_key: CoordinateMapKey
     ) -> tuple[Tensor, Tensor]:
         """Fine rows, and the coarse row that holds each."""
-        links = self._points(in_key).locate(self._levels[stride_key], "cell")
-        return links.targets(), links.sources()
+        map = self._points(in_key).locate(self._levels[stride_key], "cell")
+        return map.segment_ids(), map.index()
 
     @eager
     def union_map(self, in_keys: list[CoordinateMapKey], out_key: CoordinateMapKey) -> list[Tensor]:
@@ -300,21 +321,21 @@ class CoordinateManager:
         """For each corner that exists: its row, its point and its weight."""
         rows = self._levels[key]
         points = self._checked(samples, rows.device)
-        links = Points(points).locate(rows, "corners")
+        map = Points(points).locate(rows, "corners")
         dtype = points.dtype if points.is_floating_point() else torch.float32
-        return links.sources().int(), links.targets().int(), links.weights(dtype)
+        return map.index().int(), map.segment_ids().int(), entry_weights(map, dtype)
 
     # Its maps cannot change, so a copy of a tensor shares them and stays compatible with it.
     def __deepcopy__(self, memo: object) -> "CoordinateManager":
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        levels = self._levels.entries.items()
+        levels = self._levels.items()
         return {
             "version": 1,
             "D": self.D,
             "levels": [(name, rows.coordinates(), rows.stride) for name, rows in levels],
-            "fields": [(name, field.coordinates) for name, field in self._fields.entries.items()],
+            "fields": [(name, field.coordinates) for name, field in self._fields.items()],
             "fresh_names": (self._levels.fresh_names, self._fields.fresh_names),
         }
 
@@ -331,8 +352,10 @@ class CoordinateManager:
             self._fields.restore(name, Points(coordinates))
         self._levels.fresh_names, self._fields.fresh_names = state["fresh_names"]
 
+    @eager
     def __repr__(self) -> str:
-        levels = (
-            f"{list(t)}{text}: {len(rows)} rows" for (t, text), rows in self._levels.entries.items()
-        )
+        levels = (f"{list(t)}{text}: {len(rows)} rows" for (t, text), rows in self._levels.items())
         return f"CoordinateManager({', '.join(levels)})"
+
+
+torch.serialization.add_safe_globals([CoordinateManager, CoordinateMapKey])

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from voxact._arguments import require
+from voxact._dialect import require
 from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
 
 

@@ -2,9 +2,7 @@ from typing import Any
 
 import torch
 
-from voxact._arguments import require
-from voxact._native import eager
-from voxact._points import Points
+from voxact._dialect import Points, eager, entry_weights, pool, require
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, tensor_at
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
@@ -23,9 +21,9 @@ class MinkowskiInterpolationFunction(Function):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
         """The features; and for each corner that exists, its row, its point and its weight."""
         x = tensor_at(input_features, in_coordinate_map_key, coordinate_manager)
-        links = Points(x._manager._checked(tfield, x.device)).locate(x._rows(), "corners")
-        rows, points = links.sources().int(), links.targets().int()
-        return links.pool(input_features), rows, points, links.weights(x.dtype)
+        map = Points(x._manager._checked(tfield, x.device)).locate(x._rows(), "corners")
+        rows, points = map.index().int(), map.segment_ids().int()
+        return pool(map, input_features), rows, points, entry_weights(map, x.dtype)
 
 
 class MinkowskiInterpolation(MinkowskiModuleBase):

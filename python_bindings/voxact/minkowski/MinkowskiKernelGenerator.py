@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from voxact import KernelShape
-from voxact._arguments import require_within_limit
+from voxact._dialect import KernelShape, require_within_limit
 from voxact.minkowski._enums import RegionType
 from voxact.minkowski._old_names import old_attributes
 from voxact.minkowski.MinkowskiCommon import StrideType, _as_tensor, convert_to_int_list
@@ -53,12 +52,10 @@ def _shape(
 
 def _whole_cell(size: _Axes, transposed: bool) -> KernelShape:
     """A pooling window as large as its stride starts at its corner, even if its size is odd."""
-    cube = KernelShape(size, stride=size, transposed=transposed)
-    if all(length == 1 or length % 2 == 0 for length in size):
-        return cube
-    centred = cube.list_offsets(len(size))
-    offsets = [[x - low for x, low in zip(offset, centred[0], strict=True)] for offset in centred]
-    return KernelShape(1, stride=size, region="custom", offsets=offsets, transposed=transposed)
+    is_cube = all(length == 1 or length % 2 == 0 for length in size)
+    return KernelShape(
+        size, stride=size, region="cube" if is_cube else "window", transposed=transposed
+    )
 
 
 def _hybrid(size: Sequence[int], axis_types: Sequence[RegionType], center: bool) -> list[_Axes]:
@@ -107,6 +104,8 @@ def _is_hybrid(region: RegionType, axis_types: Sequence[RegionType] | None, dime
 class KernelGenerator:
     """A kernel's size, stride, dilation and region. Its layer decides whether it is transposed."""
 
+    _resolved: tuple[list[Any], KernelShape] | None = None
+
     def __init__(
         self,
         kernel_size: StrideType = -1,
@@ -154,12 +153,18 @@ class KernelGenerator:
         shape = self._shape()
         if self.region_type != RegionType.HYPER_CUBE:
             return len(shape.list_offsets(self.dimension))
-        replace(shape, size=1).list_offsets(self.dimension)
+        shape.check(self.dimension)
         return math.prod(self.kernel_size)
 
     def _shape(self, transposed: bool = False, pooling: bool = False) -> KernelShape:
-        axes = tuple(self.kernel_size), tuple(self.kernel_stride), tuple(self.kernel_dilation)
-        return _shape(self.region_type, *axes, self._offsets, transposed, pooling)
+        """Worked out again only if a program has changed the attributes."""
+        axes = [self.kernel_size, self.kernel_stride, self.kernel_dilation]
+        given = [axes, self.region_type, transposed, pooling]
+        resolved = self._resolved
+        if resolved is None or resolved[0] != given:
+            shape = _shape(self.region_type, *map(tuple, axes), self._offsets, transposed, pooling)
+            self._resolved = resolved = [[list(values) for values in axes], *given[1:]], shape
+        return resolved[1]
 
     def _pools_whole_cells(self) -> bool:
         return self.kernel_size == self.kernel_stride and not self._offsets

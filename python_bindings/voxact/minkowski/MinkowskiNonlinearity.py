@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from voxact._arguments import require
+from voxact._dialect import part, require
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
 
@@ -18,7 +18,8 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
 
     def forward(self, input: AnyTensor) -> AnyTensor:
         require("the input", input, Tensor)
-        return input._like(self.module(input._F))
+        features = part(self, "module")(input._F)
+        return input._with(features) if features is input._F else input._like(features)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.module.extra_repr()})"

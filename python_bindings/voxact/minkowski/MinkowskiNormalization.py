@@ -2,11 +2,7 @@ from typing import Any
 
 import torch
 
-from voxact._arguments import require
-from voxact._batch_norm import run_batch_norm, take_over
-from voxact._modules import has_hooks, part
-from voxact._native import eager
-from voxact._normalization import normalize_samples
+from voxact._dialect import batch_norm, eager, normalize, part, require, stock_test, take_over
 from voxact.minkowski._enums import PoolingMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, tensor_at
@@ -16,6 +12,7 @@ from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
 
 _INSTANCE_EPSILON = 1e-8
+_is_stock_norm = stock_test(torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm)
 
 
 class SyncBatchNorm1d(torch.nn.BatchNorm1d):
@@ -27,7 +24,7 @@ class SyncBatchNorm1d(torch.nn.BatchNorm1d):
 
     @eager
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return run_batch_norm(self, input)[0]
+        return batch_norm(self, input)
 
 
 class MinkowskiBatchNorm(torch.nn.Module):
@@ -48,8 +45,9 @@ class MinkowskiBatchNorm(torch.nn.Module):
     def forward(self, input: AnyTensor) -> AnyTensor:
         require("the input", input, Tensor)
         bn = part(self, "bn")
-        plain = type(bn) in (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm) and not has_hooks(bn)
-        return input._like(run_batch_norm(bn, input._F)[0] if plain else bn(input._F))
+        if _is_stock_norm(bn):
+            return input._with(batch_norm(bn, input._F))
+        return input._like(bn(input._F))
 
     def __repr__(self) -> str:
         return type(self).__name__ + repr(self.bn).removeprefix(type(self.bn).__name__)
@@ -101,7 +99,7 @@ class MinkowskiInstanceNormFunction(Function):
         key, samples = x._manager._levels.origin(x._points())
         if glob_coords_key is not None and not glob_coords_key.is_key_set():
             glob_coords_key._become(key)
-        return normalize_samples(in_feat, samples, None, None, _INSTANCE_EPSILON)
+        return normalize(in_feat, None, None, None, _INSTANCE_EPSILON, samples=samples)
 
 
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
@@ -126,7 +124,7 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         require("the input", input, Tensor)
         samples = input._points().samples()[1]
         weight, bias = self.weight.reshape(-1), self.bias.reshape(-1)
-        return input._like(normalize_samples(input._F, samples, weight, bias, self.eps))
+        return input._like(normalize(input._F, None, weight, bias, self.eps, samples=samples))
 
     def extra_repr(self) -> str:
         return f"nchannels={self.num_features}"

@@ -7,10 +7,7 @@ from typing import Any
 
 import torch
 
-from voxact._arguments import require
-from voxact._dense import occupied
-from voxact._native import eager
-from voxact.functional import from_dense
+from voxact._dialect import eager, functional, occupied, require
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
 from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
@@ -30,14 +27,14 @@ class MinkowskiLinear(torch.nn.Module):
         return f"{type(self).__name__}({self.linear.extra_repr()})"
 
 
-def _across(given: tuple[Any, ...], combine: Callable[[list[torch.Tensor]], torch.Tensor]) -> Any:
+def _across(given: tuple[Any, ...], combined: Callable[[list[torch.Tensor]], torch.Tensor]) -> Any:
     tensors = given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given
     if not tensors:
         raise ValueError("got no tensors")
     for x in tensors:
         require("each input", x, Tensor)
         tensors[0]._is_same_key(x)
-    return tensors[0]._like(combine([x._F for x in tensors]))
+    return tensors[0]._with(combined([x._F for x in tensors]))
 
 
 def _total(features: list[torch.Tensor]) -> torch.Tensor:
@@ -84,7 +81,7 @@ def dense_coordinates(shape: Sequence[int]) -> torch.Tensor:
 def _at(grid: torch.Tensor, coordinates: torch.Tensor) -> SparseTensor:
     empty = grid.new_empty((len(coordinates), 0))
     x = SparseTensor(empty, coordinates, device=grid.device)
-    return x._like(from_dense(grid, onto=x._rows()).features)
+    return x._like(functional.from_dense(grid, onto=x._rows()).features)
 
 
 @eager

@@ -3,13 +3,10 @@ from typing import Any, get_args
 
 import torch
 
-from voxact._arguments import require
-from voxact._links import link_rows
-from voxact._native import eager
-from voxact._pooling import Pooling, run_pooling
+from voxact._dialect import IndexMap, Pooling, eager, find_windows, pool, require
 from voxact.minkowski._enums import PoolingMode
 from voxact.minkowski._key import CoordinateMapKey
-from voxact.minkowski._layers import Function, deliver, route, rows_or_points_at, tensor_at
+from voxact.minkowski._layers import Function, deliver, landing, rows_or_points_at, tensor_at
 from voxact.minkowski._old_names import (
     KERNEL_ATTRIBUTES,
     NOTHING,
@@ -34,8 +31,10 @@ def _pool(
 ) -> SparseTensor:
     if transposed and _reduction(mode) == "max":
         raise ValueError(f"a transposed pooling sums, so its pooling_mode cannot be {mode!s}")
-    _, (handle, rows), key = route(x, target, generator, transposed, pool=True)
-    features = run_pooling(handle, x._F, len(rows), "sum" if transposed else _reduction(mode))
+    rows, shape, onto, key = landing(x, target, generator, transposed, pool=True)
+    features = pool(
+        find_windows(rows, shape, onto), x._F, "sum" if transposed else _reduction(mode)
+    )
     return SparseTensor._of(features, key, x._manager)
 
 
@@ -43,11 +42,11 @@ def _pool_globally(x: Tensor, target: Target, mode: PoolingMode) -> SparseTensor
     require("the input", x, Tensor)
     levels = x._manager._levels
     if target is None or (isinstance(target, CoordinateMapKey) and not target.is_key_set()):
-        key, links = levels.origin(x._points())
+        key, samples = levels.origin(x._points())
     else:
         key = levels.held(_get_coordinate_map_key(x, target))
-        links = x._points().locate(levels[key], "sample").reversed()
-    return SparseTensor._of(links.pool(x._F, _reduction(mode)), key, x._manager)
+        samples = x._points().locate(levels[key], "sample").reversed()
+    return SparseTensor._of(pool(samples, x._F, _reduction(mode)), key, x._manager)
 
 
 class MinkowskiLocalPoolingFunction(Function):
@@ -99,7 +98,8 @@ class MinkowskiDirectMaxPoolingFunction(Function):
         out_nrows: int,
         is_sorted: bool = False,
     ) -> torch.Tensor:
-        return link_rows(in_map, len(in_feat), out_map, int(out_nrows)).pool(in_feat, "max")
+        map = IndexMap(in_map, len(in_feat), segment_ids=out_map, num_segments=int(out_nrows))
+        return pool(map, in_feat, "max")
 
 
 @old_layer_attributes(**KERNEL_ATTRIBUTES, average="pooling_mode")

@@ -1,8 +1,6 @@
 import torch
 
-from voxact import functional
-from voxact._arguments import require
-from voxact._native import eager
+from voxact._dialect import eager, functional, require
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._layers import Function, deliver, tensor_at
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase, _as_tensor

@@ -1,15 +1,22 @@
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
-import voxact
-from voxact._arguments import require
-from voxact._links import link_rows
-from voxact._native import eager
-from voxact._points import Points
-from voxact._pytree import show_features
-from voxact._tensor import check_fit
-from voxact._voxels import Voxels, reduction_index
+from voxact._dialect import (
+    CoordinateMap,
+    IndexMap,
+    NativeTensor,
+    Points,
+    Voxels,
+    check_fit,
+    combine,
+    copy_rows,
+    eager,
+    holds_features,
+    interpolate,
+    reduction_index,
+    require,
+)
 from voxact.minkowski import _conversions
 from voxact.minkowski._enums import (
     GPUMemoryAllocatorType,
@@ -35,6 +42,7 @@ if TYPE_CHECKING:
 _Mode = SparseTensorQuantizationMode
 
 
+@holds_features("_F")
 @old_attributes(
     coords="coordinates",
     feats="features",
@@ -51,6 +59,7 @@ class SparseTensor(Tensor):
 
     quantization_mode = _Mode.RANDOM_SUBSAMPLE
     _voxels: Voxels | None = None
+    _field_kind: ClassVar[type["TensorField"]]  # Set by its own module, which imports this one.
 
     @eager
     @old_keywords(
@@ -98,20 +107,20 @@ class SparseTensor(Tensor):
         features: torch.Tensor, key: CoordinateMapKey, manager: CoordinateManager
     ) -> "SparseTensor":
         """For features that the engine wrote on the rows of `key`."""
-        x = SparseTensor.__new__(SparseTensor)
+        x = object.__new__(SparseTensor)
         x._F, x.coordinate_map_key, x._manager = features, key, manager
         return x
 
-    def _rows(self) -> voxact.CoordinateMap:
+    def _rows(self) -> CoordinateMap:
         return self._manager._levels[self.coordinate_map_key]
 
-    def _native(self) -> voxact.SparseTensor:
-        return voxact.SparseTensor(self._F, self._rows())
+    def _native(self) -> NativeTensor:
+        return NativeTensor(self._F, self._rows())
 
-    @eager
-    def _like(self, features: torch.Tensor) -> "SparseTensor":
-        check_fit(features, self._F.shape[0], self._F.device)
-        return SparseTensor._of(features, self.coordinate_map_key, self._manager)
+    def _with(self, features: torch.Tensor) -> "SparseTensor":
+        x = object.__new__(SparseTensor)
+        x._F, x.coordinate_map_key, x._manager = features, self.coordinate_map_key, self._manager
+        return x
 
     def _points(self) -> Points:
         return Points.of(self._rows())
@@ -122,10 +131,10 @@ class SparseTensor(Tensor):
     @eager
     def _on_other_rows(self, other: "SparseTensor", function: _Binary) -> "SparseTensor":
         """On the union of both tensors' rows, where an absent side is 0."""
-        key, links = self._manager._union([self.coordinate_map_key, other.coordinate_map_key])
-        places = torch.split(links.targets(), [len(self), len(other)])
+        key, map = self._manager._union([self.coordinate_map_key, other.coordinate_map_key])
+        places = torch.split(map.segment_ids(), [len(self), len(other)])
         left, right = (
-            x._F.new_zeros(links.target_rows, x._F.shape[1]).index_copy_(0, rows, x._F)
+            x._F.new_zeros(map.num_segments, x._F.shape[1]).index_copy_(0, rows, x._F)
             for x, rows in zip((self, other), places, strict=True)
         )
         return SparseTensor._of(function(left, right), key, self._manager)
@@ -174,13 +183,11 @@ class SparseTensor(Tensor):
 
     def _as_field(self) -> "TensorField":
         """Its features at the coordinates that were given, repeats included."""
-        from voxact.minkowski.MinkowskiTensorField import TensorField
-
         rows = self.inverse_mapping
-        features = link_rows(rows, len(self), None, len(rows)).copy_rows(self._F)
+        features = copy_rows(IndexMap(rows, len(self)), self._F)
         coordinates = self._get_coordinates()[rows]
         mode = _Mode.RANDOM_SUBSAMPLE if self.quantization_mode == _Mode.NO_QUANTIZATION else None
-        return TensorField(
+        return self._field_kind(
             features,
             coordinates,
             coordinate_manager=self._manager,
@@ -196,7 +203,7 @@ class SparseTensor(Tensor):
     def slice(self, X: "SparseTensor | TensorField") -> "TensorField":
         """Gives each point of `X` the row whose cell holds it, or zeros if there is none."""
         field = self._as_field_or_self(X)
-        return field._like(field._points().locate(self._rows(), "cell").copy_rows(self._F))
+        return field._like(copy_rows(field._points().locate(self._rows(), "cell"), self._F))
 
     @eager
     def cat_slice(self, X: "SparseTensor | TensorField") -> "TensorField":
@@ -206,12 +213,12 @@ class SparseTensor(Tensor):
     @eager
     def interpolate(self, X: "TensorField") -> "TensorField":
         field = self._as_field_or_self(X)
-        return field._like(field._points().interpolate(self._F, self._rows()))
+        return field._like(interpolate(field._points(), self._F, self._rows()))
 
     @eager
     def features_at_coordinates(self, query_coordinates: torch.Tensor) -> torch.Tensor:
         queries = Points(self._manager._checked(query_coordinates, self.device))
-        return queries.interpolate(self._F, self._rows())
+        return interpolate(queries, self._F, self._rows())
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in self.__dict__.items() if name != "_voxels"}
@@ -220,7 +227,7 @@ class SparseTensor(Tensor):
         return state
 
 
-show_features(SparseTensor, "_F")
+torch.serialization.add_safe_globals([SparseTensor])
 
 
 def _quantize(features: torch.Tensor, voxels: Voxels, mode: _Mode) -> torch.Tensor:
@@ -234,7 +241,7 @@ def _quantize(features: torch.Tensor, voxels: Voxels, mode: _Mode) -> torch.Tens
             f"row {point} repeats the coordinates of row {int(rows[point])}, which NO_QUANTIZATION "
             "does not allow; choose another quantization_mode"
         )
-    combined = voxels._combined(features, reduction)
+    combined = combine(voxels, features, reduction)
     # A copy, as with repeats: layers that work in place must not reach the input.
     return combined.clone() if distinct and mode != _Mode.NO_QUANTIZATION else combined
 

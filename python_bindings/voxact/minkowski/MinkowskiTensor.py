@@ -2,17 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 
-from voxact._arguments import require
-from voxact._native import eager
-from voxact._points import Points
-from voxact._tensor import copy_features
-from voxact._voxels import Reduction
+from voxact._dialect import Points, Reduction, check_fit, copy_features, eager, require
 from voxact.minkowski._enums import SparseTensorOperationMode, SparseTensorQuantizationMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski.MinkowskiCommon import StrideType, convert_to_int_list
@@ -104,7 +99,6 @@ def _lasting(method: Callable[[Any], Kept]) -> cached_property[Kept]:
     return cached_property(eager(torch.inference_mode(False)(method)))
 
 
-@dataclass(init=False, repr=False, eq=False, match_args=False)
 class Tensor:
     """Features, and a key to their coordinates in a manager."""
 
@@ -117,9 +111,15 @@ class Tensor:
     def coordinate_key(self) -> CoordinateMapKey:
         raise NotImplementedError
 
+    def _with(self: AnyTensor, features: torch.Tensor) -> AnyTensor:
+        """`_like`, for features that are known to fit."""
+        raise NotImplementedError
+
+    @eager
     def _like(self: AnyTensor, features: torch.Tensor) -> AnyTensor:
         """Other features on the same coordinates."""
-        raise NotImplementedError
+        check_fit(features, self._F.shape[0], self._F.device)
+        return self._with(features)
 
     def _points(self) -> Points:
         raise NotImplementedError
@@ -244,7 +244,8 @@ class Tensor:
         if not isinstance(other, type(self)) and not isinstance(self, type(other)):
             raise TypeError(f"got a {type(self).__name__} and a {type(other).__name__}")
         self._require_same_manager(other)
-        return self.coordinate_key == other.coordinate_key
+        own, theirs = self.coordinate_key, other.coordinate_key
+        return own is theirs or own == theirs
 
     def _is_same_key(self, other: "Tensor") -> None:
         if not self._has_same_key(other):
@@ -312,6 +313,7 @@ class Tensor:
         twin._F, twin._C = copy_features(self._F, memo), None
         return twin
 
+    @eager
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}(\n  coordinates={self.coordinates}\n  features={self._F}\n"

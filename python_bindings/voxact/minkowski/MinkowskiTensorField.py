@@ -2,23 +2,26 @@ from typing import Any
 
 import torch
 
-from voxact._arguments import require_within_limit
-from voxact._native import eager
-from voxact._points import Points
-from voxact._pytree import show_features
-from voxact._tensor import check_fit
+from voxact._dialect import (
+    Points,
+    check_fit,
+    copy_rows,
+    corners_of,
+    eager,
+    holds_features,
+    interpolate,
+    pool,
+    require_within_limit,
+    voxels_of,
+)
 from voxact.minkowski._enums import (
     GPUMemoryAllocatorType,
     MinkowskiAlgorithm,
     SparseTensorQuantizationMode,
 )
 from voxact.minkowski._key import CoordinateMapKey
-from voxact.minkowski.MinkowskiCommon import (
-    StrideType,
-    _as_tensor,
-    convert_to_int_list,
-)
-from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
+from voxact.minkowski.MinkowskiCommon import StrideType, _as_tensor, convert_to_int_list
+from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager, _first_entries
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, _quantize
 from voxact.minkowski.MinkowskiTensor import (
     Tensor,
@@ -31,6 +34,7 @@ from voxact.minkowski.MinkowskiTensor import (
 _Mode = SparseTensorQuantizationMode
 
 
+@holds_features("_F")
 class TensorField(Tensor):
     """Features [points, channels] at real coordinates (batch, x, y, ...), which may coincide."""
 
@@ -66,9 +70,7 @@ class TensorField(Tensor):
             check_fit(features, len(self._points()), self._points().coordinates.device)
         self._F = features if requires_grad is None else features.requires_grad_(requires_grad)
 
-    @eager
-    def _like(self, features: torch.Tensor) -> "TensorField":
-        check_fit(features, len(self._F), self._F.device)
+    def _with(self, features: torch.Tensor) -> "TensorField":
         field = TensorField.__new__(TensorField)
         field._F, field._manager = features, self._manager
         field.coordinate_field_map_key = self.coordinate_field_map_key
@@ -101,22 +103,22 @@ class TensorField(Tensor):
         """Combines the points in each cell: of a new map, or of the one at `coordinate_map_key`."""
         mode, manager = quantization_mode or self.quantization_mode, self._manager
         if coordinate_map_key is None:
-            voxels = self._points().voxels(convert_to_int_list(tensor_stride, manager.D))
+            voxels = voxels_of(self._points(), convert_to_int_list(tensor_stride, manager.D))
             features = _quantize(self._F, voxels, mode)
             return SparseTensor._of(features, manager._enter(voxels), manager)
         key = manager._levels.held(coordinate_map_key)
         _require_stride_of(key, tensor_stride)
-        links = manager._voxel_links(self.coordinate_key, key).reversed()
+        map = manager._cells_of(self.coordinate_key, key).reversed()
         reduction = _reduction(mode)
         if reduction == "first":
-            return SparseTensor._of(links.first_links().copy_rows(self._F), key, manager)
-        return SparseTensor._of(links.pool(self._F, reduction), key, manager)
+            return SparseTensor._of(copy_rows(_first_entries(map), self._F), key, manager)
+        return SparseTensor._of(pool(map, self._F, reduction), key, manager)
 
     @eager
     def splat(self) -> SparseTensor:
         """Spreads each point over the corners of its cell: the adjoint of `interpolate`."""
-        rows = self._points().corners(1)
-        features = self._points().splat(self._F, rows)
+        rows = corners_of(self._points(), 1)
+        features = interpolate(self._points(), self._F, rows, splat=True)
         return SparseTensor._of(
             features, self._manager._levels.add(rows, rows.stride, ""), self._manager
         )
@@ -124,13 +126,14 @@ class TensorField(Tensor):
     @eager
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> torch.Tensor:
         """The row whose cell holds each point."""
-        links = self._manager._voxel_links(self.coordinate_key, sparse_tensor_map_key)
-        if links.links < len(self):
+        map = self._manager._cells_of(self.coordinate_key, sparse_tensor_map_key)
+        if len(map) < len(self):
             raise ValueError(
-                f"{len(self) - links.links} of {len(self)} points lie in no row at "
+                f"{len(self) - len(map)} of {len(self)} points lie in no row at "
                 f"{sparse_tensor_map_key}; `slice` gives such points zeros"
             )
-        return links.sources()
+        return map.index()
 
 
-show_features(TensorField, "_F")
+SparseTensor._field_kind = TensorField
+torch.serialization.add_safe_globals([TensorField, _Mode])

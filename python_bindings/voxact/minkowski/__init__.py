@@ -15,6 +15,7 @@ from voxact.minkowski import (
     modules,
     utils,
 )
+from voxact.minkowski import _export as _export
 from voxact.minkowski._enums import (
     BroadcastMode,
     ConvolutionMode,

@@ -1,13 +1,14 @@
 """The rule by which a manager names coordinates."""
 
+import weakref
 from typing import Generic, TypeVar
-from weakref import WeakValueDictionary
 
-from voxact._arguments import require
+from voxact._dialect import require
 from voxact.minkowski._key import CoordinateMapKey, Name
 
 T = TypeVar("T")
 _FRESH = "#"
+_LEAST_SWEEP = 16
 
 
 class Catalogue(Generic[T]):
@@ -19,9 +20,19 @@ class Catalogue(Generic[T]):
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self.entries: WeakValueDictionary[Name, T] = WeakValueDictionary()
+        # Not a weak dictionary, whose callbacks would swallow an interrupt.
+        self._entries: dict[Name, weakref.ref[T]] = {}
+        self._sweep_at = _LEAST_SWEEP
         self.kept: list[T] = []
         self.fresh_names = 0
+
+    def get(self, name: Name) -> T | None:
+        reference = self._entries.get(name)
+        return None if reference is None else reference()
+
+    def items(self) -> list[tuple[Name, T]]:
+        named = [(name, reference()) for name, reference in list(self._entries.items())]
+        return [(name, entry) for name, entry in named if entry is not None]
 
     def fresh(self) -> str:
         self.fresh_names += 1
@@ -29,25 +40,29 @@ class Catalogue(Generic[T]):
 
     def add(self, entry: T, stride: tuple[int, ...], text: str | None) -> CoordinateMapKey:
         """Under `text` if that is free at this stride, and else under a fresh name."""
-        while text is None or (stride, text) in self.entries:
+        while text is None or self.get((stride, text)) is not None:
             text = self.fresh()
-        self.entries[stride, text] = entry
+        if len(self._entries) >= self._sweep_at:
+            for name in [name for name in list(self._entries) if self.get(name) is None]:
+                self._entries.pop(name, None)
+            self._sweep_at = _LEAST_SWEEP + 2 * len(self._entries)
+        self._entries[stride, text] = weakref.ref(entry)
         if not text.startswith(_FRESH):
             self.kept.append(entry)
         return CoordinateMapKey._of((stride, text), entry)
 
     def restore(self, name: Name, entry: T) -> None:
         """For an unpickled entry, which stays since no key holds it."""
-        self.entries[name] = entry
+        self._entries[name] = weakref.ref(entry)
         self.kept.append(entry)
 
     def key(self, name: Name) -> CoordinateMapKey | None:
-        entry = self.entries.get(name)
+        entry = self.get(name)
         return None if entry is None else CoordinateMapKey._of(name, entry)
 
     def __getitem__(self, key: CoordinateMapKey) -> T:
         require("a key", key, CoordinateMapKey)
-        entry = self.entries.get(key._named())
+        entry = self.get(key._named())
         if entry is None:
             raise ValueError(f"this manager has no {self._kind} at {key}; is it another manager's?")
         return entry

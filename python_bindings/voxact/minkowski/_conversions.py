@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact import SparseTensor
-from voxact._dense import extent, scatter_to_grid
+from voxact._dialect import NativeTensor, extent, scatter_to_grid
 from voxact.minkowski.MinkowskiCommon import convert_to_int_list
 
 
@@ -16,7 +15,7 @@ def _corner(given: Any, dimension: int) -> list[int]:
     return convert_to_int_list(corner.flatten() if corner.dim() else corner, dimension)
 
 
-def _least(x: SparseTensor, given: Any) -> Tensor:
+def _least(x: NativeTensor, given: Any) -> Tensor:
     """int32 [1, D]: `given`, or else the smallest coordinate on each axis."""
     rows = x.coordinate_map
     if given is None and len(rows):
@@ -25,7 +24,7 @@ def _least(x: SparseTensor, given: Any) -> Tensor:
     return torch.tensor([corner], dtype=torch.int32, device=rows.device)
 
 
-def to_grid(x: SparseTensor, shape: Any, minimum: Any, contract: bool) -> tuple[Tensor, Tensor]:
+def to_grid(x: NativeTensor, shape: Any, minimum: Any, contract: bool) -> tuple[Tensor, Tensor]:
     rows = x.coordinate_map
     origin = _corner(0 if minimum is None else minimum, rows.dimension)
     spacing = rows.stride if contract else (1,) * rows.dimension
@@ -42,7 +41,7 @@ def to_grid(x: SparseTensor, shape: Any, minimum: Any, contract: bool) -> tuple[
     return scatter_to_grid(x.features, rows, sizes, origin, spacing), least
 
 
-def to_coo(x: SparseTensor, minimum: Any, maximum: Any, contract: bool) -> tuple[Tensor, Tensor]:
+def to_coo(x: NativeTensor, minimum: Any, maximum: Any, contract: bool) -> tuple[Tensor, Tensor]:
     rows, least = x.coordinate_map, _least(x, minimum)
     spacing = rows.stride if contract else (1,) * rows.dimension
     origin = least[0].tolist()

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from voxact._arguments import integers
+from voxact._dialect import integers
 from voxact.minkowski._old_names import old_attributes
 
 Name = tuple[tuple[int, ...], str]  # The tensor stride, and a string.

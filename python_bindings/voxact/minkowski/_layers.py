@@ -4,10 +4,7 @@ from typing import Any
 
 import torch
 
-from voxact._arguments import require
-from voxact._coordinates import CoordinateMap
-from voxact._native import Handle
-from voxact._points import Points
+from voxact._dialect import CoordinateMap, KernelShape, Points, require
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
@@ -39,30 +36,26 @@ def deliver(result: SparseTensor, out_key: CoordinateMapKey | None) -> torch.Ten
     return result._F
 
 
-def route(
+def landing(
     x: SparseTensor,
     target: Target,
     generator: KernelGenerator,
     transposed: bool,
     pool: bool = False,
-) -> tuple[CoordinateMap, tuple[Handle, CoordinateMap], CoordinateMapKey]:
-    """The input's rows; the kernel map and the rows that it lands on; and their key."""
+) -> tuple[CoordinateMap, KernelShape, CoordinateMap, CoordinateMapKey]:
+    """The input's rows, the layer's shape, the rows that it writes, and their key."""
     require("the input", x, SparseTensor)
-    manager = x._manager
-    levels, shape = manager._levels, generator._shape(transposed, pool)
-    rows = levels[x.coordinate_map_key]
-    stays = target is x.coordinate_map_key or (
-        target is None and not (transposed or generator.expand_coordinates)
-    )
-    if stays and shape._keeps_rows and generator.dimension == rows.dimension and not pool:
-        return rows, rows._route(shape, None), x.coordinate_map_key
+    own, levels = x.coordinate_map_key, x._manager._levels
+    rows, shape = levels[own], generator._shape(transposed, pool)
+    stays = target is own or (target is None and not (transposed or generator.expand_coordinates))
+    if stays and shape._keeps_rows and generator.dimension == len(rows._stride) and not pool:
+        return rows, shape, rows, own
     if target is None or (isinstance(target, CoordinateMapKey) and not target.is_key_set()):
-        key = levels.output(x.coordinate_map_key, generator, shape)
+        key = levels.output(own, generator, shape)
     elif isinstance(target, SparseTensor | CoordinateMapKey):
         key = levels.held(_get_coordinate_map_key(x, target))
         shape = generator._between(rows.stride, levels[key].stride, transposed, pool)
     else:
-        given = manager._checked(target, x.device)
-        key = levels.target(given, x.coordinate_map_key, generator.kernel_stride, transposed)
-    onto = rows if key is x.coordinate_map_key else levels[key]
-    return rows, rows._route(shape, onto), key
+        given = x._manager._checked(target, x.device)
+        key = levels.target(given, own, generator.kernel_stride, transposed)
+    return rows, shape, levels[key], key

@@ -4,12 +4,16 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
-import torch
 from torch import Tensor
 
-from voxact import CoordinateMap, KernelShape, insert_coordinates
-from voxact._links import Links
-from voxact._points import Points
+from voxact._dialect import (
+    CoordinateMap,
+    IndexMap,
+    KernelShape,
+    Points,
+    in_backward_pass,
+    insert_coordinates,
+)
 from voxact.minkowski._catalogue import Catalogue
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
@@ -44,8 +48,8 @@ class Levels(Catalogue[CoordinateMap]):
         self, entry: CoordinateMap, stride: tuple[int, ...], text: str | None
     ) -> CoordinateMapKey:
         """A checkpointed block runs again in the backward pass, and must get the same key."""
-        if text is not None and torch._C._current_graph_task_id() != -1:
-            known = self.entries.get((stride, text))
+        if text is not None and in_backward_pass():
+            known = self.get((stride, text))
             if known is not None and known.coordinates().equal(entry.coordinates()):
                 return CoordinateMapKey._of((stride, text), known)
         return super().add(entry, stride, text)
@@ -91,12 +95,12 @@ class Levels(Catalogue[CoordinateMap]):
             rows = insert_coordinates(sites, stride=steps).coordinate_map
         return self.add_derived(rows)
 
-    def origin(self, points: Points) -> tuple[CoordinateMapKey, Links]:
+    def origin(self, points: Points) -> tuple[CoordinateMapKey, IndexMap]:
         """A row for each sample, at tensor stride 0. Equal sets of samples share a key."""
-        rows, links = points.samples()
+        rows, map = points.samples()
         stride, batches = (0,) * rows.dimension, Points.of(rows).coordinates
-        for name, known in list(self.entries.items()):
+        for name, known in self.items():
             alike = name[0] == stride and known.device == rows.device
             if alike and (known is rows or Points.of(known).coordinates.equal(batches)):
-                return CoordinateMapKey._of(name, known), links
-        return self.add(rows, stride, ""), links
+                return CoordinateMapKey._of(name, known), map
+        return self.add(rows, stride, ""), map

@@ -3,7 +3,7 @@ import re
 
 import torch
 
-from voxact._native import build_info
+from voxact._dialect import build_info
 
 
 def cuda_version() -> int:

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from voxact import functional
-from voxact._links import Links, link_rows
-from voxact._native import eager
+from voxact._dialect import IndexMap, eager, functional, pool
 from voxact.minkowski._layers import Function
 
 
@@ -32,10 +30,9 @@ def spmm(
     return functional.spmm(_indices(rows, mat.device), _indices(cols, mat.device), vals, size, mat)
 
 
-def _entries(rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor) -> Links:
-    return link_rows(
-        _indices(cols, mat.device), int(size[1]), _indices(rows, mat.device), int(size[0])
-    )
+def _entries(rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor) -> IndexMap:
+    rows, cols = _indices(rows, mat.device), _indices(cols, mat.device)
+    return IndexMap(cols, int(size[1]), segment_ids=rows, num_segments=int(size[0]))
 
 
 @eager
@@ -43,10 +40,10 @@ def spmm_average(
     rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor, cuda_spmm_alg: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The mean of each row's entries; the entries [2, n]; and the value that each one had."""
-    links = _entries(rows, cols, size, mat)
-    counts = links.pool(mat.new_ones(len(mat), 1).double())[:, 0]
-    entries = torch.stack([links.targets(), links.sources()])
-    return links.pool(mat, "mean"), entries, (1 / counts[entries[0]]).to(mat.dtype)
+    map = _entries(rows, cols, size, mat)
+    counts = pool(map, mat.new_ones(len(mat), 1).double())[:, 0]
+    entries = torch.stack([map.segment_ids(), map.index()])
+    return pool(map, mat, "mean"), entries, (1 / counts[entries[0]]).to(mat.dtype)
 
 
 class MinkowskiSPMMFunction(Function):
@@ -69,4 +66,4 @@ class MinkowskiSPMMAverageFunction(Function):
     def apply(
         rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor, cuda_spmm_alg: int = 1
     ) -> Tensor:
-        return _entries(rows, cols, size, mat).pool(mat, "mean")
+        return pool(_entries(rows, cols, size, mat), mat, "mean")

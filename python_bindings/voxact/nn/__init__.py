@@ -3,7 +3,7 @@
 from voxact.nn._conv import Conv, ConvTranspose
 from voxact.nn._conv_norm import ConvNorm
 from voxact.nn._norm import BatchNorm, InstanceNorm, SyncBatchNorm
-from voxact.nn._pointwise import LeakyReLU, Linear, ReLU
+from voxact.nn._pointwise import LeakyReLU, Linear, Pointwise, ReLU
 from voxact.nn._pool import GlobalPool, Pool, PoolTranspose
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "InstanceNorm",
     "LeakyReLU",
     "Linear",
+    "Pointwise",
     "Pool",
     "PoolTranspose",
     "ReLU",

@@ -4,12 +4,11 @@ from typing import ClassVar
 
 import torch
 
-from voxact._arguments import PerAxis, require
-from voxact._convolution import Epilogue, convolve_tensor
-from voxact._coordinates import CoordinateMap
-from voxact._kernel_shape import KernelShape, Region
-from voxact._native import eager
-from voxact._tensor import SparseTensor
+from voxact._engine import PerAxis, eager, require
+from voxact._engine.torch_private import parameter
+from voxact._maps import CoordinateMap, KernelMap, KernelShape, Region, find_map
+from voxact._ops.convolution import convolve
+from voxact._tensor import SparseTensor, on_rows
 
 
 class Conv(torch.nn.Module):
@@ -66,22 +65,23 @@ class Conv(torch.nn.Module):
     def reset_parameters(self) -> None:
         """Uniform within 1 / sqrt(fan in), as in torch's dense convolution."""
         bound = 1 / math.sqrt(self.weight.shape[0] * self.weight.shape[1])
-        for parameter in self.parameters():
-            torch.nn.init.uniform_(parameter, -bound, bound)
+        for tensor in self.parameters():
+            torch.nn.init.uniform_(tensor, -bound, bound)
 
     @eager
     def forward(self, x: SparseTensor, *, onto: CoordinateMap | None = None) -> SparseTensor:
-        self._check(x)
-        route = x._map._route(self.shape, onto)
-        return convolve_tensor(x, self.weight, route, Epilogue(bias=self.bias), None, self.groups)
+        map = self._map_for(x, onto)
+        weight, bias = parameter(self, "weight"), parameter(self, "bias")
+        return on_rows(convolve(map, x._features, weight, bias, self.groups), map._output)
 
-    def _check(self, x: SparseTensor) -> None:
+    def _map_for(self, x: SparseTensor, onto: CoordinateMap | None) -> KernelMap:
         require("the input", x, SparseTensor)
         if len(x._map._stride) != self.dimension:
             raise ValueError(
                 f"{self} was made with dimension={self.dimension}, but its input has "
                 f"{x.coordinate_map.dimension} spatial axes"
             )
+        return find_map(x._map, self.shape, onto)
 
     def extra_repr(self) -> str:
         shape = self.shape

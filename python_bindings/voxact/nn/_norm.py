@@ -3,13 +3,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from voxact import functional
-from voxact._activation import ACTIVATIONS, Activation
-from voxact._arguments import index_in, number, require
-from voxact._batch_norm import AnyBatchNorm, run_batch_norm, take_over
-from voxact._convolution import autocast
-from voxact._native import eager
-from voxact._tensor import SparseTensor, require_same_rows
+import voxact.functional as functional
+from voxact._engine import eager, index_in, number, require
+from voxact._ops.activation import ACTIVATIONS, Activation
+from voxact._ops.autocast import autocast
+from voxact._ops.batch_norm import AnyBatchNorm, batch_norm, take_over
+from voxact._tensor import SparseTensor, on_rows, residual_on
 
 AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
 
@@ -18,23 +17,14 @@ def norm_add_activate(
     norm: AnyBatchNorm,
     x: SparseTensor,
     residual: SparseTensor | None,
-    activation: Activation,
+    activation: int,
     slope: float,
-    transient: bool = False,
 ) -> SparseTensor:
-    """A `transient` result is not kept for the next convolution's gradient, but remade."""
     require("the input", x, SparseTensor)
-    added = None
-    if residual is not None:
-        require("residual", residual, SparseTensor)
-        require_same_rows("a norm with a residual", x._map, residual._map)
-        added = residual._features
-        if added.dtype != x._features.dtype:
-            x, added = x.with_features(autocast(x.features)), autocast(added)
-    features, recipe = run_batch_norm(norm, x.features, added, activation, slope)
-    return SparseTensor._of(
-        features, x._map, recipe if transient and features.requires_grad else None
-    )
+    features, added = x._features, residual_on("a norm", x._map, residual)
+    if added is not None and added.dtype != features.dtype:
+        features, added = autocast(features), autocast(added)
+    return on_rows(batch_norm(norm, features, activation, slope, added), x._map)
 
 
 class BatchNorm(torch.nn.BatchNorm1d):
@@ -50,9 +40,9 @@ class BatchNorm(torch.nn.BatchNorm1d):
         negative_slope: float = 0.01,
     ) -> SparseTensor:
         """activation(norm(x) + residual), fused in the forward and the backward pass."""
-        index_in("activation", activation, ACTIVATIONS)
+        index = index_in("activation", activation, ACTIVATIONS)
         slope = number("negative_slope", negative_slope)
-        return norm_add_activate(self, x, residual, activation, slope)
+        return norm_add_activate(self, x, residual, index, slope)
 
 
 class SyncBatchNorm(BatchNorm):

@@ -1,9 +1,31 @@
 """Torch's modules, on the features."""
 
+from typing import Any
+
 import torch
 
-from voxact._arguments import require
+from voxact._engine import require
+from voxact._features import Features, Holder
 from voxact._tensor import SparseTensor
+
+
+class Pointwise(torch.nn.Module):
+    """Applies any torch module to the features of a sparse tensor or a point field.
+
+    Args:
+        module: Takes [rows, channels] and returns as many rows, as `torch.nn.LayerNorm` does.
+    """
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        require("module", module, torch.nn.Module)
+        self.module = module
+
+    def forward(self, x: Holder, *args: Any, **kwargs: Any) -> Holder:
+        """Further arguments go to the module."""
+        if not isinstance(x, Features):
+            require("the input", x, SparseTensor)
+        return x.with_features(self.module(x.features, *args, **kwargs))
 
 
 class Linear(torch.nn.Linear):

@@ -2,12 +2,11 @@ from typing import ClassVar
 
 import torch
 
-from voxact import functional
-from voxact._arguments import PerAxis
-from voxact._coordinates import CoordinateMap
+import voxact.functional as functional
+from voxact._engine import PerAxis
 from voxact._field import PointField
-from voxact._kernel_shape import KernelShape
-from voxact._pooling import Pooling, pooling_index
+from voxact._maps import CoordinateMap, KernelShape
+from voxact._ops.pooling import Pooling, pooling_index
 from voxact._tensor import SparseTensor
 
 

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from voxact._native import build_info
+from voxact._dialect import build_info
 
 
 def is_cuda_build() -> bool:

@@ -9,15 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from voxact._native import eager
+from voxact._dialect import add_part, eager
 from voxact.sparseconvnet._sizes import as_size
-from voxact.sparseconvnet._tensor import (
-    SameSize,
-    SparseConvNetTensor,
-    features_of,
-    level_of,
-    like,
-)
+from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, level_of, like
 
 AnyContainer = TypeVar("AnyContainer", bound="_Container")
 
@@ -25,8 +19,7 @@ AnyContainer = TypeVar("AnyContainer", bound="_Container")
 class _Container(torch.nn.Sequential):
     def add(self: AnyContainer, module: torch.nn.Module) -> AnyContainer:
         """Names the child by its index, and returns the container."""
-        # Unlike `append`, this takes a plain function too.
-        self._modules[str(len(self))] = module
+        add_part(self, str(len(self)), module)
         return self
 
 
@@ -93,7 +86,7 @@ def _aligned(tensors: Sequence[SparseConvNetTensor]) -> list[Tensor]:
         raise ValueError("got no tensors to combine")
     features, first = [features_of(x) for x in tensors], tensors[0]
     for x in tensors[1:]:
-        shared = x.metadata is first.metadata and len(x.features) == len(first.features)
+        shared = x.metadata is first.metadata and x.features.shape[0] == first.features.shape[0]
         if shared and x.spatial_size is first.spatial_size:
             continue
         sizes = as_size(first.spatial_size), as_size(x.spatial_size)

@@ -1,16 +1,22 @@
 """Convolutions. `weight` is [offsets, groups, nIn / groups, nOut / groups]."""
 
 import math
-import sys
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxact._arguments import require_within_limit
-from voxact._convolution import Epilogue, Layer, run_convolution
-from voxact._native import eager
-from voxact.sparseconvnet import _routes
+from voxact._dialect import (
+    convolve,
+    count_pairs,
+    dense_weight,
+    eager,
+    find_map,
+    parameter,
+    require_within_limit,
+)
+from voxact.sparseconvnet import _landings
+from voxact.sparseconvnet._counters import count
 from voxact.sparseconvnet._sizes import (
     Size,
     as_size,
@@ -24,28 +30,22 @@ from voxact.sparseconvnet._sizes import (
 from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
 
 
-def _count(multiply_adds: int, result: Tensor) -> None:
-    """Scripts reset and read these two on the package."""
-    counters = vars(sys.modules["voxact.sparseconvnet"])
-    counters["forward_pass_multiplyAdd_count"] += multiply_adds
-    counters["forward_pass_hidden_states"] += result.numel()
-
-
-def _dense(weight: Tensor) -> Tensor:
-    """A pruned model may keep its weights in one of torch's sparse layouts."""
-    return weight if weight.layout is torch.strided else weight.to_dense()
-
-
 def _convolve(
-    features: Tensor, route: _routes.Route, weight: Tensor, bias: Tensor | None
+    features: Tensor, landing: _landings.Landing, weight: Tensor, bias: Tensor | None
 ) -> SparseConvNetTensor:
     volume, groups, before, after = weight.shape
-    matrices = _dense(weight).transpose(1, 2).reshape(volume, before, groups * after)
-    way = route.kernel_map()
-    layer = Layer.of(route.rows, way, matrices, groups)
-    result = run_convolution(layer, features, matrices, Epilogue(bias=bias))
-    _count(route.source.pairs(route.shape, way) * groups * before * after, result)
-    return route.arrive(result)
+    if groups > 1:
+        weight = weight.transpose(1, 2).reshape(volume, before, groups * after)
+    map = find_map(landing.rows, landing.shape, landing.onto)
+    # Asked first, the count arrives in the wait that the convolution needs anyway.
+    pairs = count_pairs(map)
+    result = convolve(map, features, weight, bias, groups)
+    count(pairs * groups * before * after, result)
+    return landing.arrive(result)
+
+
+def _parameters_of(layer: torch.nn.Module) -> tuple[Tensor, Tensor | None]:
+    return dense_weight(parameter(layer, "weight")), parameter(layer, "bias")
 
 
 def _normal(deviation: float, *shape: int) -> torch.nn.Parameter:
@@ -69,8 +69,8 @@ class _Weights(SameSize):
         if bias:
             self.bias = torch.nn.Parameter(torch.zeros(nOut, dtype=torch.float32))
 
-    def _run(self, x: SparseConvNetTensor, route: _routes.Route) -> SparseConvNetTensor:
-        return _convolve(features_of(x, self.nIn), route, self.weight, getattr(self, "bias", None))
+    def _run(self, x: SparseConvNetTensor, landing: _landings.Landing) -> SparseConvNetTensor:
+        return _convolve(features_of(x, self.nIn), landing, *_parameters_of(self))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         # Before it had groups, SparseConvNet saved [offsets, nIn, nOut], and before that
@@ -90,7 +90,7 @@ class PermutohedralSubmanifoldConvolution(_Weights):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return self._run(input, _routes.stay(input, simplex(self.dimension)))
+        return self._run(input, _landings.stay(input, simplex(self.dimension), self.dimension))
 
 
 def permutohedral_basis(dimension: int) -> tuple[Tensor, Tensor]:
@@ -116,7 +116,9 @@ class SubmanifoldConvolution(_Filter):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return self._run(input, _routes.stay(input, centred(as_size(self.filter_size))))
+        return self._run(
+            input, _landings.stay(input, centred(as_size(self.filter_size)), self.dimension)
+        )
 
 
 class ValidConvolution(SubmanifoldConvolution):
@@ -149,7 +151,7 @@ class Convolution(_Strided):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return self._run(input, _routes.down(input, *self._window()))
+        return self._run(input, _landings.down(input, *self._window()))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
         return as_tensor(grown(as_size(out_size), *self._window()))
@@ -160,11 +162,11 @@ class _Transposed(_Strided):
 
     @eager
     def deconvolutionForward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return self._run(input, _routes.back_up(input, *self._window()))
+        return self._run(input, _landings.back_up(input, *self._window()))
 
     @eager
     def fullForward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return self._run(input, _routes.spread(input, *self._window()))
+        return self._run(input, _landings.spread(input, *self._window()))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
         return as_tensor(shrunk(as_size(out_size), *self._window()))
@@ -197,11 +199,9 @@ class NetworkInNetwork(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        features = features_of(input, self.nIn)
-        result = torch.nn.functional.linear(
-            features, _dense(self.weight).t(), getattr(self, "bias", None)
-        )
-        _count(len(features) * self.nIn * self.nOut, result)
+        features, (weight, bias) = features_of(input, self.nIn), _parameters_of(self)
+        result = torch.nn.functional.linear(features, weight.t(), bias)
+        count(features.shape[0] * self.nIn * self.nOut, result)
         return like(input, result)
 
     def extra_repr(self) -> str:
@@ -222,5 +222,5 @@ class ShapeContext(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        route = _routes.stay(input, centred(as_size(self.filter_size)))
-        return _convolve(features_of(input, self.nIn), route, self.weight[:, None], None)
+        landing = _landings.stay(input, centred(as_size(self.filter_size)), self.dimension)
+        return _convolve(features_of(input, self.nIn), landing, self.weight[:, None], None)

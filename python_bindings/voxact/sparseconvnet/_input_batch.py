@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._arguments import require
+from voxact._dialect import require
 from voxact.sparseconvnet._io import checked_sites
 from voxact.sparseconvnet._metadata import Metadata
 from voxact.sparseconvnet._sizes import as_size, positive_sizes
@@ -48,7 +48,7 @@ class InputBatch(SparseConvNetTensor):
                 raise ValueError("call add_sample() before setting locations")
             locations = pad_with_batch_idx(locations, self._sample)
         size, row_of = self.metadata._gathered
-        sites = checked_sites(locations, size).tolist()
+        sites = checked_sites(locations, size)[0].tolist()
 
         point_of: dict[int, int] = {}
         for point, site in enumerate(sites):

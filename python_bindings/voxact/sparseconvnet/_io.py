@@ -2,38 +2,97 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import voxact
-from voxact._arguments import require, require_within_limit
-from voxact._combining import note_reduction
-from voxact._dense import gather_from_grid, occupied, scatter_to_grid
-from voxact._links import link_rows
-from voxact._native import eager
-from voxact._recording import described
+from voxact._dialect import (
+    Coordinates,
+    IndexMap,
+    Match,
+    Tape,
+    Unrecordable,
+    Voxels,
+    copy_rows,
+    eager,
+    gather_from_grid,
+    insert_coordinates,
+    occupied,
+    pool,
+    recorded_as,
+    require,
+    require_within_limit,
+    scatter_to_grid,
+)
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._metadata import Metadata, PointLinks
 from voxact.sparseconvnet._sizes import Size, as_size, as_tensor, positive_sizes
 from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, level_of
 
 
-def checked_sites(coordinates: Tensor, size: Size, places: Tensor | None = None) -> Tensor:
-    """From (x, y, ..., sample) to int64 (sample, x, y, ...). `places` numbers the points."""
+def checked_sites(
+    coordinates: Tensor, size: Size, places: Tensor | None = None
+) -> tuple[Tensor, int]:
+    """From (x, y, ..., sample) to int64 (sample, x, y, ...), and the number of samples. `places`
+    numbers the points."""
     require_within_limit(len(coordinates), "rows")
-    cells = coordinates.double().trunc()
-    outside = ~((cells >= 0) & (cells < cells.new_tensor([*size, 2**31]))).all(1)
-    if bool(outside.any()):
-        at = int(torch.nonzero(outside)[0])
-        *site, sample = coordinates[at].tolist()
+    cells = coordinates if coordinates.dtype in (torch.int32, torch.int64) else coordinates.double()
+    ends, samples = [*size, 2**31], 0
+    if len(cells):
+        least, most = torch.stack(torch.aminmax(cells, dim=0)).tolist()
+        if not all(
+            low > -1 and high < end for low, high, end in zip(least, most, ends, strict=True)
+        ):
+            inside = (cells > -1) & (cells < cells.new_tensor(ends, dtype=torch.float64))
+            at = int(torch.nonzero(~inside.all(1))[0])
+            *site, sample = coordinates[at].tolist()
+            raise ValueError(
+                f"point {at if places is None else int(places[at])} is {tuple(site)} of sample "
+                f"{sample}, but sites lie within the spatial size {list(size)}, and samples count "
+                "from 0"
+            )
+        samples = int(most[-1]) + 1
+    return cells.long().roll(1, 1), samples
+
+
+def _kept_points(voxels: Voxels, rule: str, places: Tensor | None, points: int) -> IndexMap:
+    """From the points that `rule` keeps, which are at `places` among all, to their rows."""
+    count = len(voxels.coordinate_map)
+    if places is None and (rule in ("sum", "mean") or count == points):
+        return voxels._index_map
+    rows = voxels.inverse()
+    numbers = torch.arange(len(rows), device=rows.device)
+    places = numbers if places is None else places
+    if rule == "none" and count < len(rows):
+        at = int(torch.nonzero(rows != numbers)[0])
         raise ValueError(
-            f"point {at if places is None else int(places[at])} is {tuple(site)} of sample "
-            f"{sample}, but sites lie within the spatial size {list(size)}, and samples count "
-            "from 0"
+            f"point {int(places[at])} repeats the site of point {int(places[rows[at]])}, which "
+            "mode 0 does not allow; choose another mode"
         )
-    return cells.long().roll(1, 1)
+    if rule in ("first", "last"):
+        kept = voxels.reduce(numbers[:, None].double(), "first" if rule == "first" else "max")
+        rows, places = numbers[:count], places[kept[:, 0].long()]
+    return IndexMap(places, points, segment_ids=rows, num_segments=count)
+
+
+def _record_input(
+    tape: Tape, x: SparseConvNetTensor, layer: Any, input: Any
+) -> SparseConvNetTensor:
+    rows, size = tape.whole(input[0], Coordinates).rows, layer.spatial_size.tolist()
+    if rows is not tape.points:
+        raise Unrecordable("its InputLayer is given other coordinates than the input's")
+    tape.use_points("last" if input[0].shape[1] > len(size) else "none", len(size))
+    sites = tape.rows("voxelize", rows, stride=[1] * len(size), size=size)
+    tape.sites[x.metadata._level(tuple(size))._first._identity] = sites
+    rule = layer._MODES[layer.mode]
+    tape.needs_distinct_points |= rule == "none"
+    reduction = tape.reduction if rule == "none" else rule
+    back = Match(sites, rows, only=reduction if reduction in ("first", "last") else None)
+    tape.maps[x.metadata._points.on(x.features.device)._handle.id] = back
+    tape.write(x.features, tape.move(input[1], replace(back, inward=True), reduction))
+    return x
 
 
 class _Input(SameSize):
@@ -66,27 +125,13 @@ class _Input(SameSize):
     ) -> SparseConvNetTensor:
         """`coordinates` are those of the points at `places` among the features' rows."""
         size, shape, rule = as_size(self.spatial_size), features.shape[:-1], self._MODES[self.mode]
-        sites = checked_sites(coordinates, size, places)
-        voxels = voxact.insert_coordinates(sites)
-        count, rows = len(voxels.coordinate_map), voxels.inverse()
-        numbers = torch.arange(len(sites), device=sites.device)
-        places = numbers if places is None else places
-        if rule == "none" and count < len(sites):
-            at = int(torch.nonzero(rows != numbers)[0])
-            raise ValueError(
-                f"point {int(places[at])} repeats the site of point {int(places[rows[at]])}, which "
-                "mode 0 does not allow; choose another mode"
-            )
-        if rule in ("first", "last"):
-            kept = voxels.reduce(numbers[:, None].double(), "first" if rule == "first" else "max")
-            rows, places = numbers[:count], places[kept[:, 0].long()]
-        links = link_rows(rows, count, places, shape.numel())
-        flat, inward = features.flatten(0, -2), links.reversed()
-        combined = inward.pool(flat, rule) if rule in ("sum", "mean") else inward.copy_rows(flat)  # type: ignore[arg-type]
-        samples = max(samples, int(sites[:, 0].max()) + 1 if count else 0)
-        note_reduction(voxels.coordinate_map, rule, len(sites))
-        metadata = Metadata._of(size, Level(voxels.coordinate_map), samples)
-        metadata._points = PointLinks(size, tuple(shape), links)
+        sites, found = checked_sites(coordinates, size, places)
+        voxels, flat = insert_coordinates(sites), features.flatten(0, -2)
+        inward = _kept_points(voxels, rule, places, shape.numel())
+        combined = pool(inward, flat, rule) if rule in ("sum", "mean") else copy_rows(inward, flat)  # type: ignore[arg-type]
+        voxels.coordinate_map._reductions = {rule: len(sites)}
+        metadata = Metadata._of(size, Level(voxels.coordinate_map), max(samples, found))
+        metadata._points = PointLinks(size, tuple(shape), inward.reversed())
         return SparseConvNetTensor(combined, metadata, self.spatial_size)
 
     def extra_repr(self) -> str:
@@ -102,8 +147,7 @@ class InputLayer(_Input):
 
     _MODES = ("none", "first", "last", "sum", "mean")
 
-    @eager
-    @described
+    @recorded_as(_record_input)
     def forward(self, input: Sequence[Any]) -> SparseConvNetTensor:
         coordinates, features = self._take(input)
         if coordinates.dim() != 2 or coordinates.shape[1] - self.dimension not in (0, 1):
@@ -172,7 +216,7 @@ class OutputLayer(SameSize):
                 f"the points were given at spatial size {list(points.size)}, but this tensor has "
                 f"{list(size)}; bring it back with Deconvolution or UnPooling"
             )
-        rows: Tensor = points.on(features.device).copy_rows(features)
+        rows = copy_rows(points.on(features.device), features)
         return rows if len(points.shape) == 1 else rows.view(*points.shape, rows.shape[1])
 
 

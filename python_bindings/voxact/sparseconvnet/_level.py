@@ -1,17 +1,28 @@
 """The active sites at one resolution."""
 
-from typing import Any
+import operator
 
 import torch
 from torch import Tensor
 
-import voxact
-from voxact import CoordinateMap, KernelShape
-from voxact._native import Handle, ops
-from voxact._points import Points, related
-from voxact._pooling import run_pooling
-from voxact._recording import described
+from voxact._dialect import (
+    CoordinateMap,
+    KernelShape,
+    Points,
+    Tape,
+    insert_coordinates,
+    recorded_as,
+)
 from voxact.sparseconvnet._sizes import Size, strided
+
+
+def _record_rows(tape: Tape, made: CoordinateMap, level: "Level", *_: object) -> CoordinateMap:
+    sites = tape.sites_of(level._first._identity)
+    same = made.stride == level.stride
+    tape.sites[made._identity] = (
+        sites if same else tape.rows("rescale", sites, stride=[*made.stride])
+    )
+    return made
 
 
 class Level:
@@ -23,19 +34,23 @@ class Level:
         self._first = rows
         self.stride = rows.stride
         self._maps = {(rows.device, rows.stride): rows}
-        self._coarser: dict[tuple[Size, Size], Level] = {}
-        self._pairs: dict[object, int] = {}
+        self._coarser: dict[KernelShape, Level] = {}
 
+    # Pickles name this function, so it keeps its name and place.
     @staticmethod
     def at(sites: Tensor) -> "Level":
         """From distinct rows (sample, x, y, ...)."""
-        return Level(voxact.insert_coordinates(sites).coordinate_map)
+        return Level(insert_coordinates(sites).coordinate_map)
 
     def __len__(self) -> int:
         return len(self._first)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Level.at, (self.sites().cpu(),)
+    def __getstate__(self) -> tuple[Tensor, dict[str, int]]:
+        return self.sites().cpu(), self._first._reductions
+
+    def __setstate__(self, state: tuple[Tensor, dict[str, int]]) -> None:
+        Level.__init__(self, insert_coordinates(state[0]).coordinate_map)
+        self._first._reductions = state[1]
 
     def __deepcopy__(self, memo: object) -> "Level":
         return self
@@ -45,51 +60,34 @@ class Level:
         coordinates = self._first.coordinates().long()
         return coordinates // coordinates.new_tensor([1, *self.stride])
 
-    @described
     def rows(self, device: torch.device, stride: Size | None = None) -> CoordinateMap:
-        stride = stride or self.stride
-        if (device, stride) not in self._maps:
-            sites = self.sites().to(device)
-            voxels = voxact.insert_coordinates(
-                sites * sites.new_tensor([1, *stride]), stride=stride
-            )
-            self._maps[device, stride] = voxels.coordinate_map
-        return self._maps[device, stride]
+        found = self._maps.get((device, stride or self.stride))
+        return self._inserted(device, stride or self.stride) if found is None else found
+
+    @recorded_as(_record_rows)
+    def _inserted(self, device: torch.device, stride: Size) -> CoordinateMap:
+        sites = self.sites().to(device)
+        voxels = insert_coordinates(sites * sites.new_tensor([1, *stride]), stride=stride)
+        return self._maps.setdefault((device, stride), voxels.coordinate_map)
 
     def rows_above(self, finer: "Level", stride: Size, device: torch.device) -> CoordinateMap:
         """In the units of `finer`, which is `stride` times finer."""
-        return self.rows(device, tuple(t * s for t, s in zip(finer.stride, stride, strict=True)))
+        return self.rows(device, tuple(map(operator.mul, finer.stride, stride)))
 
     def coarser(self, window: Size, stride: Size, size: Size, device: torch.device) -> "Level":
         """The sites within `size` whose window holds one of these. Cached."""
-        if (window, stride) not in self._coarser:
-            rows = self.rows(device).after(strided(window, stride, False, window != stride))
-            if any(k > s for k, s in zip(window, stride, strict=True)):
-                rows = _cropped(rows, size)
-            self._coarser[window, stride] = Level(rows)
-        return self._coarser[window, stride]
+        overlaps = any(map(operator.gt, window, stride))
+        shape = strided(window, stride, False, window != stride, size if overlaps else ())
+        if shape not in self._coarser:
+            self._coarser[shape] = Level(self.rows(device).after(shape))
+        return self._coarser[shape]
 
-    @described
+    # In a recording each keeps its own sites, as on a cloud where they differ.
+    @recorded_as(lambda *_: False)
     def has_the_sites_of(self, other: "Level") -> bool:
         """In any order."""
         if len(self) != len(other):
             return False
         rows = self._first
         theirs = Points.of(other.rows(rows.device, rows.stride))
-        return theirs.locate(rows, "cell").links == len(self)
-
-    def pairs(self, shape: KernelShape, route: tuple[Handle, CoordinateMap]) -> int:
-        """How many pairs a map from this level has. Cached."""
-        handle, output = route
-        key = shape._encoded, output._identity
-        if key not in self._pairs:
-            ones = torch.ones(len(self), 1, dtype=torch.float64, device=output.device)
-            self._pairs[key] = int(run_pooling(handle, ones, len(output), "sum").sum())
-        return self._pairs[key]
-
-
-@described
-def _cropped(rows: CoordinateMap, size: Size) -> CoordinateMap:
-    sites = Level(rows).sites()[:, 1:]
-    inside = ((sites >= 0) & (sites < sites.new_tensor(size))).all(1)
-    return related(ops.prune(rows._handle.id, inside.int()), rows.device)[0]
+        return len(theirs.locate(rows, "cell")) == len(self)

@@ -6,35 +6,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._links import Links, link_rows
-from voxact._native import eager
-from voxact._recording import state
+from voxact._dialect import IndexMap, count_rows, eager
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._sizes import Size, as_size
 
 
 class PointLinks:
-    """From the rows at `size` to the input's points, of which there are `shape`."""
+    """From the rows at `size` to the input's points, of which there are `shape`.
 
-    def __init__(self, size: Size, shape: Size, links: Links) -> None:
+    Pickles name this class, so it keeps its name and place.
+    """
+
+    def __init__(self, size: Size, shape: Size, map: IndexMap) -> None:
         self.size, self.shape = size, shape
-        self._links = {links.device: links}
+        self._maps = {map.device: map}
 
-    def on(self, device: torch.device) -> Links:
-        if device not in self._links:
-            self._links[device] = link_rows(*self._lists(device))
-        return self._links[device]
+    def on(self, device: torch.device) -> IndexMap:
+        if device not in self._maps:
+            self._maps[device] = _from_lists(*self._lists(device))
+        return self._maps[device]
 
     def _lists(self, device: torch.device | str) -> tuple[Tensor, int, Tensor, int]:
-        links = next(iter(self._links.values()))
-        sources, targets = links.sources().to(device), links.targets().to(device)
-        return sources, links.source_rows, targets, links.target_rows
+        map = next(iter(self._maps.values()))
+        return map.index().to(device), map.rows, map.segment_ids().to(device), map.num_segments
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.size, self.shape, self._lists("cpu")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        PointLinks.__init__(self, state[0], state[1], link_rows(*state[2]))
+        PointLinks.__init__(self, state[0], state[1], _from_lists(*state[2]))
+
+
+def _from_lists(index: Tensor, rows: int, places: Tensor, points: int) -> IndexMap:
+    return IndexMap(index, rows, segment_ids=places, num_segments=points)
 
 
 class Metadata:
@@ -86,6 +90,5 @@ class Metadata:
         return self._level(as_size(spatial_size)).sites().roll(-1, 1).cpu()
 
     def getBatchSize(self, spatial_size: Any) -> int:
-        if state.listener is not None:
-            state.listener.count_rows()
+        count_rows()
         return self._samples

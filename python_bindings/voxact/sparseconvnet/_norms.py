@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._activation import Activation, activate
-from voxact._native import eager
-from voxact._normalization import Norm, new_moments, normalize
+from voxact._dialect import LEAKY_RELU, NO_ACTIVATION, RELU, buffer, eager, normalize, parameter
 from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
+
+_NONE = None, None
 
 
 class BatchNormalization(SameSize):
@@ -37,14 +37,14 @@ class BatchNormalization(SameSize):
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
         features, slope = features_of(input, self.nPlanes), float(self.leakiness)
-        fused: Activation = "relu" if slope == 0 else "leaky_relu" if 0 < slope != 1 else None
-        norm = Norm(self.eps, self.training, fused, slope)
-        running = self.running_mean, self.running_var
-        moments = new_moments(norm, features) if self.training else running
-        fill = (*running, None, 1.0 - self.momentum) if self.training else None
-        scale, bias = (self.weight, self.bias) if self.affine else (None, None)
-        result = normalize(norm, features, scale, bias, *moments, fill=fill)
-        return like(input, activate(result, "leaky_relu", slope) if slope < 0 else result)
+        running = buffer(self, "running_mean"), buffer(self, "running_var")
+        scale, bias = (parameter(self, "weight"), parameter(self, "bias")) if self.affine else _NONE
+        activation = RELU if slope == 0 else NO_ACTIVATION if slope == 1 else LEAKY_RELU
+        terms = scale, bias, self.eps, activation, slope
+        if not self.training:
+            return like(input, normalize(features, running, *terms))
+        moved = *running, None, 1.0 - self.momentum
+        return like(input, normalize(features, None, *terms, running=moved))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         # The names in SparseConvNet's oldest checkpoints.
@@ -90,13 +90,14 @@ class MeanOnlyBNLeakyReLU(SameSize):
         if affine:
             self.bias = torch.nn.Parameter(torch.zeros_like(self.running_mean))
 
+    @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
         features, mean = features_of(input, self.nPlanes), self.running_mean
         if self.training and len(features):
             mean = features.detach().mean(0)
             self.running_mean.lerp_(mean.to(self.running_mean.dtype), 1 - self.momentum)
         centred = features - mean + self.bias if self.affine else features - mean
-        return like(input, activate(centred, "leaky_relu", self.leakiness))
+        return like(input, torch.nn.functional.leaky_relu(centred, self.leakiness))
 
 
 class SparseGroupNorm(torch.nn.GroupNorm, SameSize):

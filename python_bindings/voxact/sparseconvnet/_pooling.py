@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._native import eager
-from voxact._pooling import run_floored_max, run_pooling
-from voxact.sparseconvnet import _routes
+from voxact._dialect import eager, find_windows, floored_max, pool
+from voxact.sparseconvnet import _landings
 from voxact.sparseconvnet._sizes import Size, as_size, as_tensor, grown, positive_sizes, shrunk
 from voxact.sparseconvnet._tensor import SparseConvNetTensor, features_of
 
@@ -32,8 +31,8 @@ class _Pooling(torch.nn.Module):
             raise ValueError(f"cannot drop {dropped} of {features.shape[1]} planes")
         return features[:, dropped:] if dropped else features
 
-    def _sums(self, x: SparseConvNetTensor, route: _routes.Route) -> Tensor:
-        return run_pooling(route.kernel_map()[0], self._kept(x), len(route.onto), "sum")
+    def _sums(self, x: SparseConvNetTensor, landing: _landings.Landing) -> Tensor:
+        return pool(find_windows(*landing[:3]), self._kept(x))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
         return as_tensor(grown(as_size(out_size), *self._window()))
@@ -48,10 +47,8 @@ class MaxPooling(_Pooling):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        route = _routes.down(input, *self._window())
-        return route.arrive(
-            run_floored_max(route.kernel_map()[0], self._kept(input), len(route.onto))
-        )
+        landing = _landings.down(input, *self._window())
+        return landing.arrive(floored_max(find_windows(*landing[:3]), self._kept(input)))
 
 
 class AveragePooling(_Pooling):
@@ -59,8 +56,8 @@ class AveragePooling(_Pooling):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        route = _routes.down(input, *self._window())
-        return route.arrive(self._sums(input, route) / math.prod(self._window()[0]))
+        landing = _landings.down(input, *self._window())
+        return landing.arrive(self._sums(input, landing) / math.prod(self._window()[0]))
 
 
 class UnPooling(_Pooling):
@@ -68,8 +65,8 @@ class UnPooling(_Pooling):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        route = _routes.back_up(input, *self._window())
-        return route.arrive(self._sums(input, route))
+        landing = _landings.back_up(input, *self._window())
+        return landing.arrive(self._sums(input, landing))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
         return as_tensor(shrunk(as_size(out_size), *self._window()))

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact import SparseTensor, functional
-from voxact._native import eager
+from voxact._dialect import NativeTensor, eager, functional
 from voxact.sparseconvnet._containers import Sequential
 from voxact.sparseconvnet._convolutions import NetworkInNetwork
 from voxact.sparseconvnet._level import Level
@@ -20,7 +19,7 @@ from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features
 @eager
 def _keep(x: SparseConvNetTensor, active: Tensor) -> SparseConvNetTensor:
     (size, level), features = level_of(x), features_of(x)
-    kept = functional.prune(SparseTensor(features, level.rows(features.device)), active)
+    kept = functional.prune(NativeTensor(features, level.rows(features.device)), active)
     metadata = Metadata._of(size, Level(kept.coordinate_map), x.batch_size())
     return SparseConvNetTensor(kept.features, metadata, x.spatial_size)
 
@@ -92,5 +91,5 @@ def compare_sparse(x: SparseConvNetTensor, y: SparseConvNetTensor) -> Tensor:
     size, levels = _of_one_size([x, y])
     rows = (level.rows(x.features.device, (1,) * len(size)) for level in levels)
     sides = zip((features_of(x), -features_of(y)), rows, strict=True)
-    difference = functional.union([SparseTensor(*side) for side in sides]).features
+    difference = functional.union([NativeTensor(*side) for side in sides]).features
     return difference.square().sum() / max(1, len(difference))

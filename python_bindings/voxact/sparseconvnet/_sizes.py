@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact import KernelShape
-from voxact._arguments import each
+from voxact._dialect import KernelShape, each
 
 Size = tuple[int, ...]
 
@@ -68,18 +67,16 @@ def grown(size: Size, window: Size, stride: Size) -> Size:
 
 
 @lru_cache(maxsize=1024)
-def strided(window: Size, stride: Size, transposed: bool, generative: bool = False) -> KernelShape:
-    """Offsets from 0 to size - 1, with the last axis varying fastest."""
-    offsets = list(itertools.product(*map(range, window)))
+def strided(
+    window: Size, stride: Size, transposed: bool, generative: bool = False, bounds: Size = ()
+) -> KernelShape:
     options = {"transposed": transposed, "generative": generative}
-    return KernelShape(1, stride=stride, dilation=1, region="custom", offsets=offsets, **options)
+    return KernelShape(window, stride=stride, region="window", bounds=bounds, **options)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=1024)
 def centred(window: Size) -> KernelShape:
-    """The same, moved back by half the size."""
-    offsets = itertools.product(*(range(-(k // 2), k - k // 2) for k in window))
-    return KernelShape(1, region="custom", offsets=list(offsets))
+    return KernelShape(window, region="window", padding=[size // 2 for size in window])
 
 
 @lru_cache

@@ -31,7 +31,8 @@ def spectral_norm(
     """Scales `weight` to a largest singular value of `norm`. Evaluation uses the last one made."""
     if n_power_iterations < 1:
         raise ValueError(f"n_power_iterations must be 1 or more, not {n_power_iterations}")
-    weight = module._parameters.pop("weight")
+    weight = module.weight
+    del module.weight
     module.register_parameter("weight_orig", weight)
     # They share memory, so that initialising `weight` afterwards takes effect.
     module.register_buffer("weight", weight.detach())

@@ -4,10 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._arguments import require
-from voxact._pytree import show_features
+from voxact._dialect import eager, require, show_features
 from voxact.sparseconvnet._level import Level
-from voxact.sparseconvnet._metadata import Metadata
+from voxact.sparseconvnet._metadata import Metadata, PointLinks
 from voxact.sparseconvnet._sizes import Size, as_size
 
 
@@ -51,6 +50,7 @@ class SparseConvNetTensor:
     def requires_grad(self) -> bool:
         return bool(self.features.requires_grad)
 
+    @eager
     def __repr__(self) -> str:
         shape = None if self.features is None else list(self.features.shape)
         size = None if self.spatial_size is None else list(as_size(self.spatial_size))
@@ -58,6 +58,11 @@ class SparseConvNetTensor:
 
 
 show_features(SparseConvNetTensor, "features")
+# Pickles name them by their public home.
+_PICKLED = {
+    kind: f"voxact.sparseconvnet.{kind.__name__}" for kind in (SparseConvNetTensor, Metadata)
+}
+torch.serialization.add_safe_globals([*_PICKLED.items(), PointLinks, Level])
 
 
 def like(x: SparseConvNetTensor, features: Tensor) -> SparseConvNetTensor:
@@ -73,22 +78,24 @@ def metadata_of(x: SparseConvNetTensor) -> Metadata:
 
 def features_of(x: SparseConvNetTensor, planes: int | None = None) -> Tensor:
     """[rows, planes]. An InputBatch with no sites has no planes either, and gets them here."""
-    require("the input", x, SparseConvNetTensor)
-    require("its features", x.features, Tensor)
+    if not (isinstance(x, SparseConvNetTensor) and isinstance(x.features, Tensor)):
+        require("the input", x, SparseConvNetTensor)
+        require("its features", x.features, Tensor)
     features: Tensor = x.features
-    if features.shape in ((0,), (0, 0)):
+    shape = features.shape
+    if len(shape) == 2 and (shape[1] == planes or (planes is None and shape[1] > 0)):
+        return features
+    if shape in ((0,), (0, 0)):
         return features.new_empty(0, planes or 0)
-    if features.dim() != 2 or planes not in (None, features.shape[1]):
-        raise ValueError(
-            f"the features must be [rows, {planes or 'planes'}], not {list(features.shape)}"
-        )
+    if len(shape) != 2 or planes is not None:
+        raise ValueError(f"the features must be [rows, {planes or 'planes'}], not {list(shape)}")
     return features
 
 
 def level_of(x: SparseConvNetTensor) -> tuple[Size, Level]:
     features, size = features_of(x), as_size(x.spatial_size)
     level = metadata_of(x)._level(size, features.device)
-    if len(features) != len(level):
+    if features.shape[0] != len(level._first):
         raise ValueError(
             f"the features have {len(features)} rows but there are {len(level)} sites at spatial "
             f"size {list(size)}"

@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from voxact import sparseconvnet
+from voxact.sparseconvnet._counters import package
 from voxact.sparseconvnet.utils import _save_whole
 
 _DEFAULTS = {
@@ -38,10 +39,13 @@ class _Tally:
     def add(self, scores: Tensor, targets: Tensor) -> None:
         scores, targets = scores.detach().cpu().double(), targets.cpu()
         classes = scores.shape[1]
-        hits = scores.topk(min(5, classes)).indices == targets[:, None]
+        own = scores.gather(1, targets[:, None])
+        # A tie goes to the lower class, and a score that is NaN is never right.
+        earlier = torch.arange(classes, device="cpu") < targets[:, None]
+        places = ((scores > own) | ((scores == own) & earlier) | own.isnan()).sum(1)
         self.samples += len(targets)
-        self.misses += int((~hits[:, 0]).sum())
-        self.top5_misses += int((~hits.any(1)).sum())
+        self.misses += int((places > 0).sum())
+        self.top5_misses += int((places >= min(5, classes)).sum())
         self.loss += float(cross_entropy(scores, targets, reduction="sum"))
         if self.confusion is None:
             self.confusion = scores.new_zeros(classes, classes)
@@ -100,7 +104,7 @@ def _validate(
 ) -> Iterator[_Tally]:
     """After each pass, the errors of every sample's mean scores so far."""
     model.eval()
-    total, first_order = torch.zeros((), device="cpu"), None
+    total, first_places = torch.zeros((), device="cpu"), dict[tuple[int, int], int]()
     for passes in range(1, p["test_reps"] + 1):
         parts = []
         for scores, targets, batch in _scored(model, dataset, "val", p["use_cuda"]):
@@ -109,10 +113,15 @@ def _validate(
             numbers = batch["idx"] if p["test_reps"] > 1 else torch.zeros_like(targets)
             parts.append((scores.cpu(), targets.cpu(), numbers.cpu()))
         scores, targets, numbers = map(torch.cat, zip(*parts, strict=True))
-        numbers, order = numbers.sort(stable=True)
-        if first_order is not None and not numbers.equal(first_order):
+        seen, places = Counter[int](), {}
+        for at, number in enumerate(numbers.tolist()):
+            seen[number] += 1
+            places[number, seen[number]] = at
+        first_places = first_places or places
+        if places.keys() != first_places.keys():
             raise ValueError("with test_reps above 1, every pass must give the same 'idx' values")
-        total, first_order = total + scores[order].double(), numbers
+        order = [places[sample] for sample in first_places]
+        total = total + scores[order].double()
         tally = _Tally()
         tally.add(total / passes, targets[order])
         yield tally
@@ -152,14 +161,14 @@ def ClassificationTrainValidate(
             _save_whole(model.state_dict(), _MODEL)
             _save_whole(epoch, _EPOCH)
 
-        sparseconvnet.forward_pass_multiplyAdd_count = sparseconvnet.forward_pass_hidden_states = 0
+        package.forward_pass_multiplyAdd_count = package.forward_pass_hidden_states = 0
         start = time.monotonic()
         for tally in _validate(model, dataset, p):
             print(
                 f"{epoch} test:  {tally} time:{time.monotonic() - start:.1f}s",
-                f"{sparseconvnet.forward_pass_multiplyAdd_count / tally.samples:.3e}",
+                f"{package.forward_pass_multiplyAdd_count / tally.samples:.3e}",
                 "MultiplyAdds/sample",
-                f"{sparseconvnet.forward_pass_hidden_states / tally.samples:.3e}",
+                f"{package.forward_pass_hidden_states / tally.samples:.3e}",
                 "HiddenStates/sample",
             )
         tally.save("test")

@@ -1,11 +1,8 @@
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
-from voxact._modules import part
-from voxact._native import eager
-from voxact.minkowski._fusion import fused, is_plain, is_plain_relu, may_fuse
+from voxact._dialect import part
 from voxact.minkowski.MinkowskiConvolution import MinkowskiConvolution
 from voxact.minkowski.MinkowskiNonlinearity import MinkowskiReLU
 from voxact.minkowski.MinkowskiNormalization import MinkowskiBatchNorm
@@ -15,7 +12,7 @@ _Layer = tuple[int, int, int, int]  # Out channels, kernel size, stride, dilatio
 
 
 class _Block(torch.nn.Module):
-    """Layers `conv1`, `norm1`, `conv2`, ... beside a shortcut. In inference each is one kernel."""
+    """Layers `conv1`, `norm1`, `conv2`, ... beside a shortcut."""
 
     def __init__(
         self,
@@ -38,50 +35,17 @@ class _Block(torch.nn.Module):
         self.relu = MinkowskiReLU(inplace=True)
         self.downsample = downsample
 
-    def _layer(self, number: int) -> tuple[Any, Any]:
-        return part(self, f"conv{number}"), part(self, f"norm{number}")
-
-    def _before_last(self, x: SparseTensor, fuse: bool) -> SparseTensor:
-        for number in range(1, self._depth):
-            conv, norm = self._layer(number)
-            y = fused(x, conv, norm, True) if fuse else None
-            x = self.relu(norm(conv(x))) if y is None else y
+    def _branch(self, x: SparseTensor) -> SparseTensor:
+        for number in range(1, self._depth + 1):
+            x = part(self, f"norm{number}")(part(self, f"conv{number}")(x))
+            x = self.relu(x) if number < self._depth else x
         return x
 
-    def _last(self, y: SparseTensor) -> SparseTensor:
-        conv, norm = self._layer(self._depth)
-        result: SparseTensor = norm(conv(y))
-        return result
-
-    def _shortcut(self, x: SparseTensor) -> SparseTensor:
-        modules = part(self, "downsample")
-        if modules is None:
-            return x
-        y = None
-        if may_fuse() and is_plain(modules, torch.nn.Sequential) and len(modules) == 2:
-            conv, norm = modules
-            y = fused(x, conv, norm, False)
-        return modules(x) if y is None else y
-
-    def _finish(self, y: SparseTensor, residual: SparseTensor) -> SparseTensor:
-        y += residual
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        y = self._branch(x)
+        y += x if self.downsample is None else self.downsample(x)
         result: SparseTensor = self.relu(y)
         return result
-
-    def _run(self, x: SparseTensor, fuse: bool) -> SparseTensor:
-        y = self._before_last(x, fuse)
-        if not fuse:
-            return self._finish(self._last(y), self._shortcut(x))
-        residual = self._shortcut(x)
-        result = fused(y, *self._layer(self._depth), True, residual)
-        return self._finish(self._last(y), residual) if result is None else result
-
-    @eager
-    def _infer(self, x: SparseTensor) -> SparseTensor:
-        return self._run(x, may_fuse() and is_plain_relu(part(self, "relu")))
-
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        return self._run(x, False) if torch.is_grad_enabled() else self._infer(x)
 
 
 class BasicBlock(_Block):

@@ -27,8 +27,9 @@ class SELayer(torch.nn.Module):
 class _Gated(_Block):
     se: SELayer
 
-    def _run(self, x: SparseTensor, fuse: bool) -> SparseTensor:
-        return self._finish(self.se(self._last(self._before_last(x, fuse))), self._shortcut(x))
+    def _branch(self, x: SparseTensor) -> SparseTensor:
+        gated: SparseTensor = self.se(super()._branch(x))
+        return gated
 
 
 class SEBasicBlock(_Gated, BasicBlock):

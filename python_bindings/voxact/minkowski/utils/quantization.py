@@ -8,9 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-import voxact
-from voxact._arguments import require_within_limit
-from voxact._native import eager
+from voxact._dialect import eager, insert_coordinates, require_within_limit, voxelize
 from voxact.minkowski._old_names import old_keywords
 from voxact.minkowski.MinkowskiCommon import (
     StrideType,
@@ -44,9 +42,9 @@ def _voxels(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if points.dim() != 2:
         raise ValueError(f"the coordinates must be [points, D], not {list(points.shape)}")
     if points.shape[1] <= 6:
-        voxels, skipped = voxact.voxelize(points, 1.0), 1
+        voxels, skipped = voxelize(points, 1.0), 1
     else:
-        voxels, skipped = voxact.insert_coordinates(points.floor()), 0
+        voxels, skipped = insert_coordinates(points.floor()), 0
     cells = voxels.coordinate_map.coordinates()[:, skipped:].contiguous()
     return cells, voxels._first_points(), voxels.inverse()
 
@@ -176,5 +174,5 @@ def unique_coordinate_map(
     """Each distinct row's first occurrence, and each row's number among the distinct ones."""
     rows = _as_coordinates(coordinates)
     stride = convert_to_int_list(tensor_stride, rows.shape[-1] - 1)
-    voxels = voxact.insert_coordinates(rows, stride=stride)
+    voxels = insert_coordinates(rows, stride=stride)
     return voxels._first_points(), voxels.inverse()

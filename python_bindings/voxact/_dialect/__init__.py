@@ -1,0 +1,57 @@
+"""All that a dialect may import. A dialect adds names, weight layouts and the rule that picks a
+layer's output rows; it reaches the engine through these names alone."""
+
+import voxact.functional as functional
+from voxact._engine import (
+    build_info,
+    count_rows,
+    each,
+    eager,
+    integers,
+    recorded_as,
+    require,
+    require_within_limit,
+)
+from voxact._engine.torch_private import (
+    add_part,
+    buffer,
+    in_backward_pass,
+    parameter,
+    part,
+    stock_test,
+)
+from voxact._features import check_fit, copy_features, holds_features, show_features
+from voxact._graph.forms import Call, Cloud, Form, Leaf, Output
+from voxact._maps import (
+    CoordinateMap,
+    IndexMap,
+    KernelMap,
+    KernelShape,
+    Points,
+    count_pairs,
+    entry_weights,
+    find_map,
+    find_windows,
+    kernel_map,
+    rows_by_segment,
+    united,
+)
+from voxact._ops.activation import LEAKY_RELU, NO_ACTIVATION, RELU
+from voxact._ops.batch_norm import batch_norm, take_over
+from voxact._ops.broadcast import broadcast
+from voxact._ops.convolution import convolve, dense_weight
+from voxact._ops.dense import extent, gather_from_grid, occupied, scatter_to_grid
+from voxact._ops.interpolation import corners_of, interpolate
+from voxact._ops.normalization import normalize
+from voxact._ops.pooling import Pooling, copy_rows, floored_max, pool
+from voxact._ops.voxelize import (
+    Reduction,
+    Voxels,
+    combine,
+    insert_coordinates,
+    reduction_index,
+    voxelize,
+    voxels_of,
+)
+from voxact._tape import Coordinates, Match, Tape, Unrecordable
+from voxact._tensor import SparseTensor as NativeTensor

@@ -1,0 +1,113 @@
+"""Every use of a name that is private to torch. Check this file against each new release."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import register_pytree_node as register_pytree_node
+from torch.utils._pytree import tree_flatten as tree_flatten
+from torch.utils._pytree import tree_map as tree_map
+
+Module = torch.nn.Module
+any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
+_CALL = Module.__call__
+_GLOBAL_HOOKS = [
+    getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward_pre", "forward", "backward_pre", "backward")
+]
+
+
+def wants_gradient(*inputs: torch.Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        for x in inputs:
+            if x is not None and x.requires_grad:
+                return True
+    # In forward mode, torch must see the operation to refuse it. Else the tangent would be lost.
+    return forward_ad._current_level >= 0
+
+
+def in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def hide_from_compiler(function: Any) -> None:
+    """As `torch.compiler.disable`, which would import the compiler and slow every call."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    function._torchdynamo_disable = True
+
+
+def operator_names(library: str) -> list[str]:
+    return [x for x in torch._C._dispatch_get_all_op_names() if x.startswith(f"{library}::")]
+
+
+def entry_point(operator: Any) -> Callable[..., Any]:
+    """An operator, less the Python in front of it."""
+    return operator._op  # type: ignore[no-any-return]
+
+
+def declared_arguments(operator: Any) -> list[Any]:
+    return operator._schema.arguments  # type: ignore[no-any-return]
+
+
+def stock_test(*kinds: type[Module]) -> Callable[[Any], bool]:
+    """The one rule for doing a module's work without calling it. The test passes only if the call
+    would run no code of the user's: no subclass, no hook, and no replaced `forward` or `__call__`.
+    """
+    homes = {kind: getattr(kind.forward, "__globals__", {}).get("__name__", "") for kind in kinds}
+    forwards = {
+        kind: kind.forward for kind in kinds if homes[kind].startswith(("torch.", "voxact."))
+    }
+
+    def is_stock(module: Any) -> bool:
+        kind = type(module)
+        if kind not in forwards or kind.forward is not forwards[kind] or kind.__call__ is not _CALL:
+            return False
+        own = module.__dict__
+        hooked = own["_forward_pre_hooks"] or own["_forward_hooks"] or any(_GLOBAL_HOOKS)
+        return not (
+            hooked or own["_backward_pre_hooks"] or own["_backward_hooks"] or "forward" in own
+        )
+
+    return is_stock
+
+
+@contextmanager
+def intercepted(module: Module, around: Callable[..., Any]) -> Iterator[None]:
+    """Calling the module calls `around(call, *args, **kwargs)`. A hook would end its shortcuts."""
+    own, name = module.__dict__, "_compiled_call_impl"
+    before = own.get(name)
+    own[name] = lambda *args, **kwargs: around(module._call_impl, *args, **kwargs)
+    try:
+        yield
+    finally:
+        own.pop(name) if before is None else own.update({name: before})
+
+
+# A module's own lookup of a part is ten times as slow as these. Replicas, parametrisations and
+# shards keep their tensors elsewhere, and a part may also be a function or a property.
+
+
+def part(module: Module, name: str) -> Any:
+    found = module._modules.get(name)
+    return getattr(module, name) if found is None else found
+
+
+def parameter(module: Module, name: str) -> Any:
+    """None if the module has no such attribute."""
+    found = module._parameters.get(name)
+    return getattr(module, name, None) if found is None else found
+
+
+def buffer(module: Module, name: str) -> Any:
+    found = module._buffers.get(name)
+    return getattr(module, name) if found is None else found
+
+
+def add_part(module: Module, name: str, child: Any) -> None:
+    """Unlike `add_module`, this takes a plain function too."""
+    module._modules[name] = child

@@ -1,0 +1,143 @@
+"""Records a model on two clouds, and writes a file only once it has given the same results."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._engine import allows_tf32
+from voxact._engine.torch_private import tree_map
+from voxact._graph import cloud_settings, inputs, model_file, outputs, precision
+from voxact._graph.forms import Leaf, as_leaf, form_of
+from voxact._graph.loaded import Loaded
+from voxact._graph.recording import Recording, record
+from voxact._graph.replacing import replacing
+from voxact._graph.row_counts import COUNTED
+from voxact._maps import CoordinateMap
+
+# By relative norm. The runtime rounds less often than the model, since it fuses.
+_TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, torch.float64: 1e-9}
+
+
+def _require_alike(model: torch.nn.Module, first: Recording, second: Recording) -> None:
+    # A model may read more sizes in its first call, to set itself up.
+    if len(first.sizes) == len(second.sizes):
+        for (where, size), (_, later) in zip(first.sizes, second.sizes, strict=True):
+            if size != later:
+                raise ValueError(f"export cannot record {where}: {COUNTED}")
+    differing = model_file.first_difference(first.nodes, second.nodes)
+    places = ([run.nodes.index(end) for end in run.ends] for run in (first, second))
+    if differing is not None or first.calling != second.calling or next(places) != next(places):
+        raise ValueError(
+            f"export cannot record {differing.where if differing else type(model).__name__}: it "
+            "does something else on a second cloud, so it depends on a row count, on the data or "
+            "on state that changes"
+        )
+
+
+def _sites(leaf: Leaf) -> Tensor:
+    if not isinstance(leaf.rows, CoordinateMap):
+        return torch.arange(len(leaf.features), device="cpu")
+    sites = leaf.rows.coordinates().cpu()
+    return sites // sites.new_tensor([1, *leaf.rows.stride])
+
+
+def _difference(result: Any, run: Recording, tolerance: float) -> str | None:
+    """From what the recorded run gave, in words."""
+    found: list[Leaf] = []
+    outputs.flatten(result, found)
+    for number, (ours, theirs) in enumerate(zip(found, run.leaves, strict=True)):
+        wanted = theirs.features.double().cpu()
+        if ours.features.shape != wanted.shape or not _sites(ours).equal(_sites(theirs)):
+            return f"output {number} has other rows"
+        if not wanted.isfinite().all():
+            raise ValueError(f"export cannot check output {number}, since it is not finite")
+        error, size = (ours.features.double().cpu() - wanted).norm(), wanted.norm()
+        if not error <= tolerance * size:
+            return f"output {number} is off by {error / size:.1e}, but the limit is {tolerance:g}"
+    return None
+
+
+def _require_self_contained(model: torch.nn.Module, example: Any, run: Recording) -> None:
+    """A sparse tensor may bring other levels with it, which the runtime will not have."""
+    leaf = as_leaf(example)
+    if leaf is None or not isinstance(leaf.rows, CoordinateMap):
+        return
+    twin = tree_map(torch.clone, example)
+    if difference := _difference(model(twin), run, _tolerance(run)):
+        raise ValueError(
+            f"export cannot record {type(model).__name__}: it uses more of the example than its "
+            f"coordinates and features, such as a finer level. Without that, {difference}"
+        )
+
+
+def _require_same_results(loaded: Loaded, run: Recording, reduction: str) -> None:
+    result = loaded._run(inputs.put_together(run.cloud, reduction), warn=False)
+    if difference := _difference(result, run, _tolerance(run)):
+        raise RuntimeError(f"export: the file does not give the model's results: {difference}")
+
+
+def _tolerance(run: Recording) -> float:
+    """That of the model's narrowest dtype."""
+    dtypes = precision.stated_dtypes(run.nodes, [leaf.features.dtype for leaf in run.leaves])
+    if run.cloud.features.is_cuda:
+        dtypes |= {torch.float16} if allows_tf32() else set()
+        # Torch's CUDA kernels for these multiply by a float32 sixth, even in float64.
+        dtypes |= {torch.float32 for node in run.nodes if node.op in ("hardsigmoid", "hardswish")}
+    return max(_TOLERANCE[dtype] for dtype in dtypes)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def export(
+    model: torch.nn.Module, example: Any, path: Path, asked: str | None, settings: dict[str, Any]
+) -> None:
+    arguments = example if type(example) is tuple else (example,)
+    cloud = inputs.take_apart(arguments)
+    features = cloud.features
+    if (
+        features.dim() != 2
+        or len(features) < 8
+        or not features.shape[1]
+        or features.dtype not in model_file.DTYPES
+    ):
+        raise ValueError(
+            "the example's features must be floating [8 or more rows, channels], not "
+            f"{features.dtype} {list(features.shape)}"
+        )
+    form = form_of(arguments[0])
+    used = None if form is None else form.reductions(arguments[0])
+    reduction = cloud_settings.choose_reduction(asked, used or {}, "voxel_size" in settings)
+    first = record(model, cloud, reduction)
+    if first.calling["needs_points"]:
+        first = record(model, inputs.take_apart(arguments, first.calling, reduction), reduction)
+    second = record(model, inputs.another(first.cloud, first.calling), reduction)
+    _require_alike(model, first, second)
+    _require_self_contained(model, arguments[0], first)
+    for key, channels in (("fields", features.shape[1]), ("classes", first.ends[0].channels)):
+        if key in settings and len(settings[key]) != channels:
+            raise ValueError(f"{key} has {len(settings[key])} names for {channels} channels")
+    precision.require_no_rounding(first.nodes, [leaf.features.dtype for leaf in first.leaves])
+    settings = {
+        "dimension": first.calling["dimension"],
+        "channels": features.shape[1],
+        "dtype": precision.name_of(precision.running_dtype(first.nodes, first.ends)),
+        **settings,
+    }
+    if used is None and asked is not None:
+        cloud_settings.require_used(asked, first.nodes)
+    forbids = first.needs_distinct_points or cloud.is_distinct
+    if asked is None and (forbids or "none" in (used or ())):
+        settings["distinct_points"] = True
+    if "fields" in settings:
+        points = (used or {}).get("sum", len(features)) if reduction == "sum" else len(features)
+        per_point = features.double() * (len(features) / points)
+        settings["ranges"] = cloud_settings.ranges(settings["fields"], per_point)
+
+    with replacing(path) as (file, partial):
+        model_file.write(file, first.nodes, first.ends, settings, first.calling)
+        file.flush()
+        loaded = Loaded(partial, None)
+        for run in (first, second):
+            _require_same_results(loaded, run, reduction)

@@ -1,0 +1,48 @@
+"""What the example says about the clouds that the file will be given."""
+
+from collections.abc import Collection
+
+from torch import Tensor
+
+from voxact._engine import encode, ops
+from voxact._tape import Node
+
+
+def choose_reduction(asked: str | None, used: Collection[str], reads_clouds: bool) -> str:
+    """`used` are the ways in which the example's points were combined."""
+    if "splat" in used and reads_clouds:
+        raise ValueError(
+            "the example was splatted from points, which the runtime would voxelise instead; "
+            "export a model that takes the field and splats it"
+        )
+    ways = [way for way in used if way not in ("none", "splat")]
+    if asked is None:
+        if len(ways) > 1 and reads_clouds:
+            raise ValueError(
+                f"the example's points were combined in several ways, {ways}; say which one made "
+                "its features with reduction="
+            )
+        return ways[0] if ways else "mean"
+    # "first" is what a sparse tensor does unless it is told otherwise.
+    if ways not in ([], ["first"]) and asked not in ways:
+        raise ValueError(
+            f"reduction is {asked!r}, but the example's points were combined by {ways[0]!r}; leave "
+            "reduction out, or make the example as the model expects it"
+        )
+    return asked
+
+
+def require_used(asked: str, nodes: list[Node]) -> None:
+    """For a model that is given points, and combines them itself."""
+    scatters = (x for x in nodes if x.op == "scatter" and x.inputs[1].op == "points")
+    if asked not in (ways := [x.attributes["reduction"] for x in scatters]):
+        raise ValueError(
+            f"reduction is {asked!r}, but the model takes points and combines them itself, by "
+            f"{ways}; leave reduction out"
+        )
+
+
+def ranges(fields: list[str], features: Tensor) -> dict[str, list[float]]:
+    """Of each intensity and colour, as the runtime measures a cloud's."""
+    columns = zip(fields, features.detach().cpu().double().t(), strict=True)
+    return {name: found for name, x in columns if (found := ops.scale_range(encode(name), x))}

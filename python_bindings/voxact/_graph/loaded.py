@@ -1,0 +1,90 @@
+"""An exported model, called as the model was."""
+
+import json
+import os
+import warnings
+from typing import Any
+
+import torch
+
+from voxact._engine import Handle, allows_tf32, decode, eager, encode, ops
+from voxact._graph import inputs, outputs, precision
+from voxact._graph.forms import Call, Output, form_of
+from voxact._graph.model_file import DTYPES, read_graph
+from voxact._maps import Points
+from voxact._ops.voxelize import voxels_of
+
+_KEYS = ("takes", "dimension", "batch_first", "integers", "needs_points", "returns")
+
+
+def _require_distinct(rows: torch.Tensor) -> None:
+    if shared := len(rows) - len(voxels_of(Points(rows), 1).coordinate_map):
+        raise ValueError(
+            f"{shared} points repeat the voxel of another, which the model does not allow; export "
+            "it with reduction= to combine them"
+        )
+
+
+class Loaded:
+    """Several threads may call it at once. Its results have no gradient."""
+
+    def __init__(self, path: str | os.PathLike[str], dtype: torch.dtype | None) -> None:
+        if dtype is not None and dtype not in DTYPES:
+            raise ValueError(f"a model cannot run in {dtype}")
+        # Opened first, for Python's own error about a file that is missing or cannot be read.
+        with open(path, "rb") as file:
+            self._handle = Handle()
+            ops.load_model(encode(path), [*DTYPES, None].index(dtype), self._handle.id)
+            graph = read_graph(file)
+        self._nodes, self._distinct = graph["nodes"], graph.get("distinct_points", False)
+        self._reduction = next(
+            (x["reduction"] for x in self._nodes if x["op"] == "scatter"), "mean"
+        )
+        self._devices: set[torch.device] = set()
+        try:
+            calling = json.loads(decode(ops.model_calling(self._handle.id)))
+            self._calling = calling | {key: calling[key] for key in _KEYS}
+            # Format 1 has none of these.
+            own = calling if dtype is None else {}
+            self._returned = [precision.DTYPE_NAMED[name] for name in own.get("dtypes", ())]
+            self._widest = (
+                precision.DTYPE_NAMED[graph["dtype"]] if own.get("computes_on_input") else None
+            )
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{path}: it does not say how Python calls it") from None
+
+    @eager
+    def __call__(self, *arguments: Any) -> Any:
+        return self._run(arguments, warn=True)
+
+    def _run(self, arguments: tuple[Any, ...], warn: bool) -> Any:
+        calling = self._calling
+        form, coordinates, features, *_ = inputs.take_apart(arguments, calling, self._reduction)
+        if form != calling["takes"]:
+            raise ValueError(f"the model was exported for {calling['takes']}, but got {form}")
+        if self._widest is not None:
+            precision.require_held(features.dtype, self._widest)
+        rows = inputs.batch_first(coordinates.detach(), calling)
+        if rows.device != features.device:
+            rows = rows.to(features.device)
+        if (own := form_of(arguments[0])) is not None:
+            own.require_runnable(arguments[0], self._nodes, calling)
+        if self._distinct and "stride" not in form and "size" not in form:
+            _require_distinct(rows)
+        features, tf32 = features.detach(), features.is_cuda and allows_tf32()
+        if warn and features.is_cuda and features.device not in self._devices:
+            self._devices.add(features.device)
+            if obstacle := decode(ops.model_obstacle(self._handle.id, features, tf32)):
+                warnings.warn(f"this model runs without a CUDA graph: {obstacle}", stacklevel=4)
+        tensors = ops.run_model(self._handle.id, rows, features, tf32)
+        for at, dtype in enumerate(self._returned):
+            tensors[3 * at] = tensors[3 * at].to(dtype)
+        found = (
+            Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
+            for at in range(0, len(tensors), 3)
+        )
+        samples = 0 if calling["batch_first"] else inputs.samples_in(arguments[0], rows)
+        return outputs.rebuild(calling["returns"], Call(found, arguments[0], rows, samples))
+
+    def __repr__(self) -> str:
+        return f"<a loaded model that takes {self._calling['takes']}>"

@@ -1,0 +1,221 @@
+"""Watches one run of a model."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from threading import get_ident
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from voxact._engine import entry
+from voxact._engine.torch_private import (
+    TorchDispatchMode,
+    declared_arguments,
+    intercepted,
+    tree_flatten,
+    tree_map,
+)
+from voxact._graph import torch_rules
+from voxact._graph.row_counts import COUNTED, RowCount, Shape
+from voxact._tape import RULES, Node, Table, Tape, Unrecordable
+
+_BRANCHED = "it reads a tensor's values in Python, as a branch on the data does"
+_READERS = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
+_SIZES = ("shape", "size", "numel", "nelement", "nbytes", "__len__")
+_RESHAPERS = ("view", "reshape", "expand")
+
+
+def place_of(name: str, module: torch.nn.Module) -> str:
+    """What messages call a module."""
+    return f"{name} ({type(module).__name__})" if name else type(module).__name__
+
+
+def _by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    declared = declared_arguments(operator)
+    named = {argument.name: argument.default_value for argument in declared}
+    named.update(zip(named, args, strict=False), **kwargs)
+    return {**named, "op": operator.overloadpacket.__name__.removesuffix("_")}
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, Tensor)]
+
+
+class Recorder:
+    """Voxact's own functions may read row counts and values, since their rules account for that.
+    The user's code may not, and that is whatever runs outside an `eager` function or in a module
+    that one calls."""
+
+    def __init__(self, model: torch.nn.Module, reduction: str) -> None:
+        self.modules = {place_of(*named): named[1] for named in model.named_modules()}
+        self.tape = Tape(self.where, reduction)
+        # Sizes that were taken for constants, and where. A second cloud shows if they are not.
+        self.sizes: list[tuple[str, int]] = []
+        self._place, self._in_user_code = place_of("", model), False
+        self._refusal: ValueError | None = None
+        self._count_read_in: str | None = None
+
+    def where(self) -> str:
+        return self._place
+
+    def _run(self, place: str, is_users: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if entry.observers.get(get_ident()) is not self:
+            return function(*args, **kwargs)
+        before, self._place, self._in_user_code = (self._place, self._in_user_code), place, is_users
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._place, self._in_user_code = before
+
+    def refuse(self, cause: str, where: str | None = None) -> NoReturn:
+        # Kept, in case the model catches it.
+        self._refusal = ValueError(f"export cannot record {where or self.where()}: {cause}")
+        raise self._refusal
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            undo.callback(entry.observers.pop, get_ident(), None)
+            entry.observers[get_ident()] = self
+            for place, module in self.modules.items():
+                undo.enter_context(intercepted(module, partial(self._run, place, True)))
+            with _Functions(self), _Operators(self):
+                yield
+        if self._refusal is not None:
+            raise self._refusal
+        self._judge_counts()
+
+    def count_rows(self) -> None:
+        if self._in_user_code:
+            self.refuse(COUNTED)
+
+    def enter(self, function: Any, rule: entry.Rule, args: Any, kwargs: dict[str, Any]) -> Any:
+        """One of Voxact's own functions."""
+        run = partial(self._run, self._place, False)
+        result = run(function, *args, **kwargs)
+        try:
+            return result if rule is None else run(rule, self.tape, result, *args, **kwargs)
+        except Unrecordable as error:
+            self.refuse(error.cause, error.where)
+
+    def stand_in(self, count: int, rows: object) -> RowCount:
+        return RowCount(count, rows, self.refuse, self._read_count)
+
+    def _read_count(self) -> None:
+        if self._count_read_in is None and self._in_user_code:
+            self._count_read_in = self.where()
+
+    def _judge_counts(self) -> None:
+        if self._count_read_in is not None:
+            self.refuse(COUNTED, self._count_read_in)
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A function of torch's Python API."""
+        name = getattr(function, "__name__", "")
+        name = function.__self__.__name__ if name == "__get__" else name
+        args = tuple(tuple(x) if isinstance(x, Shape) else x for x in args)
+        if any(isinstance(leaf, RowCount) for leaf in tree_flatten((args, kwargs))[0]):
+            if name not in _RESHAPERS or self.tape.content(args[0]) is None:
+                self.refuse(COUNTED)
+            self._count_read_in = None
+            args = tree_map(lambda x: x.value if isinstance(x, RowCount) else x, args)
+        self._judge_counts()
+        result = function(*args, **kwargs)
+        if name not in (*_READERS, *_SIZES) or not args:
+            return result
+        content = self.tape.content(args[0])
+        if content is None or not self._in_user_code:
+            return result
+        if name in _READERS or name == "__len__":
+            self.refuse(COUNTED if name == "__len__" else _BRANCHED)
+        return self._guarded(args[0], content, result, [*args[1:], *kwargs.values()])
+
+    def _guarded(self, tensor: Tensor, content: Any, result: Any, dims: list[int]) -> Any:
+        def size(dim: int, value: int) -> int | RowCount:
+            moved = isinstance(content, Table) and value == content.count and tensor.stride(dim) > 1
+            if dim % tensor.dim() and not moved:
+                self.sizes.append((self.where(), value))
+                return value
+            return self.stand_in(value, getattr(content, "rows", content))
+
+        if tensor.dim() == 0:
+            return result
+        if isinstance(result, int):
+            return size(dims[0] if dims else 0, result)
+        return Shape(size(dim, value) for dim, value in enumerate(result))
+
+    def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An operator, below autograd."""
+        result, tape = operator(*args, **kwargs), self.tape
+        is_engine = operator.namespace == "_voxact"
+        inherited = [c for x in _tensors((args, kwargs)) if (c := tape.content(x)) is not None]
+        if not (inherited or is_engine or torch.Tag.nondeterministic_seeded in operator.tags):
+            return result
+        a = _by_name(operator, args, kwargs)
+        if operator.is_view or a["op"] == "_unsafe_view":
+            if torch_rules.picks_rows(tape, a):
+                self.refuse("it picks rows by their number, or squeezes their axis")
+            return result
+        if isinstance(result, bool | int | float) and not is_engine and self._in_user_code:
+            self.refuse(_BRANCHED)
+
+        declared = declared_arguments(operator)
+        written = _tensors([a[x.name] for x in declared if x.alias_info and x.alias_info.is_write])
+        try:
+            if is_engine:
+                self._operate_engine(a, result)
+            else:
+                self._operate_torch(a, _tensors(result), inherited)
+        except Unrecordable as error:
+            cause = error if error.where else Unrecordable(error.cause, self.where())
+            for tensor in _tensors(result) + written:
+                tape.hold(tensor, cause)
+            for name in (name for name in a if is_engine and name.startswith("new_")):
+                tape.maps[a[name]] = cause
+                if name == "new_coordinates":
+                    tape.name_sites(
+                        a[name], result[0] if isinstance(result, tuple) else result, cause
+                    )
+        return result
+
+    def _operate_engine(self, a: dict[str, Any], result: Any) -> None:
+        rule = RULES.get(a["op"], f"it uses the engine's {a['op']}")
+        if isinstance(rule, str):
+            raise Unrecordable(rule)
+        rule(self.tape, a, result)
+
+    def _operate_torch(self, a: dict[str, Any], results: list[Tensor], inputs: list[Any]) -> None:
+        rule = torch_rules.RULES.get(a["op"])
+        if rule is None or not inputs:
+            earlier = (content for content in inputs if isinstance(content, Unrecordable))
+            raise next(earlier, Unrecordable(f"torch's {a['op']} is an unknown operation"))
+        value = rule(self.tape, a)
+        if isinstance(value, Node):
+            self.tape.write(results[0], value)
+        else:
+            self.tape.hold(results[0], value)
+        for other in results[1:]:
+            self.tape.hold(
+                other, Unrecordable(f"it uses a second result of {a['op']}", self.where())
+            )
+
+
+class _Functions(TorchFunctionMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._recorder.call(func, args, kwargs or {})
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._recorder = recorder
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._recorder.operate(func, args, kwargs or {})

@@ -1,0 +1,120 @@
+"""Verification of maps that came from elsewhere."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._engine import Handle, VerificationError, decode, eager, ops, require
+from voxact._maps.coordinates import CoordinateMap
+from voxact._maps.kernel_map import KernelMap, adopt_map, output_of
+from voxact._maps.kernel_shape import KernelShape
+
+_KINDS = (
+    "wrong_shape",
+    "input_out_of_range",
+    "output_out_of_range",
+    "other_sample",
+    "wrong_neighbour",
+    "repeated_pair",
+    "missing_pair",
+    "broken_layout",
+    "out_of_bounds",
+)
+
+PairList = Tensor | Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The first fault of one kind, and how many there are. `offset` and `row` may be -1."""
+
+    kind: str
+    count: int
+    offset: int
+    row: int
+    value: int
+    bound: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """What verification found. It is true, and has a `map`, when there is no fault."""
+
+    faults: tuple[Fault, ...]
+    map: KernelMap | None
+    summary: str
+
+    def value(self) -> KernelMap:
+        """The map, or `VerificationError` with the summary."""
+        if self.map is None:
+            raise VerificationError(self.summary)
+        return self.map
+
+    def __bool__(self) -> bool:
+        return self.map is not None
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+def _judge(
+    verify: Callable[..., Any],
+    data: object,
+    input: CoordinateMap,
+    output: CoordinateMap,
+    shape: KernelShape,
+) -> Report:
+    handle, ends = Handle(), (input._handle.id, output._handle.id)
+    numbers, text = verify(data, *ends, shape._encoded, handle.id)
+    verified = None if numbers else adopt_map(handle, input, output, shape)
+    *messages, summary = decode(text).split("\0")
+    faults = []
+    for index, message in enumerate(messages):
+        kind, count, offset, row, value, bound = numbers[6 * index : 6 * index + 6]
+        faults.append(Fault(_KINDS[kind], count, offset, row, value, bound, message))
+    return Report(tuple(faults), verified, summary)
+
+
+@eager
+def verify_table(
+    table: Tensor, input: CoordinateMap, shape: KernelShape, *, onto: CoordinateMap | None = None
+) -> Report:
+    """Checks a `table` [offsets, output rows] of input rows or -1, at the full level.
+
+    Its output rows are those of `input.after(shape)`, or of `onto`. The verified map owns a copy.
+    """
+    require("table", table, Tensor)
+    return _judge(ops.verify_table, table, input, output_of(input, shape, onto), shape)
+
+
+@eager
+def verify_pairs(
+    pairs: Sequence[PairList] | Mapping[int, PairList],
+    input: CoordinateMap,
+    shape: KernelShape,
+    *,
+    onto: CoordinateMap | None = None,
+) -> Report:
+    """As `verify_table`, for each offset's (input rows, output rows), or a [2, pairs] tensor.
+
+    A mapping goes from an offset's index to its pairs, and may leave out offsets that have none.
+    """
+    output = output_of(input, shape, onto)
+    if isinstance(pairs, Mapping):
+        indices = range(len(shape.list_offsets(input.dimension)))
+        if strays := [key for key in pairs if key not in indices]:
+            raise ValueError(f"pairs has offset {strays[0]!r}, but the kernel has {len(indices)}")
+        none = torch.empty(2, 0, dtype=torch.int32, device=input.device)
+        pairs = [pairs.get(index, none) for index in indices]
+    lists = []
+    for index, pair in enumerate(pairs):
+        if len(pair) != 2:
+            raise ValueError(f"offset {index} has {len(pair)} lists, not input and output rows")
+        for rows in pair:
+            require(f"each list of offset {index}", rows, Tensor)
+            lists.append(rows)
+    return _judge(ops.verify_pairs, lists, input, output, shape)

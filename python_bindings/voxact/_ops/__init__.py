@@ -1,0 +1,1 @@
+"""A file for each operation on plain tensors: forward pass, gradient and recording rule."""

@@ -1,0 +1,54 @@
+"""Between rows and dense grids [batch, channels, x, y, ...]."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from voxact._engine import ops, require_within_limit
+from voxact._maps import CoordinateMap, IndexMap, make_index_map
+from voxact._ops.pooling import copy_rows
+from voxact._tape import cannot_record
+
+cannot_record("place_in_grid", "it makes or reads a dense grid")
+
+
+def _cells(rows: CoordinateMap, *grid: Sequence[int]) -> IndexMap:
+    """`grid` is the shape, the origin and the spacing."""
+    return make_index_map(ops.place_in_grid, rows.device, rows._handle.id, *grid)
+
+
+def extent(rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]) -> list[int]:
+    """The samples, and the cells on each axis, of the smallest grid from `origin` that will do."""
+    if len(rows) == 0:
+        return [0] * (1 + rows.dimension)
+    highest = rows.coordinates().amax(0).tolist()
+    ends = zip(highest, (0, *origin), (1, *spacing), strict=False)
+    return [max(0, (last - first) // step + 1) for last, first, step in ends]
+
+
+def scatter_to_grid(
+    features: Tensor,
+    rows: CoordinateMap,
+    shape: Sequence[int],
+    origin: Sequence[int],
+    spacing: Sequence[int],
+) -> Tensor:
+    """`shape` leaves the channels out."""
+    flat = copy_rows(_cells(rows, shape, origin, spacing), features)
+    return flat.view(*shape, features.shape[1]).movedim(-1, 1).contiguous()
+
+
+def gather_from_grid(
+    grid: Tensor, rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]
+) -> Tensor:
+    cells = _cells(rows, (len(grid), *grid.shape[2:]), origin, spacing).reversed()
+    return copy_rows(cells, grid.movedim(1, -1).flatten(0, -2))
+
+
+def occupied(grid: Tensor) -> Tensor:
+    """The indices (batch, x, ...) of the cells that have a channel other than 0."""
+    if grid.dim() < 3:
+        raise ValueError(f"a grid must be [batch, channels, x, ...], not {list(grid.shape)}")
+    require_within_limit(len(grid) * grid.shape[2:].numel(), "cells")
+    return torch.nonzero((grid != 0).any(1))

@@ -1,0 +1,90 @@
+"""Reductions along a map: over a kernel's windows, or over the segments of an index map."""
+
+from collections.abc import Callable
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from voxact._engine import index_in, ops, settings
+from voxact._engine.torch_private import wants_gradient
+from voxact._maps import IndexMap, KernelMap
+from voxact._ops.autograd import linear
+from voxact._tape import Arguments, Match, Tape, records
+
+Pooling = Literal["sum", "mean", "max"]
+_POOLINGS = get_args(Pooling)
+
+
+def pooling_index(reduction: Pooling) -> int:
+    """As the engine numbers it, after "first"."""
+    return index_in("reduction", reduction, _POOLINGS) + 1
+
+
+def along(map: KernelMap | IndexMap, reduction: Pooling, backwards: bool) -> Callable[..., Tensor]:
+    """The operator, or its gradient, for features and what else that reduction takes."""
+    if isinstance(map, IndexMap):
+        rows = map.rows if backwards else map.num_segments
+    else:
+        rows = len(map.input if backwards else map.output)
+    constants = rows, pooling_index(reduction), backwards, settings.get().packed
+    return lambda x, *more: ops.pool(map._handle.id, x, *constants, *more)
+
+
+def pool(map: KernelMap | IndexMap, features: Tensor, reduction: Pooling = "sum") -> Tensor:
+    forward = along(map, reduction, False)
+    if not wants_gradient(features):
+        return forward(features)
+    backward = along(map, reduction, True)
+    if reduction != "max":
+        return linear(features, forward, backward)
+    rows = map.num_segments if isinstance(map, IndexMap) else len(map.output)
+    winners = features.new_empty((rows, *features.shape[1:]), dtype=torch.int32)
+
+    def pick_winners(x: Tensor) -> Tensor:
+        won = winners >= 0
+        picked, places = x.new_zeros(winners.shape), winners[won].long()
+        # An index map names a winner by its entry.
+        places = map.index()[places] if isinstance(map, IndexMap) else places
+        picked[won] = x[places, won.nonzero()[:, 1]]
+        return picked
+
+    return linear(
+        features, pick_winners, lambda x: backward(x, winners), lambda x: forward(x, winners)
+    )
+
+
+def floored_max(map: KernelMap | IndexMap, features: Tensor) -> Tensor:
+    """max(0, the inputs), where every input that equals its output gets the whole gradient."""
+    maxima = pool(map, features.detach(), "max").clamp_(min=0)
+    if not wants_gradient(features):
+        return maxima
+    # Copies, since later layers may change either in place.
+    inputs, kept = features.detach().clone(), maxima.clone()
+    forward, backward = along(map, "sum", False), along(map, "sum", True)
+    return linear(
+        features,
+        lambda x: forward(x, None, inputs, kept),
+        lambda x: backward(x, None, kept, inputs),
+        first=lambda _: maxima,
+    )
+
+
+def copy_rows(map: IndexMap, features: Tensor) -> Tensor:
+    """As `pool`, where no segment has two entries; and for integer features too."""
+    if features.is_floating_point():
+        return pool(map, features)
+    if len(features) != map.rows or features.device != map.device:
+        # For the engine's error, which would else be about the dtype.
+        return pool(map, features.float())
+    out = features.new_zeros((map.num_segments, *features.shape[1:]))
+    return out.index_copy_(0, map.segment_ids(), features[map.index()])
+
+
+@records("pool")
+def _record(tape: Tape, a: Arguments, out: Tensor) -> None:
+    map, reduction = tape.map_at(a["map"]), _POOLINGS[a["reduction"] - 1]
+    if isinstance(map, Match):
+        return tape.write(out, tape.move(a["features"], map, reduction))
+    sides = tape.read(a["features"]), map.source, map.onto
+    return tape.write(out, tape.features("pool", *sides, kernel=map.kernel, reduction=reduction))

@@ -1,0 +1,157 @@
+"""Voxact shares its process: with signals, forks, torch's loader, its compiler and FSDP."""
+
+import copy
+import dataclasses
+import gc
+import inspect
+import io
+import os
+import sys
+from contextlib import suppress
+
+import pytest
+import torch
+import torch.distributed as dist
+from helpers import random_cloud, run_python
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+import voxact
+import voxact.minkowski as ME
+import voxact.sparseconvnet as scn
+from voxact import functional
+from voxact._engine.library import ops
+
+
+def use_each_kind_of_object():
+    cells, features = torch.randint(6, (40, 4)), torch.randn(40, 2)
+    x = voxact.SparseTensor(features, cells, reduction="mean")
+    coarse = functional.pool(
+        functional.prune(x, x.features[:, 0] > 0), voxact.KernelShape(2, stride=2), "max"
+    )
+    functional.slice_to_points(coarse, voxact.PointField(features, cells))
+    y = ME.SparseTensor(features, cells)
+    y + ME.SparseTensor(features, cells, coordinate_manager=y.coordinate_manager)
+    scn.MaxPooling(3, 2, 2)(scn.InputLayer(3, 6)([cells, features]))
+
+
+class Interrupter:
+    """Raises KeyboardInterrupt at the nth line of Voxact's Python code, as Ctrl-C could."""
+
+    def __init__(self, lines):
+        self.left = lines
+
+    def __call__(self, frame, event, _):
+        # Closing a generator calls a tracer, but never a signal's handler.
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+        if is_generator or not frame.f_globals["__name__"].startswith(("voxact", "weakref")):
+            return None
+        self.left -= 1
+        if self.left == 0:
+            raise KeyboardInterrupt
+        return self
+
+
+def test_an_interrupt_at_any_line_arrives_and_leaks_nothing():
+    use_each_kind_of_object()
+    gc.collect()
+    before, tracer = ops.live_objects(), sys.gettrace()
+    for lines in range(1, 10**6, 3):
+        torch.manual_seed(0)
+        interrupter, arrived = Interrupter(lines), True
+        with suppress(KeyboardInterrupt):
+            sys.settrace(interrupter)
+            use_each_kind_of_object()
+            arrived = False
+        sys.settrace(tracer)
+        if interrupter.left > 0:
+            break
+        assert arrived, lines
+    assert lines > 500
+    gc.collect()
+    assert ops.live_objects() == before
+
+
+def test_importing_and_running_do_not_load_the_compiler():
+    program = """
+import sys, torch, voxact, voxact.minkowski, voxact.sparseconvnet
+x = voxact.SparseTensor(torch.ones(1, 1), torch.zeros(1, 4))
+voxact.nn.Conv(1, 2)(x).features.sum().backward()
+assert "torch._dynamo" not in sys.modules
+"""
+    assert run_python("-c", program).stderr == ""
+
+
+def holders():
+    cells, features = torch.randint(5, (60, 4)), torch.randn(60, 2)
+    return {
+        "native": voxact.SparseTensor(features, cells),
+        "field": voxact.PointField(features, cells),
+        "minkowski": ME.MinkowskiMaxPooling(2, 2, dimension=3)(ME.SparseTensor(features, cells)),
+        "minkowski input": ME.SparseTensor(features, cells),
+        "minkowski field": ME.TensorField(features, cells.float()),
+        "sparseconvnet": scn.InputLayer(3, 5)([cells, features]),
+    }
+
+
+def coordinates_of(x):
+    found = x.get_spatial_locations if hasattr(x, "metadata") else x.coordinates
+    return found() if callable(found) else found
+
+
+@pytest.mark.parametrize("name", list(holders()))
+def test_torch_load_opens_a_tensor_with_its_default_settings(device, name):
+    x, file = holders()[name], io.BytesIO()
+    torch.save({"x": x, "map": voxact.IndexMap(torch.tensor([1, 0]), 2)}, file)
+    file.seek(0)
+    loaded = torch.load(file)
+    assert type(loaded["x"]) is type(x)
+    assert loaded["x"].features.equal(x.features)
+    assert coordinates_of(loaded["x"]).equal(coordinates_of(x))
+    assert loaded["map"].index().tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("name", list(holders()))
+def test_torch_can_replace_the_features_as_a_dataclass_field(name):
+    x = holders()[name]
+    field = next(f.name for f in dataclasses.fields(x) if getattr(x, f.name) is x.features)
+    twin = dataclasses.replace(x, **{field: x.features * 2})
+    assert twin.features.equal(x.features * 2)
+    assert coordinates_of(twin).equal(coordinates_of(x))
+    if name == "minkowski input":
+        assert twin.inverse_mapping.equal(x.inverse_mapping)
+
+
+@pytest.fixture
+def mesh(tmp_path, monkeypatch):
+    monkeypatch.setitem(os.environ, "GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
+    yield init_device_mesh("cpu", (1,))
+    dist.destroy_process_group()
+
+
+def native_blocks():
+    model = voxact.models.MinkUNet(2, 3, stem=4, encoder=[4], decoder=[4])
+    return model, [*model.encoder, *model.decoder], random_cloud(2)
+
+
+def minkowski_blocks():
+    blocks = [ME.modules.resnet_block.BasicBlock(2, 2, dimension=3) for _ in range(2)]
+    return torch.nn.Sequential(*blocks), blocks, holders()["minkowski input"]
+
+
+def sparseconvnet_blocks():
+    model = scn.UNet(3, 1, [2], residual_blocks=False)
+    return model, [model[0]], holders()["sparseconvnet"]
+
+
+@pytest.mark.parametrize("make", [native_blocks, minkowski_blocks, sparseconvnet_blocks])
+def test_fsdp_shards_blocks_and_changes_no_gradient(mesh, make):
+    model, blocks, x = make()
+    whole = copy.deepcopy(model)
+    for block in (*blocks, model):
+        fully_shard(block, mesh=mesh)
+    for network in (model, whole):
+        network(x).features.sin().sum().backward()
+    found = [parameter.grad.full_tensor() for parameter in model.parameters()]
+    torch.testing.assert_close(found, [parameter.grad for parameter in whole.parameters()])
