@@ -35,9 +35,9 @@ using WindowMap = std::variant<VerifiedMap, IndexMap>;
 
 /// The map to pool along, from `input` onto `output`. Cached in the cloud of `input`.
 ///
-/// For a small kernel it is what `kernel_map` gives. A cube or a window of more than 128 offsets
-/// may have any size, and gets an index map, whose time and memory follow its pairs. Building that
-/// waits. Its links are by rising input row, so a maximum's ties fall as on a kernel map.
+/// For a small kernel it is what `kernel_map` gives. A cube or a window of more than 128 offsets,
+/// or 64 with a stride, may have any size. It waits, and gets an index map whose time and memory
+/// follow its pairs. The links are by rising input row, so a maximum's ties fall the same way.
 VOXACT_API WindowMap window_map(const CoordinateMap& input, const CoordinateMap& output,
                                 const KernelShape& shape, const Context& context);
 

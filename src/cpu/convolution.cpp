@@ -99,17 +99,26 @@ class CpuConvolution {
     features_ = {widened_.data(), accumulator_of(features_.dtype), channels, 1};
   }
 
+  /// An identity has none, so they are written to `room`.
+  const Row* entries_of(Row group, int offset, std::array<Row, kGroupRows>& room) const {
+    const MapLayout& map = problem_.map;
+    if (!map.identity) return map.entries_of(group, offset);
+    for (int lane = 0; lane < kGroupRows; ++lane) room[lane] = map.row(group * kGroupRows + lane);
+    return room.data();
+  }
+
   void add_offset(Row first, int rows, int offset, T* sums) const {
     std::array<const T*, kBlockRows + kPanelRows> inputs;
     std::array<T*, kBlockRows + kPanelRows> outputs;
+    std::array<Row, kGroupRows> own_rows;
     int pairs = 0;
     for (int row = 0; row < rows; row += kGroupRows) {
       const Row group = (first + row) / kGroupRows;
       if (!problem_.map.uses(group, offset)) continue;
+      const Row* const entries = entries_of(group, offset, own_rows);
       for (int lane = 0; lane < kGroupRows; ++lane) {
-        const Row input = problem_.map.entry(first + row + lane, offset);
-        if (input == kNoRow) continue;
-        inputs[pairs] = &features_.at<T>(input, 0);
+        if (entries[lane] == kNoRow) continue;
+        inputs[pairs] = &features_.at<T>(entries[lane], 0);
         outputs[pairs++] = sums + (row + lane) * width_;
       }
     }

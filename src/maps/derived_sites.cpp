@@ -30,7 +30,7 @@ Cloud::Sites strided_sites(const Cloud::Sites& source, const Window& window, con
       most_rows);
   // The lowest int32 is a multiple of every power of two, so rounding down to one cannot pass it.
   if (backend.capture() != nullptr ||
-      std::ranges::all_of(stride, [](unsigned step) { return std::has_single_bit(step); })) {
+      std::ranges::all_of(stride, [](unsigned length) { return std::has_single_bit(length); })) {
     return sites;
   }
   if (const auto row = sites->fetch_rejected(backend)) {
@@ -54,10 +54,10 @@ int modular_inverse(std::int64_t value, std::int64_t modulus) {
 GridHits hits_of(const Lattice& lattice, const Site& stride) {
   GridHits hits{stride, {}, {}, {}};
   for (int lane = 0; lane < kLanes; ++lane) {
-    const auto step = static_cast<int>(floor_mod(lattice.step[lane], stride[lane]));
-    const int divisor = std::gcd(step, stride[lane]);
+    const auto pitch = static_cast<int>(floor_mod(lattice.pitch[lane], stride[lane]));
+    const int divisor = std::gcd(pitch, stride[lane]);
     hits.period[lane] = stride[lane] / divisor;
-    hits.inverse[lane] = modular_inverse(step / divisor, hits.period[lane]);
+    hits.inverse[lane] = modular_inverse(pitch / divisor, hits.period[lane]);
     hits.most[lane] = (lattice.size[lane] - 1) / hits.period[lane] + 1;
   }
   return hits;

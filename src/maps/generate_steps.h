@@ -53,11 +53,11 @@ struct StageGenerated {
 };
 
 /// Which of a lattice's indices lead from a site to the output's grid. On each lane they are
-/// `period` apart, and the first solves `index * step = site - first`, modulo the stride.
+/// `period` apart, and the first solves `index * pitch = site - first`, modulo the stride.
 struct GridHits {
   Site stride;
   Site period;
-  Site inverse;  ///< Of `step * period / stride`, modulo the period.
+  Site inverse;  ///< Of `pitch * period / stride`, modulo the period.
   Site most;     ///< How many there can be.
 };
 

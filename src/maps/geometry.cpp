@@ -54,10 +54,10 @@ bool Geometry::is_symmetric() const {
 Geometry Geometry::reversed(const SiteSet& input, const SiteSet& output,
                             const Checks& checks) const {
   Geometry back = *this;
-  for (int& step : back.deltas) {
-    if (step == INT32_MIN)
-      checks.fail("the kernel's reach ", -std::int64_t{step}, " is outside int32");
-    step = -step;
+  for (int& value : back.deltas) {
+    if (value == INT32_MIN)
+      checks.fail("the kernel's reach ", -std::int64_t{value}, " is outside int32");
+    value = -value;
   }
   back.output_stride = input.stride();
   back.rule = {.inputs = rule.outputs,

@@ -16,16 +16,16 @@ VOXACT_HD std::int64_t floor_div(std::int64_t value, std::int64_t divisor) {
   return (value - floor_mod(value, divisor)) / divisor;
 }
 
-/// On each lane, an input lies at `first + index * step` from an output, for an index below `size`.
-/// The batch lane and the padding have a size and a step of 1.
+/// On each lane, an input lies at `first + index * pitch` from an output, for an index below
+/// `size`. The batch lane and the padding have a size and a pitch of 1.
 struct Lattice {
   Site first;
-  Site step;  ///< Negative in a transposed kernel.
+  Site pitch;  ///< Negative in a transposed kernel.
   Site size;
   bool last_axis_fastest;
 
   [[nodiscard]] VOXACT_HD std::int64_t delta(int lane, std::int64_t index) const {
-    return first[lane] + index * step[lane];
+    return first[lane] + index * pitch[lane];
   }
 
   [[nodiscard]] VOXACT_HD bool joins(const Site& input, const Site& output) const {
@@ -33,8 +33,8 @@ struct Lattice {
     VOXACT_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) {
       const std::int64_t distance = std::int64_t{input[lane]} - output[lane] - first[lane];
-      const std::int64_t index = step[lane] == 1 ? distance : distance / step[lane];
-      joined &= index >= 0 && index < size[lane] && index * step[lane] == distance;
+      const std::int64_t index = pitch[lane] == 1 ? distance : distance / pitch[lane];
+      joined &= index >= 0 && index < size[lane] && index * pitch[lane] == distance;
     }
     return joined;
   }

@@ -69,14 +69,15 @@ struct MapLayout {
   [[nodiscard]] VOXACT_HD Row live_row_at(std::int64_t position) const {
     return position < round_up(*live_rows, kTileRows) ? row(position) : kNoRow;
   }
-  /// Calls `visit(offset, input row)` for each pair of `position`, by rising offset.
+  /// Calls `visit(offset, input row)` for each pair of a live `position`, by rising offset.
   template <class Visit>
   VOXACT_HD void for_each_input(std::int64_t position, const Visit& visit) const {
     const std::int64_t group = position / kGroupRows;
     for (int word = 0; word < words; ++word) {
       for (std::uint32_t bits = used(group, word); bits != 0; bits &= bits - 1) {
         const int offset = word * kWordBits + lowest_bit(bits);
-        const Row input = entry(position, offset);
+        const Row input = identity ? static_cast<Row>(position)
+                                   : entries_of(group, offset)[position % kGroupRows];
         if (input != kNoRow) visit(offset, input);
       }
     }
@@ -111,7 +112,7 @@ struct FaultSite {
   std::int64_t value;
 };
 
-/// The offsets that a group of rows uses, each of which costs a convolution a step.
+/// The offsets that a group of rows uses, each of which adds to a convolution's work.
 struct Density {
   double mean;
   int most;

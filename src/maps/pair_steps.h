@@ -90,7 +90,7 @@ struct LinkParents {
   const Row* parent_of;
   Site fine_stride;
   Site coarse_stride;
-  Site place;    ///< What a step on each lane counts for in an offset's number.
+  Site place;    ///< What an index on each lane counts for in an offset's number.
   bool upwards;  ///< The fine rows are the outputs.
   bool cropped;  ///< A fine row may have no parent, since the coarse ones have bounds.
   PairTable pairs;
@@ -110,8 +110,8 @@ struct LinkParents {
     for (int lane = 1; lane < kLanes; ++lane) {
       if (coarse_stride[lane] == fine_stride[lane]) continue;
       const int size = coarse_stride[lane] / fine_stride[lane];
-      const int step = site[lane] / fine_stride[lane] % size;
-      offset += (step < 0 ? step + size : step) * place[lane];
+      const int index = site[lane] / fine_stride[lane] % size;
+      offset += (index < 0 ? index + size : index) * place[lane];
     }
     upwards ? pairs.add_unique(offset, parent, row) : pairs.add_unique(offset, row, parent);
   }

@@ -63,10 +63,10 @@ struct SiteArray {
     for (int lane = 1; lane < kLanes; ++lane) {
       if (lane == 4 && !wide) break;
       const std::int32_t from = site[lane];
-      const auto step = static_cast<std::uint32_t>(delta[lane]);
+      const auto shift = static_cast<std::uint32_t>(delta[lane]);
       site[lane] = static_cast<std::int32_t>(static_cast<std::uint32_t>(from) +
-                                             (kSign > 0 ? step : 0 - step));
-      // The sign flipped, though the step led away from 0.
+                                             (kSign > 0 ? shift : 0 - shift));
+      // The sign flipped, though the shift led away from 0.
       overflow |= (from ^ site[lane]) & (kSign > 0 ? ~(from ^ delta[lane]) : from ^ delta[lane]);
     }
     return overflow >= 0;

@@ -50,9 +50,6 @@ struct CheckEntries {
     if (plane == 0 && (position & (sampled_every - 1)) == 0 && position < rows) sample(group);
     if (plane == planes.count() - 1) check_placement(position, row, rows);
     if (row < kNoRow || row >= rows) return;
-    if (bounded && plane == 0 && row != kNoRow && !bounds.holds(sides.output[row])) {
-      verdict->report(FaultKind::kOutOfBounds, {-1, row, row, row});
-    }
 
     if (layout.volume - first < kWordBits) left &= bit_of(layout.volume) - 1;
     const Row* const entries = layout.entries_of(group, first) + position % kGroupRows;
@@ -108,7 +105,8 @@ struct CheckEntries {
     return wrong;
   }
 
-  /// `row_at` and `position_of` invert each other, and no mask names an offset past the last.
+  /// `row_at` and `position_of` invert each other, no row is outside the bounds that it was made
+  /// within, and no mask names an offset past the last.
   VOXACT_HD void check_placement(Row position, Row row, Row rows) const {
     if (row != kNoRow && (row < 0 || row >= rows || layout.position_of[row] != position)) {
       return verdict->report(FaultKind::kBrokenLayout, {-1, position, position, row});
@@ -118,6 +116,9 @@ struct CheckEntries {
       const Row place = layout.position_of[position];
       if (place < 0 || place >= round_up(rows, kTileRows) || layout.row_at[place] != position) {
         return verdict->report(FaultKind::kBrokenLayout, {-1, position, position, place});
+      }
+      if (bounded && !bounds.holds(sides.output[position])) {
+        return verdict->report(FaultKind::kOutOfBounds, {-1, position, position, position});
       }
     }
     const int valid_bits = layout.volume % kWordBits;

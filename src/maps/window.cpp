@@ -20,8 +20,8 @@ Offsets cross_offsets(const std::vector<int>& size, const Checks& checks) {
     const int length = size[axis];
     if (length % 2 == 0) checks.fail("a cross kernel needs odd sizes, not ", tuple_text(size));
     if (std::ssize(offsets) + length - 1 > kMaxVolume) refuse_size(size, checks);
-    for (int step = 1; step < length; ++step) {
-      offsets.emplace_back(size.size())[axis] = step <= length / 2 ? step : step - length;
+    for (int index = 1; index < length; ++index) {
+      offsets.emplace_back(size.size())[axis] = index <= length / 2 ? index : index - length;
     }
   }
   return offsets;
@@ -85,7 +85,7 @@ Lattice plain_lattice(Region region, const std::vector<int>& size) {
   for (int lane = 0; lane < kLanes; ++lane) {
     const int length = lane >= 1 && lane <= std::ssize(size) ? size[lane - 1] : 1;
     lattice.first[lane] = region == Region::kCube && length % 2 == 1 ? -(length / 2) : 0;
-    lattice.step[lane] = 1;
+    lattice.pitch[lane] = 1;
     lattice.size[lane] = length;
   }
   return lattice;
@@ -105,7 +105,7 @@ void append(CacheKey& key, const Bounds& bounds) {
 
 void append(CacheKey& key, const Lattice& lattice) {
   for (int lane = 1; lane < kLanes; ++lane) {
-    key.insert(key.end(), {lattice.first[lane], lattice.step[lane], lattice.size[lane]});
+    key.insert(key.end(), {lattice.first[lane], lattice.pitch[lane], lattice.size[lane]});
   }
   key.push_back(lattice.last_axis_fastest ? 1 : 0);
 }
@@ -133,6 +133,7 @@ Window::Window(const KernelShape& shape, const std::vector<int>& input_stride,
     }
     const std::int64_t to = shape.transposed ? from / stride : from * stride;
     output_stride.push_back(in_int32(to, "the output's stride", checks));
+    changes_grid |= to != from;
     const int lane = axis + 1;
     if (!given.bounds.empty()) bounds.last[lane] = given.bounds[axis] * to - 1;
 
@@ -149,7 +150,7 @@ Window::Window(const KernelShape& shape, const std::vector<int>& input_stride,
     const int size = given.size[axis];
     const std::int64_t last = delta_of(std::int64_t{lattice->first[lane]} + size - 1);
     const int first = lattice->first[lane] = delta_of(lattice->first[lane]);
-    if (size > 1) lattice->step[lane] = in_int32((last - first) / (size - 1), reach, checks);
+    if (size > 1) lattice->pitch[lane] = in_int32((last - first) / (size - 1), reach, checks);
     covers_cells &= first == 0 && size == stride && (size == 1 || given.dilation[axis] == 1);
   }
 }

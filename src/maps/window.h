@@ -34,6 +34,7 @@ struct Window {
   std::vector<int> deltas;
   /// Whether each window is exactly one cell of the coarser of the two grids.
   bool covers_cells = false;
+  bool changes_grid = false;
 };
 
 /// The deltas of a lattice, as `Window::deltas` has them. Refuses more than kMaxVolume offsets.

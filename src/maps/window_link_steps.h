@@ -1,7 +1,7 @@
 // The steps that link the rows of a large window, at a cost that follows its pairs.
 //
-// Outputs are put in blocks of the window's size, apart by their place between the lattice's steps.
-// The outputs that read an input then lie in at most two blocks on each axis.
+// Outputs are put in blocks of the window's size, apart by their place between the lattice's
+// offsets. The outputs that read an input then lie in at most two blocks on each axis.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +13,11 @@
 namespace voxact::detail {
 
 VOXACT_HD std::int64_t spacing_of(const Lattice& lattice, int lane) {
-  const std::int64_t step = lattice.step[lane];
-  return step < 0 ? -step : step;
+  const std::int64_t pitch = lattice.pitch[lane];
+  return pitch < 0 ? -pitch : pitch;
 }
 
-/// It lies between 0 and the coordinate, or within one step of 0.
+/// It lies between 0 and the coordinate, or within one pitch of 0.
 VOXACT_HD std::int64_t block_of(const Lattice& lattice, int lane, std::int64_t coordinate) {
   if (lattice.size[lane] == 1) return coordinate;
   const std::int64_t spacing = spacing_of(lattice, lane);

@@ -42,9 +42,10 @@ void require_complete(const IndexMap& map, const WindowSides& sides, Backend& ba
 }  // namespace
 
 bool pools_along_links(const Window& window, bool outputs_repeat) {
-  // Size 5 in three dimensions is the largest whose kernel map is cheaper than the waits here.
-  constexpr int kMostListed = 128;
-  return window.lattice && (outputs_repeat || capped_product(window.lattice->size) > kMostListed);
+  // Links cost more launches and waits than a small kernel map. With a stride they pay sooner,
+  // since most offsets of each fine row then miss the coarse grid.
+  const int most_listed = window.changes_grid ? 64 : 128;
+  return window.lattice && (outputs_repeat || capped_product(window.lattice->size) > most_listed);
 }
 
 IndexMap window_links(const SiteSet& input, const SiteSet& output, const Window& window,

@@ -47,7 +47,7 @@ TEST_P(Memory, ThatAnAllocatorRefusesInItsOwnWayIsReportedAlike) {
   for (const bool throws : {false, true}) {
     careless->throws = throws;
     EXPECT_THAT([&] { sites(on_a_line({0})); },
-                fails_with<OutOfMemory>("coordinates wanted 16 bytes", "out of memory"));
+                fails_with<OutOfMemory>("coordinates wanted 1024 bytes", "out of memory"));
   }
 }
 

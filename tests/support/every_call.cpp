@@ -1,6 +1,7 @@
 #include "support/every_call.h"
 
 #include <array>
+#include <tuple>
 
 #include "support/rig.h"
 
@@ -32,6 +33,8 @@ class Step {
         features(coarse), features(output_coordinates(coarse, growing, context_)));
     fine.wait(context_);
 
+    use_windows(
+        insert_coordinates(filled(kInt, {kEveryCallRows, 3}, 5), 1, context_).all_rows(context_));
     import_maps(fine);
     relate(fine, x);
     pool_and_differentiate(voxels.links(context_), counting(dtype_, {kEveryCallRows, kChannels}),
@@ -109,6 +112,26 @@ class Step {
     pool(map, {x, like(y), Reduction::kMax}, context_);
     pool(map, {x, y, Reduction::kMean}, context_);
     pool_gradient(map, {y, like(x), Reduction::kMean}, context_);
+  }
+
+  void use_windows(const CoordinateMap& rows) {
+    const KernelShape bounded{.region = Region::kWindow, .padding = 1, .bounds = {4}};
+    std::ignore = kernel_map(rows, rows, bounded, context_).fetch_pairs(context_);
+    const TensorView x = features(rows);
+    input_gradient(kernel_map(rows, rows, bounded, context_),
+                   {x, counting(dtype_, {9, kChannels, kChannels}), like(x)}, context_);
+    pool_and_differentiate(std::get<IndexMap>(window_map(rows, rows, {.size = 13}, context_)), x,
+                           like(x));
+    generate_voxels({x,
+                     {0, 0},
+                     {0.1F, 0.1F},
+                     {2, 2},
+                     true,
+                     blank(dtype_, {2, 3, kChannels}),
+                     blank(kInt, {2, 2}),
+                     blank(kInt, {2}),
+                     blank(kInt, {x.shape[0]})},
+                    context_);
   }
 
   void import_maps(const CoordinateMap& rows) {
