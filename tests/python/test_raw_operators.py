@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import voxact
 import voxact.minkowski as ME
 from voxact import functional
+from voxact._dialect import all_rows, generate_voxels
 from voxact._engine.library import Handle, encode, ops
 from voxact._maps.index_map import entry_weights, rows_by_segment
 from voxact._maps.kernel_map import count_pairs
@@ -61,6 +62,8 @@ def use_every_operator(folder):
     voxels = voxact.voxelize(points, 0.5, batch=torch.zeros(9, dtype=torch.int32))
     voxact.nn.BatchNorm(4).eval()(x, residual=x), voxels._index_map
     voxels.inverse(), voxels.reduce(points, "mean")
+    all_rows(voxact.insert_coordinates(points * 0))
+    generate_voxels(points, (0, 0), (1, 1), (2, 2), 3, 2, False)
     corners = field._points.locate(rows, "corners")
     rows_by_segment(corners), entry_weights(corners, torch.float32)
     len(rows.after(voxact.KernelShape(4, stride=4))), K3.check(3)

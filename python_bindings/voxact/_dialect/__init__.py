@@ -47,7 +47,9 @@ from voxact._ops.pooling import Pooling, copy_rows, floored_max, pool
 from voxact._ops.voxelize import (
     Reduction,
     Voxels,
+    all_rows,
     combine,
+    generate_voxels,
     insert_coordinates,
     reduction_index,
     voxelize,

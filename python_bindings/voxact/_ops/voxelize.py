@@ -23,7 +23,7 @@ from voxact._engine.torch_private import wants_gradient
 from voxact._maps import CoordinateMap, IndexMap, Points, make_index_map
 from voxact._ops.autograd import linear
 from voxact._ops.pooling import along, pool
-from voxact._tape import Arguments, Inverse, Match, Tape, cannot_record, records
+from voxact._tape import Arguments, Inverse, Match, Tape, Unrecordable, cannot_record, records
 
 Reduction = Literal["first", "sum", "mean", "max"]
 
@@ -132,6 +132,20 @@ def insert_coordinates(coordinates: Tensor, *, stride: PerAxis = 1) -> Voxels:
     return Voxels._made_by(ops.insert, coordinates, integers("stride", stride))
 
 
+@eager
+def generate_voxels(
+    points: Tensor, low: Any, size: Any, grid: Any, max_voxels: int, max_points: int, mean: bool
+) -> tuple[Tensor, ...]:
+    """The voxels, cells, counts and each point's voxel, as voxel_generator.h describes them."""
+    room, cells = min(max_voxels, len(points)), integers("grid", grid)
+    by_voxel = [points.new_empty(room, max_points, points.shape[-1])]
+    by_voxel += (points.new_empty(x, dtype=torch.int32) for x in ((room, len(cells)), (room,)))
+    by_point = points.new_empty(len(points), dtype=torch.int64)
+    count = ops.generate_voxels(points.detach(), low, size, cells, mean, *by_voxel, by_point)
+    # Copies, which do not keep the unused rows in memory or in a pickle.
+    return *(x[:count].clone() for x in by_voxel), by_point
+
+
 def _record_cells(tape: Tape, voxels: Voxels, points: Points, _: PerAxis) -> Voxels:
     rows, made = tape.rows_of(points.coordinates), voxels.coordinate_map
     tape.sites[made._identity] = sites = tape.rows("voxelize", rows, stride=list(made.stride))
@@ -166,6 +180,27 @@ def combine(voxels: Voxels, features: Tensor, reduction: Reduction) -> Tensor:
     return features if len(voxels._map) == voxels._points else voxels.reduce(features, reduction)
 
 
+def _record_all_rows(tape: Tape, rows: CoordinateMap, voxels: Voxels) -> CoordinateMap:
+    """Even where no points of the example coincide, these are other rows than the voxels."""
+    match = tape.map_at(voxels._handle.id)
+    if match.rows is not tape.points:
+        raise Unrecordable("it keeps repeated rows of coordinates that are not the input's")
+    if rows == voxels._map:
+        rows = insert_coordinates(rows.coordinates(), stride=rows.stride).coordinate_map
+    tape.sites[rows._identity] = tape.rows("all_rows", match.sites)
+    return rows
+
+
+@recorded_as(_record_all_rows)
+def all_rows(voxels: Voxels) -> CoordinateMap:
+    """A row for each point, so that points in one voxel repeat a site. See voxelize.h."""
+    if len(voxels._map) == voxels._points:
+        return voxels._map
+    handle = Handle()
+    description = ops.all_rows(voxels._handle.id, handle.id)
+    return CoordinateMap._adopt(handle, description, voxels._map.device)
+
+
 @records("insert")
 def _record_insert(tape: Tape, a: Arguments, description: list[int]) -> None:
     rows = tape.rows_of(a["coordinates"])
@@ -186,6 +221,7 @@ def _record_reduce(tape: Tape, a: Arguments, _: None) -> None:
     tape.write(a["out"], tape.move(a["features"], tape.map_at(a["voxels"]), reduction))
 
 
+cannot_record("generate_voxels", "it generates voxels; export the part of the model after that")
 cannot_record(
     "voxelize", "it calls voxelize; pass it coordinates in voxels, and give export the voxel_size"
 )

@@ -78,7 +78,7 @@ class Tape:
         """Rows that are made in the same way are the same node."""
         key = op, inputs, json.dumps(attributes)
         if key not in self._rows:
-            on = inputs[0].rows if op == "rescale" else None
+            on = inputs[0].rows if op == "rescale" else self.points if op == "all_rows" else None
             self._rows[key] = Node(op, inputs, attributes, self.where(), on=on)
             self.nodes.append(self._rows[key])
         return self._rows[key]
