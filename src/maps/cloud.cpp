@@ -85,7 +85,7 @@ void Cloud::fetch_pending(Backend& backend) {
   for (std::size_t at = 0; at < sets.size(); ++at) sets[at]->note_rows(outcomes[at].count);
   for (std::size_t at = 0; at < maps.size(); ++at) {
     const GatherOutcomes::Outcome& outcome = outcomes[sets.size() + at];
-    if (outcome.passed) maps[at]->note_passed(outcome.figures);
+    if (outcome.faults == 0) maps[at]->note_passed(outcome.figures);
   }
 }
 

@@ -251,7 +251,7 @@ struct GatherOutcomes {
   };
   struct Outcome {
     Row count;
-    bool passed;
+    Row faults;  ///< Not a bool, whose padding would be copied to the host unwritten.
     MapFigures figures;
   };
 
@@ -260,8 +260,9 @@ struct GatherOutcomes {
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const auto [count, verdict] = sources[item];
-    outcomes[item] = count != nullptr ? Outcome{*count, true, {}}
-                                      : Outcome{0, verdict->faults == 0, verdict->figures};
+    outcomes[item] = count != nullptr
+                         ? Outcome{*count, 0, {}}
+                         : Outcome{0, static_cast<Row>(verdict->faults), verdict->figures};
   }
 };
 

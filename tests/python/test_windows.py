@@ -3,10 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from export_helpers import Of, assert_round_trip, points
 
 import voxact
 import voxact.minkowski as ME
-from voxact import KernelShape, SparseTensor, functional
+import voxact.sparseconvnet as scn
+from voxact import KernelShape, SparseTensor, functional, nn
 from voxact._dialect import all_rows, generate_voxels
 
 pytestmark = [
@@ -57,6 +59,60 @@ def test_a_large_average_pool_is_the_mean_of_its_window(size, stride):
     upstream = torch.randn_like(expected)
     gradients = (torch.autograd.grad(z, features, upstream)[0] for z in (y.F, expected))
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(33, 33), (64, 64), (35, 7)])
+def test_sparseconvnets_large_pools_are_torchs(size, stride):
+    extent = size + stride
+    coordinates = torch.randint(extent, (60, 3)).unique(dim=0)
+    x = scn.InputLayer(3, extent)([coordinates, torch.randn(len(coordinates), 1)])
+    grid = scn.SparseToDense(3, 1)
+    averages = scn.AveragePooling(3, size, stride)(x)
+    expected = F.avg_pool3d(grid(x).double(), size, stride).float()
+    torch.testing.assert_close(grid(averages), expected, rtol=1e-4, atol=1e-9)
+    maxima = grid(scn.MaxPooling(3, size, stride)(x))
+    assert torch.equal(maxima, F.max_pool3d(grid(x), size, stride).clamp(min=0))
+    covering = averages.get_spatial_locations()[:, :3].to(coordinates.device) * stride
+    apart = coordinates[:, None] - covering
+    inside = ((apart >= 0) & (apart < size)).all(2).float()
+    spread = scn.UnPooling(3, size, stride)(averages).features
+    torch.testing.assert_close(spread, inside @ averages.features, rtol=1e-4, atol=1e-9)
+
+
+def _minkowski(features, coordinates):
+    return ME.SparseTensor(features, coordinates.floor().int())
+
+
+LARGE_POOLS = {
+    "native": (
+        lambda: [nn.Pool("mean", 33, stride=16), nn.Pool("max", 7, stride=1)],
+        SparseTensor,
+    ),
+    "minkowski": (
+        lambda: [
+            ME.MinkowskiAvgPooling(33, 16, dimension=3),
+            ME.MinkowskiPoolingTranspose(33, 16, dimension=3),
+            ME.MinkowskiMaxPooling(35, 35, dimension=3),
+        ],
+        _minkowski,
+    ),
+    "sparseconvnet": (
+        lambda: [
+            scn.InputLayer(3, 42),
+            scn.MaxPooling(3, 35, 7),
+            scn.UnPooling(3, 35, 7),
+            scn.OutputLayer(3),
+        ],
+        lambda features, coordinates: [coordinates.long().roll(-1, 1), features],
+    ),
+}
+
+
+@pytest.mark.parametrize("api", LARGE_POOLS)
+def test_large_pools_are_exported(api):
+    layers, make = LARGE_POOLS[api]
+    model = Of(lambda self, x: self.layers(x), layers=torch.nn.Sequential(*layers()))
+    assert_round_trip(model, lambda count, samples: make(*points(count, 3, samples, extent=42)))
 
 
 def test_repeated_rows_read_themselves_and_the_first_rows_of_their_neighbours():
