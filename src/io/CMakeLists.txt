@@ -10,7 +10,6 @@ target_sources(voxact_engine PRIVATE
   npy.cpp
   pcd.cpp
   ply.cpp
-  preamble.cpp
   ptx.cpp
   records.cpp
   text.cpp)

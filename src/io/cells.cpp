@@ -5,33 +5,26 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 namespace voxact::detail {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
-constexpr std::string_view kDigits = "0123456789";
-constexpr auto kTypographic = std::to_array<std::pair<std::string_view, char>>({{"\u2212", '-'},
-                                                                                {"\u00a0", ' '},
-                                                                                {"\u202f", ' '},
-                                                                                {"\u2019", '\''},
-                                                                                {"\ufeff", ' '},
-                                                                                {"\uff08", '('}});
+constexpr auto kSigns = std::to_array<std::pair<std::string_view, char>>(
+    {{"\u2212", '-'}, {"\u2019", '\''}, {"\u202f", ' '}, {"\u00a0", ' '}, {"\ufeff", ' '}});
 
 /// The byte-order mark tells iconv the order.
 std::string from_utf16(std::string_view bytes) {
+  std::string utf8(bytes.size() / 2 * 3, '\0');
   iconv_t converter = iconv_open("UTF-8", "UTF-16");
   if (reinterpret_cast<std::intptr_t>(converter) == -1)
     refuse("this system's iconv cannot read UTF-16; save it as UTF-8");
-  const std::unique_ptr<void, int (*)(iconv_t)> owner(converter, iconv_close);
-  std::string utf8(bytes.size() / 2 * 3, '\0');
   char* from = const_cast<char*>(bytes.data());
   char* to = utf8.data();
   std::size_t left = bytes.size();
   std::size_t room = utf8.size();
   iconv(converter, &from, &left, &to, &room);
+  iconv_close(converter);
   if (left != 0) refuse("its UTF-16 is damaged or cut short at byte ", bytes.size() - left);
   utf8.resize(utf8.size() - room);
   return utf8;
@@ -39,8 +32,7 @@ std::string from_utf16(std::string_view bytes) {
 
 /// Where the first cell ends. Quotes count only if the cell begins with one, so 12" is a word.
 std::size_t cell_end(std::string_view line, char delimiter) {
-  const bool quotes =
-      line.substr(std::min(line.find_first_not_of(' '), line.size())).starts_with('"');
+  const bool quotes = trimmed(line).starts_with('"');
   bool quoted = false;
   for (std::size_t at = 0; at < line.size(); ++at) {
     quoted ^= quotes && line[at] == '"';
@@ -65,46 +57,29 @@ std::string plain_text(std::string_view bytes) {
   const bool wide = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
   const std::string utf8 = wide ? from_utf16(bytes) : "";
   if (wide) bytes = utf8;
-  if (const std::size_t zero = bytes.find('\0'); zero != kNone) {
-    Lines lines(bytes.substr(0, zero + 1));
-    while (!lines.rest().empty()) lines.next();
-    lines.fail("there is a zero byte, which text does not have. If it is UTF-16, save it as UTF-8");
-  }
-  // DOS marks the end of a file this way.
-  if (bytes.ends_with('\x1a')) bytes.remove_suffix(1);
+  if (const std::size_t zero = bytes.find('\0'); zero != kNone)
+    refuse("line ", std::ranges::count(bytes.substr(0, zero), '\n') + 1,
+           ": there is a zero byte, which text does not have. If it is UTF-16, save it as UTF-8");
   std::string plain;
-  plain.reserve(bytes.size());
   while (!bytes.empty()) {
     const auto begins = [&](const auto& sign) { return bytes.starts_with(sign.first); };
-    const auto* const sign = static_cast<unsigned char>(bytes[0]) < 128
-                                 ? kTypographic.end()
-                                 : std::ranges::find_if(kTypographic, begins);
-    plain += sign == kTypographic.end() ? bytes[0] : sign->second;
-    bytes.remove_prefix(sign == kTypographic.end() ? 1 : sign->first.size());
-    // A no-break space between a digit and three more groups thousands, and parts no columns.
-    if (sign != kTypographic.end() && plain.ends_with(' ') && plain.size() > 1 &&
-        kDigits.find(plain.end()[-2]) != kNone &&
-        std::min(bytes.find_first_not_of(kDigits), bytes.size()) == 3) {
-      plain.back() = '\'';
-    }
+    const auto* const sign = std::ranges::find_if(kSigns, begins);
+    // After a digit, a no-break space groups thousands and parts no columns.
+    const bool digit = !plain.empty() && plain.back() >= '0' && plain.back() <= '9';
+    plain += sign == kSigns.end() ? bytes[0] : digit && sign->second == ' ' ? '\'' : sign->second;
+    bytes.remove_prefix(sign == kSigns.end() ? 1 : sign->first.size());
   }
   return plain;
 }
 
-std::string delimiters_in(std::string_view line) {
-  std::string found = ";|\t ,";
-  std::erase_if(found, [&](char delimiter) { return cell_end(line, delimiter) == kNone; });
-  // Tabs in runs only line the columns up.
-  if (trimmed(line).find("\t\t") != kNone) std::erase(found, '\t');
-  return found;
-}
-
 char delimiter_of(std::string_view line) {
   char present = ' ';
-  for (const char delimiter : delimiters_in(line)) {
+  for (const char delimiter : {';', '|', '\t', ' ', ','}) {
     const Words cells = cells_of(line, delimiter);
+    // Tabs in runs or among blanks only line the columns up.
+    if (delimiter == '\t' && (cells.size() < 3 || trimmed(line).find("\t\t") != kNone)) continue;
     if (cells.size() >= 3 && std::ranges::all_of(cells, is_value)) return delimiter;
-    if (present == ' ' && (delimiter != '\t' || cells.size() >= 3)) present = delimiter;
+    if (present == ' ' && cell_end(line, delimiter) != kNone) present = delimiter;
   }
   return present;
 }
@@ -115,9 +90,8 @@ Words cells_of(std::string_view line, char delimiter) {
     if (delimiter == ' ') line = trimmed(line);
     end = cell_end(line, delimiter);
     std::string_view cell = trimmed(line.substr(0, end));
-    if (cell.size() > 1 && (cell[0] == '"' || cell[0] == '\'') && cell.back() == cell[0]) {
+    if (cell.size() > 1 && cell[0] == '"' && cell.back() == '"')
       cell = trimmed(cell.substr(1, cell.size() - 2));
-    }
     cells.push_back(cell);
   }
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
@@ -125,9 +99,7 @@ Words cells_of(std::string_view line, char delimiter) {
 }
 
 bool is_missing(std::string_view cell) {
-  constexpr auto kMissing =
-      std::to_array<std::string_view>({"", "na", "n/a", "#n/a", "null", "none"});
-  return std::ranges::count(kMissing, lower_case(cell)) > 0;
+  return std::ranges::count(Words{"", "na", "n/a", "#n/a", "null", "none"}, lower_case(cell)) > 0;
 }
 
 std::optional<double> number_in(std::string_view cell, char decimal) {

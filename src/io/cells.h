@@ -9,19 +9,17 @@
 
 namespace voxact::detail {
 
+inline constexpr std::size_t kNone = std::string_view::npos;
+
 /// From UTF-16 too. A typographic minus or blank becomes the plain one.
 std::string plain_text(std::string_view bytes);
 
-/// Those that occur in `line`, the likeliest first. A blank stands for any run of blanks and tabs.
-std::string delimiters_in(std::string_view line);
-
-/// The first of them that cuts `line` into a point's values; failing that, a blank comes last.
+/// The one that cuts `line` into values, or else one that it has. A blank stands for a run of them.
 char delimiter_of(std::string_view line);
 
 /// Without their quotes and the blanks round them, and without the empty ones at the end.
 Words cells_of(std::string_view line, char delimiter);
 
-/// A cell that stands for a missing value.
 bool is_missing(std::string_view cell);
 
 /// `decimal` is '.' or ','. The other may group thousands, as may a blank or an apostrophe.

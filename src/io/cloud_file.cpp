@@ -50,6 +50,11 @@ PointCloud parse_any(std::string_view bytes, std::string_view extension,
   if (bytes.starts_with("\x93NUMPY")) return parse_npy(bytes);
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   if (trimmed(Lines(bytes.substr(0, 16)).next().value_or("")) == "ply") return parse_ply(bytes);
+  if (lower_case(bytes.substr(0, 5)) == "ncols") {
+    refuse(
+        "it is an Esri grid of heights, not a list of points; convert it with `gdal_translate -of "
+        "XYZ grid.asc points.xyz`");
+  }
   if (is_pcd(bytes)) return parse_pcd(bytes);
   if (extension == ".ptx") return parse_ptx(bytes);
   for (const std::string_view known : words_of(".las .laz .npy .pcd .ply")) {
@@ -60,8 +65,7 @@ PointCloud parse_any(std::string_view bytes, std::string_view extension,
   }
   refuse(
       "its format is unknown. The formats are KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, PTX, "
-      "and "
-      "text named .txt, .csv, .tsv, .xyz, .xyzn, .xyzrgb, .pts or .asc");
+      "and text named .txt, .csv, .tsv, .xyz, .xyzn, .xyzrgb, .pts or .asc");
 }
 
 }  // namespace

@@ -12,9 +12,10 @@ namespace detail {
 namespace {
 
 constexpr auto kAliases = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"x", "easting east pos_x position_x x_coord coord_x x_m point_x"},
-    {"y", "northing north pos_y position_y y_coord coord_y y_m point_y"},
-    {"z", "elevation elev altitude height up pos_z position_z z_coord coord_z z_m point_z"},
+    {"x", "easting east pos_x position_x x_coord xcoord coord_x x_m point_x"},
+    {"y", "northing north pos_y position_y y_coord ycoord coord_y y_m point_y"},
+    {"z",
+     "elevation elev altitude height up pos_z position_z z_coord zcoord coord_z z_m point_z h"},
     {"intensity", "i remission reflectance reflectivity"},
     {"red", "r rf diffuse_red"},
     {"green", "g gf diffuse_green"},

@@ -20,7 +20,7 @@ std::optional<T> parse(std::string_view word) {
 
 }  // namespace
 
-std::optional<std::string_view> Lines::next() {
+std::optional<std::string_view> Lines::next(std::string_view blanks) {
   while (!rest_.empty()) {
     const auto* const end =
         std::ranges::find_if(rest_, [](char c) { return c == '\n' || c == '\r'; });
@@ -28,7 +28,7 @@ std::optional<std::string_view> Lines::next() {
     rest_.remove_prefix(line.size());
     rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : rest_.empty() ? 0 : 1);
     ++number_;
-    if (!trimmed(line).empty()) return line;
+    if (line.find_first_not_of(blanks) != std::string_view::npos) return line;
   }
   return std::nullopt;
 }

@@ -19,8 +19,8 @@ class Lines {
  public:
   explicit Lines(std::string_view bytes) : rest_(bytes) {}
 
-  /// The next line that is not blank.
-  std::optional<std::string_view> next();
+  /// The next line that holds more than `blanks`.
+  std::optional<std::string_view> next(std::string_view blanks = " \t");
   /// What follows the last line's end.
   [[nodiscard]] std::string_view rest() const { return rest_; }
   [[nodiscard]] std::int64_t number() const { return number_; }

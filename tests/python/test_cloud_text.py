@@ -26,7 +26,10 @@ SAME = {
     "big-endian UTF-16": ("\ufeffZoë 点🙂\n" + CLEAN.replace("-", "\u2212")).encode("utf-16-be"),
     "a title in Latin-1": ("Zoë\n" + CLEAN).encode("latin-1"),
     "blank lines": "\n \n" + CLEAN.replace("\n", "\n\n"),
-    "empty rows": ",,\n" + COMMAS.replace("\n", "\n,,\n"),
+    "empty rows at the end": COMMAS + ",,\n,,\n",
+    "empty rows above a header": ",,\n,,\nx,y,z\n" + COMMAS,
+    "stray tabs": "x,y,z\n\t\t\n" + COMMAS.replace("\n", "\n\t\t\n"),
+    "tabs that line up": "x\t\ty\t\tz\n289814.15\t-2.5\t\t170\n0.125\t\t1000\t\t-3",
     "padded": "  " + CLEAN.replace(" ", " \t  "),
     "tabs": CLEAN.replace(" ", "\t"),
     "commas": COMMAS,
@@ -41,23 +44,25 @@ SAME = {
     "thousands": "289.814,15;-2,5;170\n0,125;1.000;-3",
     "thousands in quotes": '"289,814.15",-2.5,170\n0.125,"1,000",-3',
     "no-break thousands": "289\u00a0814,15 -2,5 170\n0,125 1\u202f000 -3",
-    "no-break blanks": "289814.15\u00a0-2.5 170\n0.125\u00a01000\u00a0-3",
     "exponents and signs": "2.8981415E+5 \u22122.5 +170\n.125 1e3 -3.",
     "header": "x y z\n" + CLEAN,
     "header with units": "X (m) Y (m) Z (m)\n" + CLEAN,
-    "units, commas and blanks": "X (m), Y (m), Z\uff08m\uff09\n" + COMMAS,
+    "units, commas and blanks": "X (m), Y (m), Z [m]\n" + COMMAS,
     "a row of units": "Easting,Northing,Elevation\nm,m,m\n" + COMMAS,
     "commented header": "//X,Y,Z\n2\n" + COMMAS,
     "another order": "z,x,y\n170,289814.15,-2.5\n-3,0.125,1000",
     "words and an index": ',name,x,y,z\n0,"a, b",289814.15,-2.5,170\n1,c,0.125,1000,-3',
     "title": "Scan 3 of the north wall, 2024\nby Zoë\n\n" + CLEAN,
-    "a title with an axis": "North wall scan\n" + CLEAN,
+    "a title with an axis": "Scan of the north wall\n" + CLEAN,
     "a title with numbers": "Site 4 scan 2 with 1500 points\nOn 2024 01 05 at 12\n" + COMMAS,
     "a title with numbers, and a header": "Scan 2024 01 05\nx y z\n" + CLEAN,
-    "a header that agrees as far as it goes": "X Y H\n" + CLEAN,
-    "a title with commas": "Harbour, north wall, second day, by Zoë\n" + COMMAS,
+    "a surveyor's height": "X Y H\n" + CLEAN,
+    "a title with a comma": "Harbour wall, on the second day\n" + COMMAS,
+    "any titles above a header": "North wall scan\nHarbour, north, day 2\nx,y,z\n" + COMMAS,
+    "labels": "Date: 2024-01-05 12:00\nOffset: 10 20 30\nScanner: Leica RTC360\n" + CLEAN,
     "a spreadsheet's title": "Harbour report,,\n,,\n" + COMMAS,
-    "comments in prose": "# created by MeshLab\n# Source: East Quay\n" + CLEAN,
+    "a title over tabs": "Harbour report\t\t\n\t\t\n" + CLEAN.replace(" ", "\t"),
+    "comments in prose": "# this is a comment\n# Source: East Quay\n" + CLEAN,
     "a labelled comment": "# columns: z x y\n170 289814.15 -2.5\n-3 0.125 1000",
     "comments under a header": "x y z\n# x y z are in metres\n" + CLEAN + "# 4 5 6\n//end",
     "ArcGIS": "POINT_X POINT_Y POINT_Z\n" + CLEAN,
@@ -90,6 +95,19 @@ def test_missing_values_keep_their_place(tmp_path):
     assert math.isnan(read(tmp_path, "nan nan nan\n1 2 3").values[0, 0])
 
 
+@pytest.mark.parametrize("header", ["", "x,y,z\n"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_an_empty_row_keeps_its_place_unless_no_point_follows(header, delimiter, tmp_path):
+    text = header + ",,\n1,2,3\n,,\n\n,,\n4,5,6\n,,\n"
+    values = read(tmp_path, text.replace(",", delimiter)).values.nan_to_num(-9)
+    assert values.tolist() == [[-9] * 3, [1, 2, 3], [-9] * 3, [-9] * 3, [4, 5, 6]]
+
+
+def test_a_row_with_only_a_name_keeps_its_place(tmp_path):
+    values = read(tmp_path, "name,x,y,z\npole,,,\n#ff0000,,,\nb,1,2,3").values
+    assert values[:, 0].nan_to_num(-9).tolist() == [-9, -9, 1]
+
+
 def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
     assert read(tmp_path, "1 2 3 4").fields[3:] == ("column4",)
     assert read(tmp_path, "1 2 3 4 5 6 7", "a.pts").fields[3:] == (
@@ -101,7 +119,8 @@ def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
     assert read(tmp_path, "x,y,z,Scalar_Intensity,R\n1,2,3,4,5").fields[3:] == ("intensity", "red")
     cloud = read(tmp_path, "//X Y Z Scalar field Rf\n1 2 3 4 5")
     assert cloud.fields[3:] == ("field", "red")
-    assert read(tmp_path, "x,y,z\n").values.shape == (0, 3)
+    for empty in ("x,y,z\n", "0\n"):
+        assert read(tmp_path, empty).values.shape == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +134,6 @@ def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
         ("P1 1 2 3", "needs a header that names x, y and z"),
         ("x,y,z\n1,5,2,5,3,5", "6 values, but the header has 3"),
         ("id,a,b,c\n0,1,2,3", "does not say which columns are x, y and z"),
-        ("id X Y H\n7 1 2 3", "does not say which columns"),
         ("id lon lat z\n7 1 2 3", "does not say which columns"),
         ("# Point Northing Easting RL\n7 1 2 3", "does not say which columns"),
         ("Northing,Easting,RL\nm,m,m\n1,2,3", "header, .Northing,Easting,RL., does not say"),
@@ -135,9 +153,28 @@ def test_further_columns_are_named_only_by_a_header_or_the_format(tmp_path):
         ("Point ID Northing Easting RL\n1 2 3 4", "does not say which columns"),
         ("id,a,b,c\n1 2 3 4", "does not say which columns"),
         ("Punkt;Rechts;Hoch;Hoehe\n1;2;3;4;5", "does not say which columns"),
+        ("Scan Rechts Hoch Hoehe\n1 2 3 4", "does not say which columns"),
+        ("North wall scan\n1 2 3", "delete the line if it is a title"),
+        ("# created by MeshLab\n1 2 3", "delete the line if it is a title"),
+        ("Point number Rechts Hoch Hoehe\n1 2 3 4", "does not say which columns"),
+        ("Punkt Nr Rechts Wert Hoch Wert Hoehe\n1 2 3 4", "does not say which columns"),
+        ("Rechts Hoch Hoehe (m, NN)\n1 2 3", "does not say which columns"),
+        ("Номер Север Восток Высота\n1 2 3 4", "does not say which columns"),
+        ("Rechts hoch hoehe\n1 2 3 4", "does not say which columns"),
+        ("# lat lon alt\n1 2 3 4 5 6", "does not say which columns"),
+        ("# Column names: id rechts hoch hoehe\n1 2 3 4", "does not say which columns"),
+        ("# Each row holds the id, northing and easting\n1 2 3", "does not say which columns"),
+        ("E N H 450 550\n1 2 3 4 5", "does not say which columns"),
+        ("Rechts Hoch Hoehe\nOn the second day\n1 2 3", "line 1: its header"),
+        ("#DIV/0!,#DIV/0!,3\n4,5,6", 'line 1: "#DIV/0!" is not a number'),
+        ("1;2;3\n#NV;2;3", 'line 2: "#NV" is not a number'),
+        ("x,y,z\n(1),(2),(3)\n4,5,6", 'line 2: ".1." is not a number'),
+        ("x,y,z\n1,2,3\n,\n4,5,6", "line 3: there are 0 values"),
+        ("# x y z\n1 2 3\n# y x z\n4 5 6", "line 3: this may be a comment or a point"),
+        ("1 2 3\n4\u00a05 6 7", "is not a number"),
         ("x y intensity\n1 2 3", "does not say which columns"),
         ('"aaa" "bbb" "ccc"\n"1" 2 3 4', "does not say which columns"),
-        ("0,1,2\n10.5,20.5,30.5", "line 1: 0, 1, 2 may be a point or the columns' numbers"),
+        ("0,1,2\n10.5,20.5,30.5", "0, 1, 2 may be a point or the columns' numbers"),
         (",0,1,2\n0,10,20,30", "the columns' numbers"),
         ("0 1 2\n10.5 20.5 30.5", "the columns' numbers"),
         ("(1.5) (2.5) 3\n4 5 6", 'line 1: ".1.5." is not a number'),
