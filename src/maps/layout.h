@@ -72,12 +72,12 @@ struct MapLayout {
   /// Calls `visit(offset, input row)` for each pair of a live `position`, by rising offset.
   template <class Visit>
   VOXACT_HD void for_each_input(std::int64_t position, const Visit& visit) const {
+    if (identity) return visit(0, static_cast<Row>(position));
     const std::int64_t group = position / kGroupRows;
     for (int word = 0; word < words; ++word) {
-      for (std::uint32_t bits = used(group, word); bits != 0; bits &= bits - 1) {
+      for (std::uint32_t bits = mask(group, word); bits != 0; bits &= bits - 1) {
         const int offset = word * kWordBits + lowest_bit(bits);
-        const Row input = identity ? static_cast<Row>(position)
-                                   : entries_of(group, offset)[position % kGroupRows];
+        const Row input = entries_of(group, offset)[position % kGroupRows];
         if (input != kNoRow) visit(offset, input);
       }
     }
