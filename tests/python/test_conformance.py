@@ -1,4 +1,4 @@
-"""What MinkowskiEngine and SparseConvNet themselves returned; see tests/conformance."""
+"""What the libraries that the dialects replace returned; see tests/conformance."""
 
 import importlib
 
@@ -6,7 +6,8 @@ import pytest
 
 from tests.conformance import run
 
-COUNTS = {"minkowski": 86, "sparseconvnet": 54}
+COUNTS = {"minkowski": 86, "sparseconvnet": 54, "spconv": 70}
+MODULES = {"spconv": "spconv.pytorch"}  # Where it is not the suite's name.
 CASES = {suite: run.load_cases(run.find_suite(suite)) for suite in COUNTS}
 EXPECTED = {suite: run.load_expected(run.find_suite(suite) / "expected.npz") for suite in COUNTS}
 
@@ -20,5 +21,6 @@ def test_every_recorded_case_runs(suite):
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("suite", "name"), [(s, name) for s in COUNTS for name in CASES[s]])
 def test_case(suite, name, place):
-    found = run.run_case(CASES[suite][name][1], importlib.import_module(f"voxact.{suite}"), place)
+    module = importlib.import_module(f"voxact.{MODULES.get(suite, suite)}")
+    found = run.run_case(CASES[suite][name][1], module, place)
     assert run.compare_case(found, EXPECTED[suite][name]) == []

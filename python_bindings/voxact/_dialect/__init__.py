@@ -19,6 +19,7 @@ from voxact._engine.torch_private import (
     parameter,
     part,
     stock_test,
+    write_count,
 )
 from voxact._features import check_fit, copy_features, holds_features, show_features
 from voxact._graph.forms import Call, Cloud, Form, Leaf, Output

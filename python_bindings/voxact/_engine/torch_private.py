@@ -34,6 +34,11 @@ def in_backward_pass() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def write_count(tensor: torch.Tensor) -> int | None:
+    """Rises with each edit in place, but for one through `.data`. Inference tensors have none."""
+    return None if tensor.is_inference() else tensor._version
+
+
 def hide_from_compiler(function: Any) -> None:
     """As `torch.compiler.disable`, which would import the compiler and slow every call."""
     skip = eval_frame._FrameAction.SKIP

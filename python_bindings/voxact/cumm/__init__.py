@@ -1,0 +1,5 @@
+"""The part of cumm that spconv's users call."""
+
+from voxact.cumm import tensorview
+
+__all__ = ["tensorview"]

@@ -1,0 +1,79 @@
+"""The arrays that spconv's voxel generators take and return."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from voxact._dialect import require
+from voxact.cumm.tensorview import gemm as gemm
+
+float16, float32, float64 = torch.float16, torch.float32, torch.float64
+int8, int16, int32, int64, uint8 = torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8
+
+
+class Tensor:
+    """A torch tensor under cumm's names. Device -1 is the CPU."""
+
+    def __init__(self, data: torch.Tensor | None = None) -> None:
+        data = torch.empty(0, device="cpu") if data is None else data
+        require("data", data, torch.Tensor)
+        self._data = data.detach()
+
+    shape = property(lambda self: list(self._data.shape))
+    stride = property(lambda self: list(self._data.stride()))
+    ndim = property(lambda self: self._data.dim())
+    size = property(lambda self: self._data.numel())
+    dtype = property(lambda self: self._data.dtype)
+    device = property(lambda self: self._data.get_device())
+
+    def dim(self, axis: int) -> int:
+        return self._data.shape[axis]
+
+    def empty(self) -> bool:
+        return self._data.numel() == 0
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy."""
+        return self._data.to("cpu", copy=True).numpy()
+
+    def numpy_view(self) -> NDArray[Any]:
+        return self._data.numpy()
+
+    def clone(self) -> "Tensor":
+        return Tensor(self._data.clone())
+
+    def cpu(self) -> "Tensor":
+        return Tensor(self._data.to("cpu", copy=True))
+
+    def cuda(self) -> "Tensor":
+        return Tensor(self._data.cuda())
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        return Tensor(self._data[index])
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+
+def from_numpy(arr: NDArray[Any]) -> Tensor:
+    """Shares the array's memory if it is contiguous and writable, and keeps it alive."""
+    require("the array", arr, np.ndarray)
+    return Tensor(torch.from_numpy(np.require(arr, requirements="CW")))
+
+
+def full(shape: Sequence[int], val: float, dtype: Any = float32, device: int = -1) -> Tensor:
+    """`dtype` is one of this module's or of NumPy's."""
+    if not isinstance(dtype, torch.dtype):
+        dtype = torch.from_numpy(np.empty(0, dtype)).dtype
+    place = "cpu" if device < 0 else f"cuda:{device}"
+    return Tensor(torch.full(tuple(shape), val, dtype=dtype, device=place))
+
+
+def zeros(shape: Sequence[int], dtype: Any = float32, device: int = -1) -> Tensor:
+    return full(shape, 0, dtype, device)
+
+
+empty = zeros

@@ -1,0 +1,11 @@
+"""What programs ask about torch."""
+
+import re
+
+import torch
+
+PYTORCH_VERSION = [int(part) for part in re.findall(r"\d+", torch.__version__)[:3]]
+
+
+def is_amp_enabled() -> bool:
+    return torch.is_autocast_enabled()

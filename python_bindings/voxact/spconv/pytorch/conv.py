@@ -1,0 +1,330 @@
+"""Convolutions. `algo`, `fp32_accum` and `large_kernel_fast_algo` change nothing: Voxact chooses
+its own kernels, and always sums in float32 or better."""
+
+import math
+import operator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from voxact._dialect import convolve, eager, find_map, parameter, require, require_within_limit
+from voxact.cumm.tensorview.gemm import Activation
+from voxact.spconv import constants
+from voxact.spconv._errors import UsageError
+from voxact.spconv.core import ConvAlgo
+from voxact.spconv.pytorch._geometry import per_axis
+from voxact.spconv.pytorch._window import WindowLayer
+from voxact.spconv.pytorch.core import SparseConvTensor
+
+_NO_ACTIVATION = Activation.None_
+
+
+def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
+    # By name, since `act_type` may come from a real cumm.
+    name = getattr(act_type, "name", None)
+    if name == "LeakyReLU":
+        return nn.functional.leaky_relu(features, act_alpha)
+    if name in ("ReLU", "Sigmoid"):
+        return features.relu() if name == "ReLU" else features.sigmoid()
+    if name != "None_":
+        raise ValueError(f"act_type must be one of tensorview.gemm.Activation, not {act_type!r}")
+    return features
+
+
+def _convert_saved_layout(
+    layer: "SparseConvolution", state: dict[str, Any], prefix: str, *_: object
+) -> None:
+    layout, key = constants.SAVED_WEIGHT_LAYOUT, prefix + "weight"
+    if layout in ("", "KRSC") or key not in state:
+        return
+    if layout not in ("RSKC", "RSCK"):
+        raise ValueError(f"SPCONV_SAVED_WEIGHT_LAYOUT must be KRSC, RSKC or RSCK, not {layout!r}")
+    moved = state[key].movedim(-2 if layout == "RSKC" else -1, 0)
+    # Every version reads a size-1 weight's memory as [in, out].
+    state[key] = state[key].reshape(moved.shape) if layer.conv1x1 else moved
+
+
+class SparseConvolution(WindowLayer):
+    """`weight` is [out, *kernel_size, in / groups].
+
+    A layer of size 1 that keeps its rows reads that memory as an [in, out] matrix, as the
+    checkpoints of spconv expect.
+    """
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Any = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        act_type: Activation = Activation.None_,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(ndim, kernel_size, stride, padding, dilation, subm, indice_key, algo, name)
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.transposed, self.inverse, self.fp32_accum = transposed, inverse, fp32_accum
+        self.output_padding = per_axis("output_padding", ndim, output_padding)
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
+        volume = math.prod(self.kernel_size)
+        require_within_limit(volume, "offsets")
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise UsageError(
+                f"groups is {groups}, which must divide {in_channels} and {out_channels} channels"
+            )
+        if subm and (transposed or inverse):
+            raise UsageError("a submanifold layer cannot be transposed or inverse as well")
+        self.conv1x1 = volume == 1 and (subm or math.prod(self.stride) == 1)
+        if self.conv1x1 and not subm and any(self.padding):
+            raise UsageError(f"padding must be 0 with size 1 and stride 1, not {self.padding}")
+
+        self._count_voxels(record_voxel_count, device)
+        self.weight_shape = [out_channels, *self.kernel_size, in_channels // groups]
+        self.weight = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
+        shift = nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
+        self.register_parameter("bias", shift)
+        self.reset_parameters()
+        self.register_load_state_dict_pre_hook(_convert_saved_layout)  # type: ignore[no-untyped-call]
+
+    def reset_parameters(self) -> None:
+        bound = max(1, math.prod(self.weight.shape[1:])) ** -0.5
+        for values in (self.weight, parameter(self, "bias")):
+            if values is not None:
+                nn.init.uniform_(values, -bound, bound)
+
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
+
+    @eager
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
+        """Adds the features of `add_input`, and then applies `act_type`."""
+        out = self._start(input)
+        features, weight, bias = input._features, parameter(self, "weight"), parameter(self, "bias")
+        if features.shape[1:] != (self.in_channels,):
+            raise UsageError(
+                f"{self} takes features [rows, {self.in_channels}], not {list(features.shape)}"
+            )
+        if self.conv1x1 and not (self.inverse and self.indice_key in input.indice_dict):
+            features = self._multiply(features, weight, bias)
+            if self.transposed:
+                out._shape = [*map(operator.add, out._shape, self.output_padding)]
+        else:
+            pairs = find_map(*self._land(input, out))
+            features = convolve(pairs, features, weight, bias, self.groups, None, None, True)
+        if add_input is not None:
+            require("add_input", add_input, SparseConvTensor)
+            if add_input._features.shape != features.shape:
+                raise UsageError(
+                    f"add_input has features {list(add_input._features.shape)}, but the result "
+                    f"has {list(features.shape)}"
+                )
+            features = features + add_input._features
+        if self.act_type is not _NO_ACTIVATION:
+            if self.training and getattr(self.act_type, "name", None) != "None_":
+                raise UsageError(f"act_type {self.act_type} is for evaluation; call .eval()")
+            features = activated(features, self.act_type, self.act_alpha)
+        return self._finish(out, features)
+
+    def _multiply(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.groups == 1:
+            matrix = weight.reshape(self.in_channels, self.out_channels)
+        else:
+            # spconv has no groups, so no checkpoint expects its reading of the memory.
+            matrix = torch.block_diag(*weight.flatten(1).chunk(self.groups)).T  # type: ignore[no-untyped-call]
+        return torch.mm(features, matrix) if bias is None else torch.addmm(bias, features, matrix)
+
+    def extra_repr(self) -> str:
+        text = f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}"
+        text += f", groups={self.groups}" if self.groups != 1 else ""
+        return text + (", bias=False" if parameter(self, "bias") is None else "")
+
+
+class _Regular(SparseConvolution):
+    """Writes every cell of its output that a row reaches."""
+
+    _AXES: ClassVar[int]
+    _TRANSPOSED: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            self._AXES,
+            *(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias),
+            transposed=self._TRANSPOSED,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            record_voxel_count=record_voxel_count,
+            name=name,
+        )
+
+
+class _Transposed(_Regular):
+    _TRANSPOSED = True
+
+
+class _Submanifold(SparseConvolution):
+    """Writes its input's rows. As in spconv, `stride` and `padding` change nothing."""
+
+    _AXES: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            self._AXES,
+            *(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias),
+            subm=True,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            name=name,
+        )
+
+
+class _Inverse(SparseConvolution):
+    """Writes the input rows of the layer that stored `indice_key`, with that layer's geometry."""
+
+    _AXES: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        indice_key: str,
+        bias: bool = True,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            self._AXES,
+            *(in_channels, out_channels, kernel_size),
+            bias=bias,
+            inverse=True,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            name=name,
+        )
+
+
+class SparseConv1d(_Regular):
+    _AXES = 1
+
+
+class SparseConv2d(_Regular):
+    _AXES = 2
+
+
+class SparseConv3d(_Regular):
+    _AXES = 3
+
+
+class SparseConv4d(_Regular):
+    _AXES = 4
+
+
+class SparseConvTranspose1d(_Transposed):
+    _AXES = 1
+
+
+class SparseConvTranspose2d(_Transposed):
+    _AXES = 2
+
+
+class SparseConvTranspose3d(_Transposed):
+    _AXES = 3
+
+
+class SparseConvTranspose4d(_Transposed):
+    _AXES = 4
+
+
+class SubMConv1d(_Submanifold):
+    _AXES = 1
+
+
+class SubMConv2d(_Submanifold):
+    _AXES = 2
+
+
+class SubMConv3d(_Submanifold):
+    _AXES = 3
+
+
+class SubMConv4d(_Submanifold):
+    _AXES = 4
+
+
+class SparseInverseConv1d(_Inverse):
+    _AXES = 1
+
+
+class SparseInverseConv2d(_Inverse):
+    _AXES = 2
+
+
+class SparseInverseConv3d(_Inverse):
+    _AXES = 3
+
+
+class SparseInverseConv4d(_Inverse):
+    _AXES = 4
+
+
+DEFAULT_SPARSE_CONV_TYPES = {
+    layer
+    for kind in (_Regular, _Transposed, _Submanifold, _Inverse)
+    for layer in kind.__subclasses__()
+} - {_Transposed}

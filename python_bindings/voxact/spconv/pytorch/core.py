@@ -1,0 +1,227 @@
+"""The sparse tensor."""
+
+import copy
+import math
+from collections.abc import Iterable
+from numbers import Number
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._dialect import check_fit, copy_features, eager, holds_features, occupied, require
+from voxact.spconv._errors import UsageError, refuse_int8, refuse_timing
+from voxact.spconv.core import ConvAlgo
+from voxact.spconv.pytorch._dense import to_dense
+from voxact.spconv.pytorch._geometry import per_axis
+from voxact.spconv.pytorch._indices import Indices, Level, check_indices
+from voxact.spconv.pytorch._keys import IndiceData as IndiceData
+from voxact.spconv.tools import CUDAKernelTimer
+
+ImplicitGemmIndiceData = IndiceData
+
+
+@holds_features("_features")
+class SparseConvTensor:
+    """A row of `features` for each row (sample, position...) of `indices`.
+
+    Rows may come in any order, repeat a site, or lie outside `spatial_shape` and `batch_size`.
+    `grid`, `voxel_num`, `permanent_thrust_allocator` and `force_algo` are hints for spconv's own
+    kernels, and change nothing.
+    """
+
+    # An instance holds one of these only once it is set, which keeps copies cheap.
+    grid: Any = torch.empty(0, device="cpu")
+    voxel_num: Any = None
+    force_algo: ConvAlgo | None = None
+    int8_scale: Any = None
+    thrust_allocator: Any = None
+    _timer = CUDAKernelTimer(False)
+    __array_ufunc__ = None  # NumPy's numbers then leave the arithmetic to this class.
+
+    @eager
+    def __init__(
+        self,
+        features: Tensor,
+        indices: Tensor,
+        spatial_shape: Iterable[Any],
+        batch_size: int,
+        grid: Tensor | None = None,
+        voxel_num: Tensor | None = None,
+        indice_dict: dict[Any, IndiceData] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: ConvAlgo | None = None,
+    ) -> None:
+        require("features", features, Tensor)
+        if features.dim() != 2:
+            raise UsageError(f"features must be [rows, channels], not {list(features.shape)}")
+        self._features, self.indices, self.spatial_shape = features, indices, spatial_shape
+        require_axes(indices.shape[1] - 1, self._shape)
+        self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
+        if self.batch_size < 1:
+            raise UsageError(f"batch_size must be 1 or more, not {batch_size}")
+        self.indice_dict = {} if indice_dict is None else indice_dict
+        self.benchmark, self.benchmark_record = benchmark, dict[str, Any]()
+        if enable_timer:
+            refuse_timing("enable_timer")
+        for name, hint in (("grid", grid), ("voxel_num", voxel_num), ("force_algo", force_algo)):
+            if hint is not None:
+                setattr(self, name, hint)
+
+    @property
+    def features(self) -> Tensor:
+        return self._features
+
+    @features.setter
+    def features(self, features: Tensor) -> None:
+        self._features = features
+
+    @property
+    def indices(self) -> Tensor:
+        """[rows, 1 + axes]. It may be assigned, or edited in place."""
+        return self._indices.tensor()
+
+    @indices.setter
+    def indices(self, indices: Tensor) -> None:
+        check_indices(indices)
+        # `x.indices += 1` and `y.indices = x.indices` assign the tensor that is there.
+        if "_indices" not in vars(self) or self._indices.given is not indices:
+            self._indices: Indices = Indices(indices)
+
+    @property
+    def spatial_shape(self) -> list[int]:
+        return self._shape
+
+    @spatial_shape.setter
+    def spatial_shape(self, shape: Iterable[Any]) -> None:
+        self._shape = [int(size) for size in shape]
+
+    @property
+    def benchmark(self) -> bool:
+        return False
+
+    @benchmark.setter
+    def benchmark(self, wanted: bool) -> None:
+        if wanted:
+            refuse_timing("benchmark")
+
+    @property
+    def spatial_size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def is_quantized(self) -> bool:
+        return self._features.is_quantized
+
+    def q_scale(self) -> float:
+        refuse_int8()
+
+    def dequantize(self) -> "SparseConvTensor":
+        return self.replace_feature(self._features.dequantize())
+
+    def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
+        """A new tensor that shares `indices` and `indice_dict` with this one."""
+        twin = object.__new__(type(self))
+        members = twin.__dict__ = self.__dict__.copy()
+        members["_features"], members["_shape"] = feature, self._shape[:]
+        return twin
+
+    def shadow_copy(self) -> "SparseConvTensor":
+        return self.replace_feature(self._features)
+
+    def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
+        """Those rows, with no keys."""
+        chosen = self.replace_feature(self._features[valid_indices])
+        chosen.indices, chosen.indice_dict = self.indices[valid_indices], {}
+        return chosen
+
+    def find_indice_pair(self, key: Any) -> IndiceData | None:
+        return None if key is None else self.indice_dict.get(key)
+
+    @classmethod
+    @eager
+    def from_dense(cls, x: Tensor) -> "SparseConvTensor":
+        """The cells of [batch, *shape, channels] that have a channel other than 0."""
+        require("x", x, Tensor)
+        if x.dim() < 3:
+            raise UsageError(f"from_dense takes [batch, *shape, channels], not {list(x.shape)}")
+        cells = occupied(x.movedim(-1, 1))
+        return cls(x[cells.unbind(1)], cells.int().contiguous(), x.shape[1:-1], len(x))
+
+    @eager
+    def dense(self, channels_first: bool = True) -> Tensor:
+        """Contiguous [batch, channels, *shape], or with the channels last."""
+        level, size = level_of(self).on(self._features.device), (int(self.batch_size), *self._shape)
+        return to_dense(self._features, level, size, channels_first)
+
+    def minus(self) -> "SparseConvTensor":
+        return self.replace_feature(-self._features)
+
+    def __add__(self, other: Any) -> "SparseConvTensor":
+        """By position."""
+        if isinstance(other, SparseConvTensor):
+            other = other._features
+        elif not isinstance(other, Tensor | Number):
+            return NotImplemented
+        return self.replace_feature(self._features + other)
+
+    __radd__ = __add__
+
+    def __iadd__(self, other: Any) -> "SparseConvTensor":
+        """Gives this tensor new features, since autograd or another tensor may hold the old."""
+        self._features = (self + other)._features
+        return self
+
+    def __copy__(self) -> "SparseConvTensor":
+        return self.shadow_copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SparseConvTensor":
+        twin = memo[id(self)] = self.replace_feature(copy_features(self._features, memo))
+        rest = {name: x for name, x in vars(self).items() if name != "_features"}
+        vars(twin).update(copy.deepcopy(rest, memo))
+        return twin
+
+    @eager
+    def __repr__(self) -> str:
+        return f"SparseConvTensor[shape={self._features.shape}]"
+
+
+torch.serialization.add_safe_globals(
+    [SparseConvTensor, IndiceData, Indices, Level, ConvAlgo, CUDAKernelTimer]
+)
+
+
+def require_axes(axes: int, shape: list[int]) -> None:
+    if axes != len(shape):
+        raise UsageError(f"the indices have {axes} spatial axes, but spatial_shape is {shape}")
+
+
+def _adopt_known_rows(x: SparseConvTensor, record: IndiceData | None) -> None:
+    """A tensor that was built from another's members finds the engine's rows through its keys."""
+    own = x._indices
+    for stored in x.indice_dict.values():
+        for indices in (stored._indices, stored._out_indices):
+            if indices.given is own.given and indices.known is not None:
+                x._indices = indices
+                return
+    if record is not None:
+        own.known, own.version = record._out_level, None
+
+
+def level_of(x: SparseConvTensor, record: IndiceData | None = None) -> Level:
+    """Its rows as they are now. `record` is the stored key that a layer is about to use."""
+    features = x._features
+    if x._indices.known is None:
+        _adopt_known_rows(x, record)
+    level = x._indices.current(record is not None) or x._indices.insert(features.device)
+    rows, shape = level.rows, features.shape
+    if len(shape) != 2 or shape[0] != len(rows) or len(x._shape) != len(rows.stride):
+        require_axes(rows.dimension, x._shape)
+        check_fit(features, len(rows), features.device)
+    return level
+
+
+def expand_nd(ndim: int, val: Any) -> list[int]:
+    return per_axis("the size", ndim, val)

@@ -1,0 +1,63 @@
+"""Sums of sparse tensors by site, and the operations of `ops` under their autograd names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._dialect import eager, insert_coordinates, require
+from voxact.spconv._errors import UsageError
+from voxact.spconv.pytorch import ops
+from voxact.spconv.pytorch._indices import Indices, Level
+from voxact.spconv.pytorch.core import SparseConvTensor, level_of
+
+indice_maxpool = ops.indice_maxpool
+implicit_gemm = ops.implicit_gemm
+indice_maxpool_implicit_gemm = ops.indice_maxpool_implicit_gemm
+indice_avgpool_implicit_gemm = ops.indice_avgpool_implicit_gemm
+
+
+def indice_conv(*arguments: Any) -> Tensor:
+    """Takes the arguments of `ops.indice_conv`, less `inverse` and `subm`."""
+    return ops.indice_conv(*arguments[:5], False, False, *arguments[5:])
+
+
+def indice_inverse_conv(*arguments: Any) -> Tensor:
+    return ops.indice_conv(*arguments[:5], True, False, *arguments[5:])
+
+
+indice_subm_conv = indice_conv
+
+
+def require_alike(tensors: Sequence[SparseConvTensor], *, rows: bool, channels: bool) -> None:
+    if not tensors:
+        raise UsageError("got no tensors to combine")
+    found = []
+    for x in tensors:
+        require("each operand", x, SparseConvTensor)
+        sizes = {"spatial_shape": x.spatial_shape, "batch_size": x.batch_size}
+        sizes.update({"rows": x.features.shape[0]} if rows else {})
+        found.append(sizes | ({"channels": x.features.shape[1]} if channels else {}))
+        if found[-1] != found[0]:
+            raise UsageError(f"cannot combine a tensor of {found[0]} with one of {found[-1]}")
+
+
+@eager
+def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
+    """Sums the rows of each site. If one operand holds every site once, the result has its rows,
+    in their order, and its keys."""
+    require_alike(tens, rows=False, channels=True)
+    levels = [level_of(x) for x in tens]
+    distinct = [0 if level.voxels else len(level.rows) for level in levels]
+    at = distinct.index(max(distinct))
+    ordered = [tens[at], *tens[:at], *tens[at + 1 :]]
+    features = torch.cat([x.features for x in ordered])
+    voxels = insert_coordinates(torch.cat([x.indices.to(features.device) for x in ordered]))
+    out = tens[at].replace_feature(voxels.reduce(features, "sum"))
+    if len(voxels.coordinate_map) != distinct[at]:
+        out._indices, out.indice_dict = Indices(None, Level(voxels.coordinate_map)), {}
+    return out
+
+
+sparse_add_hash_based = sparse_add
