@@ -145,7 +145,7 @@ std::int64_t CheckedMap::fetch_pairs(Backend& backend) const {
     backend.run(TallyPairs{checked, raw_.verdict.data(), tally.data()},
                 std::max(1, checked.positions / kGroupRows), raw_.volume);
     const TallyPairs::Tally found = backend.fetch(tally.data());
-    pairs_ = std::accumulate(found.pairs.begin(), found.pairs.end(), std::int64_t{0});
+    pairs_ = static_cast<std::int64_t>(std::reduce(found.pairs.begin(), found.pairs.end()));
     if (found.faults == 0 && input().is_counted() && output().is_counted()) {
       note_passed(found.figures);
     }

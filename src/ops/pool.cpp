@@ -75,6 +75,24 @@ void sum_links(const GroupedLinks& links, const Summands& summands, const Segmen
   });
 }
 
+void pool_links(const GroupedLinks& links, const Pooling& pooling, const Matrix& winners,
+                Backend& backend) {
+  const Packed out = pooling.out;
+  if (pooling.reduction != Reduction::kMax) {
+    return sum_links(links, summands_of(pooling), {}, pooling.reduction == Reduction::kMean, out,
+                     backend);
+  }
+  with_element(out.matrix.dtype, [&]<class E> {
+    reduce_segments(MaxLinks<E>{{links, {pooling.features}, out}, winners}, links.targets,
+                    out.packs(), backend);
+  });
+}
+
+/// Link i joins row i to row i, so a winner's link is its row.
+GroupedLinks links_of_identity(const CheckedMap& map) {
+  return {Segments::uniform(map.output().bound(), 1), {}, {}, nullptr};
+}
+
 }  // namespace
 
 WindowMap window_map(const CoordinateMap& input, const CoordinateMap& output,
@@ -103,6 +121,7 @@ void pool(const VerifiedMap& verified, const Pooling& pooling, const Context& co
   const Matrix winners =
       check_pooling(pooling, {map.input().bound(), map.output().bound()}, false, checks);
   const VerifiedLayout layout = map.layout(*backend);
+  if (layout.identity) return pool_links(links_of_identity(map), pooling, winners, *backend);
   const Packed out = pooling.out;
   if (pooling.reduction != Reduction::kMax) {
     return sum_windows(layout, summands_of(pooling), nullptr, pooling.reduction == Reduction::kMean,
@@ -120,6 +139,11 @@ void pool_gradient(const VerifiedMap& verified, const Pooling& pooling, const Co
   const CheckedMap& map = passed(verified, checks, *backend);
   const Matrix winners =
       check_pooling(pooling, {map.output().bound(), map.input().bound()}, true, checks);
+  const VerifiedLayout layout = map.layout(*backend);
+  if (layout.identity) {
+    return sum_links(links_of_identity(map), summands_of(pooling, winners), {}, false, pooling.out,
+                     *backend);
+  }
   if (map.output().has_repeats()) {
     checks.fail(
         "the output rows repeat sites, so the pool must be a cube or a window, and its map "
@@ -127,7 +151,6 @@ void pool_gradient(const VerifiedMap& verified, const Pooling& pooling, const Co
   }
   Buffer<Row> counts;
   if (pooling.reduction == Reduction::kMean) {
-    const VerifiedLayout layout = map.layout(*backend);
     counts = backend->allocate<Row>(map.output().bound());
     backend->run(CountInputs{layout, counts.data()}, layout.positions);
   }
@@ -142,16 +165,7 @@ void pool(const IndexMap& map, const Pooling& pooling, const Context& context) {
   const Matrix winners =
       check_pooling(pooling, {map.source_rows(), map.target_rows()}, false, checks);
   const auto backend = make_backend(context, checks.operation());
-  const GroupedLinks links = CheckedLinks::grouped(map, *backend);
-  const Packed out = pooling.out;
-  if (pooling.reduction != Reduction::kMax) {
-    return sum_links(links, summands_of(pooling), {}, pooling.reduction == Reduction::kMean, out,
-                     *backend);
-  }
-  with_element(out.matrix.dtype, [&]<class E> {
-    reduce_segments(MaxLinks<E>{{links, {pooling.features}, out}, winners}, links.targets,
-                    out.packs(), *backend);
-  });
+  pool_links(CheckedLinks::grouped(map, *backend), pooling, winners, *backend);
 }
 
 void pool_gradient(const IndexMap& map, const Pooling& pooling, const Context& context) {

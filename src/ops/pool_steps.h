@@ -89,6 +89,13 @@ VOXACT_HD Values<E> divided(const Values<E>& sum, Row count) {
              : Values<E>::each([&](int lane) { return sum[lane] / static_cast<Number>(count); });
 }
 
+/// An identity is pooled along links. Code that uses this copy is compiled without that case, which
+/// would cost a GPU a third of the threads that fit.
+VOXACT_HD VerifiedLayout with_arrays(VerifiedLayout map) {
+  map.identity = false;
+  return map;
+}
+
 /// One item per position.
 struct CountInputs {
   VerifiedLayout map;
@@ -116,11 +123,11 @@ struct SumWindows {
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     using Number = typename Values<E>::Number;
     const PackOfRow at(item, packs);
-    const Row row = map.live_row_at(at.row);
+    const Row row = with_arrays(map).live_row_at(at.row);
     if (row == kNoRow) return;
     Values<E> sum = {};
     Row count = 0;
-    map.for_each_input(at.row, [&](int /*offset*/, Row input) {
+    with_arrays(map).for_each_input(at.row, [&](int /*offset*/, Row input) {
       sum.add(
           summands.counted<E>(summands.features.load<E>(input, at.pack), input, row, at.pack, row),
           divisors != nullptr ? 1 / static_cast<Number>(divisors[input]) : 1);
@@ -140,10 +147,10 @@ struct MaxWindows {
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const PackOfRow at(item, packs);
-    const Row row = map.live_row_at(at.row);
+    const Row row = with_arrays(map).live_row_at(at.row);
     if (row == kNoRow) return;
     Largest<E> largest = {};
-    map.for_each_input(at.row, [&](int /*offset*/, Row input) {
+    with_arrays(map).for_each_input(at.row, [&](int /*offset*/, Row input) {
       largest.offer(Values<E>::of(features.load<E>(input, at.pack)), input);
     });
     largest.store(out, winners, row, at.pack);

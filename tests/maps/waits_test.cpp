@@ -37,6 +37,21 @@ TEST_P(Waits, SizeOneOnItsOwnRowsIsRightOnEveryPath) {
   }
 }
 
+TEST_P(Waits, SizeOneOnItsOwnRowsPoolsEachRowAlone) {
+  const CoordinateMap rows = insert(on_a_line({0, 1, 0})).all_rows(context_);
+  const VerifiedMap map = kernel_map(rows, rows, {.size = 1}, context_);
+  const Tensor features = random(DType::kFloat32, {3, 5});
+  for (const Reduction reduction : {Reduction::kSum, Reduction::kMean, Reduction::kMax}) {
+    const Tensor out = tensor(DType::kFloat32, {3, 5});
+    const Tensor back = tensor(DType::kFloat32, {3, 5});
+    const Tensor winners = tensor(DType::kInt32, {3, 5});
+    pool(map, {features, out, reduction, winners}, context_);
+    pool_gradient(map, {features, back, reduction, winners}, context_);
+    EXPECT_EQ(values_of(out), values_of(features));
+    EXPECT_EQ(values_of(back), values_of(features));
+  }
+}
+
 TEST_P(Waits, OneReadsEveryCountAndVerdictOfTheCloud) {
   const Points points = random_points({.points = 500, .extent = 30});
   const CoordinateMap fine = sites(points);
