@@ -6,8 +6,9 @@ import pytest
 
 from tests.conformance import run
 
-COUNTS = {"minkowski": 86, "sparseconvnet": 54, "spconv": 70}
-MODULES = {"spconv": "spconv.pytorch"}  # Where it is not the suite's name.
+COUNTS = {"minkowski": 86, "sparseconvnet": 54, "spconv": 70, "flex_gemm": 8}
+# Where a module is not named as its suite is.
+MODULES = {"spconv": "spconv.pytorch", "flex_gemm": "flex_gemm.ops"}
 CASES = {suite: run.load_cases(run.find_suite(suite)) for suite in COUNTS}
 EXPECTED = {suite: run.load_expected(run.find_suite(suite) / "expected.npz") for suite in COUNTS}
 

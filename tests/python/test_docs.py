@@ -6,7 +6,16 @@ import pytest
 import voxact
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = ("python", "verification", "training", "minkowski", "sparseconvnet", "deploy", "clouds")
+PAGES = (
+    "python",
+    "verification",
+    "training",
+    "minkowski",
+    "sparseconvnet",
+    "flex_gemm",
+    "deploy",
+    "clouds",
+)
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])

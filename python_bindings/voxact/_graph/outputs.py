@@ -3,6 +3,8 @@
 from collections import OrderedDict
 from typing import Any
 
+import torch
+
 from voxact._graph.forms import Call, Leaf, as_leaf, form_named
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, list, dict, OrderedDict)}
@@ -36,6 +38,9 @@ def rebuild(form: Any, call: Call) -> Any:
     output = next(call.outputs)
     if form["kind"] == "Tensor":
         return output.features if form["axes"] == 2 else output.features[:, 0]
+    if form["kind"] == "cells":
+        cells = output.coordinates // output.coordinates.new_tensor([1, *output.stride])
+        return cells.to(getattr(torch, form["dtype"]))
     if form["on_input"]:
         return form_named(form["kind"]).with_features(call.given, output.features)
     return form_named(form["kind"]).rebuild(form, output, call)

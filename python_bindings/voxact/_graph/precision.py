@@ -35,7 +35,7 @@ def _weight_sizes(nodes: list[Node]) -> dict[torch.dtype, int]:
 
 def stated_dtypes(nodes: list[Node], returned: Iterable[torch.dtype]) -> set[torch.dtype]:
     """Those of the input, the weights and the results."""
-    return {*_weight_sizes(nodes), *returned}
+    return {*_weight_sizes(nodes), *(x for x in returned if x.is_floating_point)}
 
 
 def running_dtype(nodes: list[Node], ends: list[Node]) -> torch.dtype:

@@ -43,6 +43,11 @@ def _end_of(leaf: Leaf, given: Leaf | None, tape: Tape) -> Node:
             return tape.sites_of(rows._identity)
         return tape.rows_of(rows.coordinates)
 
+    if isinstance(cells := tape.content(leaf.features), Coordinates) and cells.in_cells:
+        # The runtime gives coordinates beside features, so any features on these rows will do.
+        rows = tape.whole(leaf.features, Coordinates).rows.rows
+        leaf.form.update(kind="cells", dtype=precision.name_of(leaf.features.dtype))
+        return next(x for x in reversed(tape.nodes) if x.channels and x.rows is rows)
     end = tape.read(leaf.features)
     if leaf.rows is None:
         return end
@@ -86,6 +91,7 @@ def record(model: torch.nn.Module, cloud: Cloud, reduction: str) -> Recording:
     layers = {
         at: recorder.modules[x.where] for at, x in enumerate(nodes) if x.op in ("conv", "pool")
     }
+    held = (x.features if x.features.is_floating_point() else features for x in leaves)
     calling = {
         "takes": cloud.form,
         "dimension": tape.dimension,
@@ -94,7 +100,7 @@ def record(model: torch.nn.Module, cloud: Cloud, reduction: str) -> Recording:
         "integers": given is None and not coordinates.is_floating_point(),
         "needs_points": back is not None and form is not None and form.keeps_points,
         "returns": returns,
-        "dtypes": [precision.name_of(leaf.features.dtype) for leaf in leaves],
+        "dtypes": [precision.name_of(x.dtype) for x in held],
         "computes_on_input": precision.computes_on_input(nodes),
         **({} if form is None else form.notes(layers)),
     }

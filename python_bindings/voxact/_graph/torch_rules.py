@@ -97,7 +97,7 @@ def _copy(tape: Tape, a: Arguments) -> Node | Coordinates:
         given = tape.whole(source, Coordinates)
         exact = given.floored or not source.is_floating_point()
         if dtype in (source.dtype, torch.float64) or (exact and dtype.itemsize >= 4):
-            return Coordinates(given.rows, given.shape, given.floored or floors)
+            return Coordinates(given.rows, given.shape, given.floored or floors, given.in_cells)
     node = tape.read(source)
     if floors or not dtype.is_floating_point or source.shape != a["self"].shape:
         raise Unrecordable(f"it rounds features, or broadcasts them in a copy to {dtype}")

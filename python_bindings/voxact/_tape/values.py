@@ -45,6 +45,7 @@ class Coordinates:
     rows: Node
     shape: tuple[int, ...]
     floored: bool = False
+    in_cells: bool = False  # Divided by their stride. A model may return these.
 
 
 @dataclass
