@@ -72,7 +72,12 @@ PointCloud parse_any(std::string_view bytes, std::string_view extension,
 
 PointCloud parse_cloud(std::string_view bytes, std::string_view extension,
                        const ReadOptions& options) {
-  return with_xyz_first(parse_any(bytes, extension, options));
+  PointCloud cloud = with_xyz_first(parse_any(bytes, extension, options));
+  if (const auto width = std::ssize(cloud.fields); options.columns && *options.columns != width) {
+    refuse("--columns is ", *options.columns, ", but it gives the width of a raw .bin only. This ",
+           cloud.format, " file states its own ", width, " fields, so leave the option out");
+  }
+  return cloud;
 }
 
 }  // namespace detail

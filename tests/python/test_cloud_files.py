@@ -123,7 +123,16 @@ def test_a_format_may_end_with_its_own_padding(name, tmp_path):
 
 
 def test_a_bin_that_is_another_format_is_read_as_that(tmp_path):
-    assert_holds(read(tmp_path, "a.bin", npy(XYZ), columns=5), "x y z", XYZ)
+    assert_holds(read(tmp_path, "a.bin", npy(XYZ)), "x y z", XYZ)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [("a.npy", npy(XYZ)), ("a.bin", npy(XYZ)), ("a.txt", b"1 2 3")]
+)
+def test_columns_must_agree_with_a_file_that_states_its_fields(name, data, tmp_path):
+    assert read(tmp_path, name, data, columns=3).fields == ("x", "y", "z")
+    with pytest.raises(ValueError, match=r"--columns is 5, .* its own 3 fields"):
+        read(tmp_path, name, data, columns=5)
 
 
 def fewer(data):
