@@ -17,7 +17,7 @@ from benchmarks.shapes import shapes
 from benchmarks.suites import Case, layers, maps, network, runtime
 from benchmarks.timing import Ceilings, wall_only
 from benchmarks.training import gradients, training
-from examples.run_options import FORMATS, add_run_options, describe, device_and_dtype
+from examples.run_options import FORMATS, add_run_options, columns_for, describe, device_and_dtype
 from examples.street_scene import simulate
 
 PEERS = json.loads((Path(__file__).parent / "peers.json").read_text())
@@ -78,7 +78,8 @@ def load_workloads(arguments: argparse.Namespace) -> dict[str, Tensor]:
 
 
 def voxels_in(path: Path, arguments: argparse.Namespace) -> Tensor:
-    cloud = voxact.read_cloud(path, columns=arguments.columns)
+    columns = columns_for(path, arguments.workloads, arguments.columns)
+    cloud = voxact.read_cloud(path, columns=columns)
     if len(cloud.values) == 0:
         raise ValueError(f"{path} has no points, so there is nothing to time")
     is_array = cloud.format == "NPY" and len(cloud.fields) == 4

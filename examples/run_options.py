@@ -1,12 +1,19 @@
 """The command-line options that the demo and the benchmarks share."""
 
 import argparse
+from pathlib import Path
 
 import torch
 
 import voxact
 
 FORMATS = "KITTI or nuScenes .bin, NPY, PLY, PCD, LAS or text"
+
+
+def columns_for(path: Path, given: list[Path], columns: int | None) -> int | None:
+    """In a mix of files, --columns is for the .bin files. With none, it must fit the others."""
+    bins = [other for other in given if other.suffix.lower() == ".bin"]
+    return columns if path in bins or not bins else None
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 import voxact
 from examples.labelled_scans import LAYOUTS, UNLABELLED, Scan, read_scan, simulated_scan
-from examples.run_options import add_run_options, describe, device_and_dtype
+from examples.run_options import add_run_options, columns_for, describe, device_and_dtype
 
 
 def positive(text: str) -> int:
@@ -46,11 +46,16 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 
 def load_scans(arguments: argparse.Namespace) -> tuple[list[Scan], list[Scan], int]:
     """The scans to train on, those to score on, and the number of classes."""
+    given = [*(arguments.train or ()), *(arguments.score or ())]
+
+    def read(path: Path) -> Scan:
+        return read_scan(path, columns_for(path, given, arguments.columns))
+
     if arguments.train:
-        training = [read_scan(path, arguments.columns) for path in arguments.train]
+        training = [read(path) for path in arguments.train]
     else:
         training = [simulated_scan(seed) for seed in range(1, 9)]
-    scoring = [read_scan(path, arguments.columns) for path in arguments.score or ()]
+    scoring = [read(path) for path in arguments.score or ()]
     if not (scoring or arguments.train):
         scoring = [simulated_scan(0)]
     return training, scoring, max(int(scan.labels.max()) for scan in training + scoring)

@@ -33,6 +33,13 @@ PointCloud renamed(PointCloud cloud, const std::vector<std::string>& names) {
   return detail::with_xyz_first(std::move(cloud));
 }
 
+/// In a mix of files, --columns is for the .bin files. With none, it must fit the others.
+ReadOptions reading_of(const std::filesystem::path& cloud, const RunArguments& arguments) {
+  const auto is_bin = [](const auto& path) { return extension_of(path) == ".bin"; };
+  const bool applies = is_bin(cloud) || std::ranges::none_of(arguments.clouds, is_bin);
+  return applies ? arguments.reading : ReadOptions();
+}
+
 /// Neither file is replaced until both are complete.
 void write(const Job& job, const Labelled& result, bool force) {
   const std::string picture = job.preview ? as_png(result) : "";
@@ -75,7 +82,7 @@ class Runner {
     // The reader's errors name the file themselves.
     std::string subject;
     try {
-      PointCloud cloud = read_cloud(job.cloud, arguments_.reading);
+      PointCloud cloud = read_cloud(job.cloud, reading_of(job.cloud, arguments_));
       subject = job.cloud.string() + ": ";
       if (!arguments_.fields.empty()) cloud = renamed(std::move(cloud), arguments_.fields);
       Labelled result{cloud, session().label(cloud, arguments_.labelling), model_.info().classes};
