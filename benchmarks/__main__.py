@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import voxact
-from benchmarks.dialect import minkowski, sparseconvnet
+from benchmarks.dialect import minkowski, sparseconvnet, spconv
 from benchmarks.report import print_table
 from benchmarks.shapes import shapes
 from benchmarks.suites import Case, layers, maps, network, runtime
@@ -30,6 +30,7 @@ SUITES = {
         runtime,
         minkowski,
         sparseconvnet,
+        spconv,
         shapes,
         gradients,
         training,

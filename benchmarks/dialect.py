@@ -9,11 +9,12 @@ from torch import Tensor
 
 import voxact.minkowski
 import voxact.sparseconvnet
+import voxact.spconv
 from benchmarks.accuracy import TOLERANCE, relative_error
 from benchmarks.report import Row
 from benchmarks.suites import Case
 from benchmarks.timing import measure
-from benchmarks.user_networks import ScnUNet, minkowski_unet
+from benchmarks.user_networks import Decoder, Detector, ScnUNet, minkowski_unet, spconv_unet
 
 
 def _training_step(
@@ -74,3 +75,21 @@ def sparseconvnet(case: Case) -> Iterator[Row]:
     """SparseConvNet's residual U-Net, eager, on the rows that its 4,096 cells a side can hold."""
     rows = case.coordinates - case.coordinates.amin(0)
     return time_network(ScnUNet(voxact.sparseconvnet), case, rows[(rows < 4096).all(1)])
+
+
+def spconv(case: Case) -> Iterator[Row]:
+    """A U-Net, a detector's backbone and a wide decoder in the style of spconv's users, eager."""
+    api, rows = voxact.spconv.pytorch, case.coordinates - case.coordinates.amin(0)
+    detector = Detector(api)
+    detector.samples = int(rows[:, 0].max()) + 1
+    # The detector's grid has 40 cells up and 1,440 a side, and its rows are (batch, z, y, x).
+    cells = rows[:, [0, 3, 2, 1]].double()
+    cells[:, 1:] /= ((cells[:, 1:].amax(0) + 1) / cells.new_tensor([40, 1440, 1440])).clamp(min=1)
+    on_grid = voxact.insert_coordinates(cells).coordinate_map.coordinates()
+    for name, network, given in (
+        ("U-Net", spconv_unet(api), rows),
+        ("detector", detector, on_grid),
+        ("decoder", Decoder(api), rows),
+    ):
+        for row in time_network(network, case, given):
+            yield {"network": name, **row}

@@ -1,5 +1,6 @@
-"""Programs that import MinkowskiEngine or sparseconvnet, run with no edit."""
+"""Programs that import another sparse library, run with no edit."""
 
+import os
 import sys
 import types
 
@@ -96,3 +97,50 @@ def test_it_is_too_late_once_the_real_library_is_imported(monkeypatch):
     monkeypatch.setitem(sys.modules, "MinkowskiEngine", types.ModuleType("MinkowskiEngine"))
     with pytest.raises(RuntimeError, match="imported already"):
         voxact.install_aliases()
+
+
+def test_an_unknown_package_is_named():
+    with pytest.raises(ValueError, match=r"one of .*'spconv'.* not 'torchsparse'"):
+        voxact.install_aliases("torchsparse")
+
+
+def real_package(folder, name):
+    (folder / name).mkdir(parents=True)
+    (folder / name / "__init__.py").touch()
+    (folder / name / "pytorch.py").touch()
+
+
+def test_spconv_is_replaced_only_in_a_process_that_lacks_it(tmp_path):
+    real_package(tmp_path, "flex_gemm")
+    real_package(tmp_path / "later", "spconv")
+    (tmp_path / "cumm").mkdir()
+    (tmp_path / "launcher.py").write_text(
+        "import os, subprocess, sys\n"
+        "import flex_gemm, spconv.pytorch.conv as conv\n"
+        "from cumm import tensorview as tv\n"
+        "from spconv.utils import Point2VoxelCPU3d\n"
+        "print(flex_gemm.__name__, conv.__name__, tv.__name__, flush=True)\n"
+        "child = 'import spconv.pytorch as s, cumm; print(s.__name__, cumm.__name__)'\n"
+        "os.environ['PYTHONPATH'] += os.pathsep + 'later'\n"
+        "subprocess.run([sys.executable, '-c', child], check=True)"
+    )
+    result = run_python("-m", "voxact.run", "-m", "launcher", cwd=tmp_path)
+    own = "flex_gemm voxact.spconv.pytorch.conv voxact.cumm.tensorview"
+    assert result.stdout == f"{own}\nspconv.pytorch voxact.cumm\n", result.stderr
+
+
+def test_the_caller_names_which_packages_to_replace(tmp_path, monkeypatch):
+    for name in ("spconv", "flex_gemm", "sparseconvnet"):
+        real_package(tmp_path / "installed", name)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "installed"), prepend=os.pathsep)
+    (tmp_path / "launcher.py").write_text(
+        "import subprocess, sys\n"
+        "child = 'import spconv, cumm, flex_gemm, sparseconvnet as scn\\n'\n"
+        "child += 'print(*(x.__name__ for x in (spconv, cumm, flex_gemm, scn)))'\n"
+        "subprocess.run([sys.executable, '-c', child], check=True)"
+    )
+    result = run_python(
+        "-m", "voxact.run", "--alias", "spconv,flex_gemm", "launcher.py", cwd=tmp_path
+    )
+    expected = "voxact.spconv voxact.cumm voxact.flex_gemm sparseconvnet\n"
+    assert result.stdout == expected, result.stderr

@@ -13,12 +13,14 @@ import pytest
 import torch
 import torch.distributed as dist
 from helpers import random_cloud, run_python
+from spconv_helpers import cloud, hourglass
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 import voxact
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
+import voxact.spconv.pytorch as spconv
 from voxact import functional
 from voxact._engine.library import ops
 
@@ -33,6 +35,7 @@ def use_each_kind_of_object():
     y = ME.SparseTensor(features, cells)
     y + ME.SparseTensor(features, cells, coordinate_manager=y.coordinate_manager)
     scn.MaxPooling(3, 2, 2)(scn.InputLayer(3, 6)([cells, features]))
+    spconv.SparseMaxPool3d(2)(spconv.SparseConvTensor(features, cells, [6] * 3, 6)).dense()
 
 
 class Interrupter:
@@ -74,7 +77,7 @@ def test_an_interrupt_at_any_line_arrives_and_leaks_nothing():
 
 def test_importing_and_running_do_not_load_the_compiler():
     program = """
-import sys, torch, voxact, voxact.minkowski, voxact.sparseconvnet
+import sys, torch, voxact, voxact.minkowski, voxact.sparseconvnet, voxact.spconv
 x = voxact.SparseTensor(torch.ones(1, 1), torch.zeros(1, 4))
 voxact.nn.Conv(1, 2)(x).features.sum().backward()
 assert "torch._dynamo" not in sys.modules
@@ -91,10 +94,13 @@ def holders():
         "minkowski input": ME.SparseTensor(features, cells),
         "minkowski field": ME.TensorField(features, cells.float()),
         "sparseconvnet": scn.InputLayer(3, 5)([cells, features]),
+        "spconv": spconv.SparseMaxPool3d(2, indice_key="a")(cloud()),
     }
 
 
 def coordinates_of(x):
+    if isinstance(x, spconv.SparseConvTensor):
+        return x.indices
     found = x.get_spatial_locations if hasattr(x, "metadata") else x.coordinates
     return found() if callable(found) else found
 
@@ -145,7 +151,14 @@ def sparseconvnet_blocks():
     return model, [model[0]], holders()["sparseconvnet"]
 
 
-@pytest.mark.parametrize("make", [native_blocks, minkowski_blocks, sparseconvnet_blocks])
+def spconv_blocks():
+    model = hourglass()
+    return model, [model[3], model[4], model[6]], cloud()
+
+
+@pytest.mark.parametrize(
+    "make", [native_blocks, minkowski_blocks, sparseconvnet_blocks, spconv_blocks]
+)
 def test_fsdp_shards_blocks_and_changes_no_gradient(mesh, make):
     model, blocks, x = make()
     whole = copy.deepcopy(model)

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 import voxact
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
+import voxact.spconv.pytorch as spconv
 from examples.train import OnTensors
 
 
@@ -63,6 +64,7 @@ def sparse_results(rank):
     yield ME.MinkowskiConvolution(2, 2, 3, dimension=3), ME.SparseTensor(*cloud)
     yield ME.MinkowskiLinear(2, 2), ME.TensorField(cloud[0], cloud[1].float())
     yield scn.SubmanifoldConvolution(3, 2, 2, 3, False), scn.InputLayer(3, 3)(cloud[::-1])
+    yield spconv.SparseConv3d(2, 2, 2), spconv.SparseConvTensor(*cloud, [3] * 3, 3)
 
 
 def finds_the_features_in_a_result(rank, option):

@@ -12,6 +12,7 @@ PAGES = (
     "training",
     "minkowski",
     "sparseconvnet",
+    "spconv",
     "flex_gemm",
     "deploy",
     "clouds",

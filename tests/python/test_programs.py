@@ -58,7 +58,7 @@ def test_the_benchmarks_write_a_table_and_json(tmp_path, points):
         (row,) = json.loads(report.read_text())[suite]
         assert (row["workload"], row["best_peer_us"]) == ("scan", None)
         assert {"voxact_us", "baseline_us", "floor_us"} <= row.keys()
-    for suite in ("runtime", "minkowski", "sparseconvnet", "shapes"):
+    for suite in ("runtime", "minkowski", "sparseconvnet", "spconv", "shapes"):
         assert json.loads(report.read_text())[suite][0]["error"] < 1e-4
     for suite in ("gradients", "training"):
         (row,) = json.loads(report.read_text())[suite]

@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 import torch
 from helpers import random_cloud
+from spconv_helpers import cloud, hourglass
 
 import voxact
 import voxact.minkowski as ME
@@ -66,6 +67,10 @@ def minkowski():
     return model, names, ME.SparseTensor(x.features, x.coordinates())
 
 
+def spconv():
+    return hourglass(), ("1",), cloud()
+
+
 class Shifted(torch.nn.Module):
     def __init__(self, module):
         super().__init__()
@@ -76,7 +81,7 @@ class Shifted(torch.nn.Module):
 
 
 @pytest.mark.parametrize("change", list(CHANGES))
-@pytest.mark.parametrize("make", [native, minkowski])
+@pytest.mark.parametrize("make", [native, minkowski, spconv])
 def test_a_change_to_any_module_acts_as_a_wrapper_around_it_would(make, change):
     model, names, x = make()
     model.double()

@@ -44,7 +44,7 @@ def install_aliases(*names: str) -> None:
     others = (folder for folder in inherited if folder not in (*shims, ""))
     os.environ["PYTHONPATH"] = os.pathsep.join([*shims, *others])
     if names:
-        os.environ[_NAMED] = " ".join(sorted({*names, *os.environ.get(_NAMED, "").split()}))
+        os.environ[_NAMED] = " ".join({*names, *os.environ.get(_NAMED, "").split()})
 
 
 def resolve(name: str) -> None:

@@ -182,9 +182,11 @@ def combine(voxels: Voxels, features: Tensor, reduction: Reduction) -> Tensor:
 
 def _record_all_rows(tape: Tape, rows: CoordinateMap, voxels: Voxels) -> CoordinateMap:
     """Even where no points of the example coincide, these are other rows than the voxels."""
-    match = tape.map_at(voxels._handle.id)
-    if match.rows is not tape.points:
-        raise Unrecordable("it keeps repeated rows of coordinates that are not the input's")
+    match = tape.maps.get(voxels._handle.id)
+    if not isinstance(match, Match) or match.rows is not tape.points:
+        cause = "it keeps repeated rows of coordinates that are not the input's"
+        tape.sites[rows._identity] = Unrecordable(cause, tape.where())
+        return rows
     if rows == voxels._map:
         rows = insert_coordinates(rows.coordinates(), stride=rows.stride).coordinate_map
     tape.sites[rows._identity] = tape.rows("all_rows", match.sites)

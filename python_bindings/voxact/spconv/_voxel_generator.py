@@ -22,7 +22,7 @@ class VoxelGenerator:
         max_num_voxels: int,
         max_num_points_per_voxel: int,
     ) -> None:
-        size, ends = (np.float32([*map(float, x)]) for x in (vsize_xyz, coors_range_xyz))
+        size, ends = (np.array([*map(float, x)], np.float32) for x in (vsize_xyz, coors_range_xyz))
         if not size.size or ends.size != 2 * size.size:
             raise UsageError(
                 f"coors_range_xyz has {ends.size} values, but needs the lows and then the highs of "

@@ -61,7 +61,7 @@ class Tensor:
 def from_numpy(arr: NDArray[Any]) -> Tensor:
     """Shares the array's memory if it is contiguous and writable, and keeps it alive."""
     require("the array", arr, np.ndarray)
-    return Tensor(torch.from_numpy(np.require(arr, requirements="CW")))
+    return Tensor(torch.from_numpy(np.require(arr, requirements=("C", "W"))))
 
 
 def full(shape: Sequence[int], val: float, dtype: Any = float32, device: int = -1) -> Tensor:

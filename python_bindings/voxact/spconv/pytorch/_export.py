@@ -58,7 +58,7 @@ class _Sparse(Form):
                 "model cannot switch such rows off, so drop them"
             )
         pools_samples = any(node["op"] == "samples" for node in nodes)
-        if pools_samples and samples.unique().tolist() != list(range(count)):
+        if pools_samples and ((samples < 0).any() or not samples.bincount(minlength=count).all()):
             raise ValueError(
                 f"this model pools whole samples, so its rows must lie in each of the samples 0 to "
                 f"{count - 1} and in no other"

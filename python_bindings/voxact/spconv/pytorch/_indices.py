@@ -1,6 +1,7 @@
 """From the `indices` that programs may edit to the engine's coordinates, which never change."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,7 +35,7 @@ def cells_of(rows: CoordinateMap) -> Tensor:
     """spconv divides coordinates by the stride, and the engine does not."""
     cells, stride = rows.coordinates(), rows.stride
     # By numbers, since copying the strides to a GPU would wait for it.
-    columns = [slice(1, None)] if len(set(stride)) == 1 else range(1, 1 + len(stride))
+    columns: Any = [slice(1, None)] if len(set(stride)) == 1 else range(1, 1 + len(stride))
     for column, step in zip(columns, stride, strict=False):
         if step > 1:
             cells[:, column].floor_divide_(step)
@@ -48,7 +49,7 @@ def _record_level(tape: Tape, level: "Level", indices: Tensor) -> "Level":
     return level
 
 
-def _rescaled(tape: Tape, level: "Level", stride: Size) -> object:
+def _rescaled(tape: Tape, level: "Level", stride: Size) -> Any:
     sites = tape.sites_of(level.rows._identity)
     if stride == level.rows.stride:
         return sites
@@ -66,6 +67,12 @@ def _record_indices(tape: Tape, indices: Tensor, level: "Level") -> Tensor:
     sites = _rescaled(tape, level, (1,) * level.rows.dimension)
     tape.hold(indices, Coordinates(sites, tuple(indices.shape)))
     return indices
+
+
+def _record_match(tape: Tape, equal: bool, _: "Level", indices: Tensor) -> bool:
+    """Refuses indices that were computed, even if that left the example's as they were."""
+    tape.whole(indices, Coordinates)
+    return equal
 
 
 class Level:
@@ -110,6 +117,7 @@ class Level:
     def _cells(self) -> Tensor:
         return cells_of(self.rows)
 
+    @recorded_as(_record_match)
     def holds(self, indices: Tensor) -> bool:
         """Waits for a GPU."""
         return torch.equal(indices, self._cells.to(indices.device, indices.dtype))

@@ -120,10 +120,8 @@ class SparseConvolution(WindowLayer):
         """Adds the features of `add_input`, and then applies `act_type`."""
         out = self._start(input)
         features, weight, bias = input._features, parameter(self, "weight"), parameter(self, "bias")
-        if features.shape[1:] != (self.in_channels,):
-            raise UsageError(
-                f"{self} takes features [rows, {self.in_channels}], not {list(features.shape)}"
-            )
+        if len(shape := features.shape) != 2 or shape[1] != self.in_channels:
+            raise UsageError(f"{self} takes features [rows, {self.in_channels}], not {list(shape)}")
         if self.conv1x1 and not (self.inverse and self.indice_key in input.indice_dict):
             features = self._multiply(features, weight, bias)
             if self.transposed:

@@ -202,7 +202,8 @@ def _adopt_known_rows(x: SparseConvTensor, record: IndiceData | None) -> None:
     """A tensor that was built from another's members finds the engine's rows through its keys."""
     own = x._indices
     for stored in x.indice_dict.values():
-        for indices in (stored._indices, stored._out_indices):
+        sides = (stored._indices, stored._out_indices) if isinstance(stored, IndiceData) else ()
+        for indices in sides:
             if indices.given is own.given and indices.known is not None:
                 x._indices = indices
                 return

@@ -1,7 +1,6 @@
 """Sums of sparse tensors by site, and the operations of `ops` under their autograd names."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -18,16 +17,14 @@ indice_maxpool_implicit_gemm = ops.indice_maxpool_implicit_gemm
 indice_avgpool_implicit_gemm = ops.indice_avgpool_implicit_gemm
 
 
-def indice_conv(*arguments: Any) -> Tensor:
-    """Takes the arguments of `ops.indice_conv`, less `inverse` and `subm`."""
-    return ops.indice_conv(*arguments[:5], False, False, *arguments[5:])
+def _convolution(inverse: bool) -> Callable[..., Tensor]:
+    """Takes the arguments of `ops.indice_conv` by position, less `inverse` and `subm`."""
+    convolve: Callable[..., Tensor] = ops.indice_conv
+    return lambda *arguments: convolve(*arguments[:5], inverse, False, *arguments[5:])
 
 
-def indice_inverse_conv(*arguments: Any) -> Tensor:
-    return ops.indice_conv(*arguments[:5], True, False, *arguments[5:])
-
-
-indice_subm_conv = indice_conv
+indice_conv = indice_subm_conv = _convolution(False)
+indice_inverse_conv = _convolution(True)
 
 
 def require_alike(tensors: Sequence[SparseConvTensor], *, rows: bool, channels: bool) -> None:

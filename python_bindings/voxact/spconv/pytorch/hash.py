@@ -3,8 +3,15 @@
 import torch
 from torch import Tensor
 
-from voxact._dialect import require
+from voxact._dialect import Points, eager, insert_coordinates, require
 from voxact.spconv._errors import UsageError
+
+
+def _as_sites(keys: Tensor) -> Tensor:
+    """The engine's tables are of coordinates, so each key is cut into three."""
+    wide, mask = keys.long(), 2**22 - 1
+    parts = torch.zeros_like(wide), wide >> 44, (wide >> 22) & mask, wide & mask
+    return torch.stack(parts, dim=1).int()
 
 
 class HashTable:
@@ -21,7 +28,8 @@ class HashTable:
         if key_dtype not in (torch.int32, torch.int64):
             raise UsageError(f"key_dtype must be int32 or int64, not {key_dtype}")
         self.key_dtype, self.value_dtype = key_dtype, value_dtype
-        self._keys = torch.empty(0, dtype=key_dtype, device=device)  # In rising order.
+        self._keys = torch.empty(0, dtype=key_dtype, device=device)  # In order of arrival.
+        self._sites = insert_coordinates(_as_sites(self._keys)).coordinate_map
         self._values = torch.empty(0, dtype=value_dtype, device=device)
         self.is_cpu = self._keys.is_cpu
 
@@ -38,37 +46,39 @@ class HashTable:
                 )
 
     def _find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether each key is held, and the places of those that are."""
-        keys = keys.contiguous()
-        places = torch.searchsorted(self._keys, keys)
-        held = torch.searchsorted(self._keys, keys, right=True) > places
-        return held, places[held]
+        """The places in `keys` of those that are held, and their places in the table."""
+        links = Points(_as_sites(keys)).locate(self._sites, "cell")
+        return links.segment_ids(), links.index()
 
+    @eager
     def insert(self, keys: Tensor, values: Tensor | None = None) -> None:
         """Without `values`, a new key gets 0."""
         self._check(keys, values)
-        old = self._values
-        self._keys, places = torch.cat([self._keys, keys]).unique(return_inverse=True)  # type: ignore[no-untyped-call]
-        self._values = old.new_zeros(len(self._keys)).index_copy_(0, places[: len(old)], old)
+        both = torch.cat([self._keys, keys])
+        voxels = insert_coordinates(_as_sites(both))
+        self._sites, self._keys = voxels.coordinate_map, voxels.reduce(both[:, None], "first")[:, 0]
+        added = self._values.new_zeros(len(self._keys) - len(self._values))
+        self._values = torch.cat([self._values, added])
         if values is not None:
             self.insert_exist_keys(keys, values)
 
+    @eager
     def query(self, keys: Tensor, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The values, written into `values` if it is given, and a mask of the missing keys."""
         self._check(keys, values)
         held, places = self._find(keys)
         values = self._values.new_zeros(len(keys)) if values is None else values
         values[held] = self._values[places]
-        return values, ~held
+        return values, torch.ones_like(keys, dtype=torch.bool).index_fill_(0, held, False)
 
+    @eager
     def insert_exist_keys(self, keys: Tensor, values: Tensor) -> Tensor:
         """Updates the keys that are held, and gives a uint8 mask of the missing ones."""
         self._check(keys, values)
         held, places = self._find(keys)
-        turns = torch.arange(len(places), device=places.device)
-        last = turns.new_zeros(len(self._keys)).scatter_reduce_(0, places, turns, "amax")
-        self._values[places] = values.detach()[held][last[places]]
-        return (~held).to(torch.uint8)
+        last = held.new_zeros(len(self._keys)).scatter_reduce_(0, places, held, "amax")
+        self._values[places] = values.detach()[last[places]]
+        return torch.ones_like(keys, dtype=torch.uint8).index_fill_(0, held, 0)
 
     def assign_arange_(self) -> Tensor:
         """Numbers the keys from 0, and gives their count."""

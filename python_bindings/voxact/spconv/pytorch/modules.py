@@ -92,9 +92,9 @@ class SparseSequential(SparseModule):
         return list(self)[idx]
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
-        if name is None and (name := str(len(self))) in self._modules:
-            raise KeyError(f"there is already a module named {name!r}")
-        self.add_module(name, module)
+        if name is None and str(len(self)) in self._modules:
+            raise KeyError(f"there is already a module named '{len(self)}'")
+        self.add_module(str(len(self)) if name is None else name, module)
 
     @eager
     def forward(self, input: Any) -> Any:
