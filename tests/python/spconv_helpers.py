@@ -22,6 +22,7 @@ def fresh(x):
 
 def assert_same_tensor(found, expected):
     assert (found.spatial_shape, found.batch_size) == (expected.spatial_shape, expected.batch_size)
+    assert found.indices.device == found.features.device
     assert found.indices.tolist() == expected.indices.tolist()
     torch.testing.assert_close(found.features, expected.features)
 

@@ -28,6 +28,7 @@ MOST_VOXELS = "max_num_voxels_during_training"
 Landing = tuple[CoordinateMap, KernelShape, CoordinateMap]
 
 
+# Pickled models name this hook, so it keeps its name and place.
 def _allow_missing_count(_: object, state: dict[str, Any], prefix: str, *rest: object) -> None:
     state.setdefault(prefix + MOST_VOXELS, torch.zeros(1, dtype=torch.int32, device="cpu"))
 
@@ -175,7 +176,7 @@ class WindowLayer(SparseModule):
         onto = record._level.on(device) if goes_up else divisible(record._level, stride, device)
         spacing = map(operator.mul if goes_up else operator.floordiv, onto.rows.stride, stride)
         unedited = record._indices.current(True) is record._level
-        out._indices = record._indices if unedited else Indices(None, record._level)
+        out._indices = record._indices if unedited else Indices(None, record._level.on(device))
         out._shape = record.spatial_shape[:]
         return level.on(device, (*spacing,)).rows, returning(record._window, goes_up), onto.rows
 

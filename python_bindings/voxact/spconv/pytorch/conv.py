@@ -32,6 +32,7 @@ def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
     return features
 
 
+# Pickled models name this hook, so it keeps its name and place.
 def _convert_saved_layout(
     layer: "SparseConvolution", state: dict[str, Any], prefix: str, *_: object
 ) -> None:

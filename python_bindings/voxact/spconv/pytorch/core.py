@@ -188,6 +188,7 @@ class SparseConvTensor:
         return f"SparseConvTensor[shape={self._features.shape}]"
 
 
+# Pickled tensors name these classes, so they keep their names and places.
 torch.serialization.add_safe_globals(
     [SparseConvTensor, IndiceData, Indices, Level, ConvAlgo, CUDAKernelTimer]
 )
