@@ -3,6 +3,7 @@
 import os
 import sys
 import types
+from pathlib import Path
 
 import pytest
 from helpers import run_python
@@ -144,3 +145,16 @@ def test_the_caller_names_which_packages_to_replace(tmp_path, monkeypatch):
     )
     expected = "voxact.spconv voxact.cumm voxact.flex_gemm sparseconvnet\n"
     assert result.stdout == expected, result.stderr
+
+
+def test_a_model_and_a_tensor_that_spconv_pickled_run_with_its_results():
+    program = """
+import sys, torch, voxact
+voxact.install_aliases("spconv", "cumm")
+model, x, expected = torch.load(sys.argv[1], weights_only=False)
+model.load_state_dict(model.state_dict())
+torch.testing.assert_close(model(x).dense(), expected)
+print(type(model[0]).__module__, model[0].act_type)
+"""
+    result = run_python("-c", program, Path(__file__).parent / "data" / "pickled_by_spconv.pt")
+    assert result.stdout == "voxact.spconv.pytorch.conv Activation.None_\n", result.stderr

@@ -28,11 +28,6 @@ MOST_VOXELS = "max_num_voxels_during_training"
 Landing = tuple[CoordinateMap, KernelShape, CoordinateMap]
 
 
-# Pickled models name this hook, so it keeps its name and place.
-def _allow_missing_count(_: object, state: dict[str, Any], prefix: str, *rest: object) -> None:
-    state.setdefault(prefix + MOST_VOXELS, torch.zeros(1, dtype=torch.int32, device="cpu"))
-
-
 class WindowLayer(SparseModule):
     """Its sizes are lists that programs may change, so each call looks its shape up by them."""
 
@@ -64,7 +59,11 @@ class WindowLayer(SparseModule):
         self.record_voxel_count = wanted
         if wanted and not (self.subm or self.inverse):
             self.register_buffer(MOST_VOXELS, torch.zeros(1, dtype=torch.int32, device=device))
-            self.register_load_state_dict_pre_hook(_allow_missing_count)  # type: ignore[no-untyped-call]
+
+    # Pickled pools name this hook.
+    def _allow_missing_count(self, state: dict[str, Any], prefix: str, *_: object) -> None:
+        if self.get_max_num_voxels() is not None:
+            state.setdefault(prefix + MOST_VOXELS, torch.zeros(1, dtype=torch.int32, device="cpu"))
 
     def get_max_num_voxels(self) -> Tensor | None:
         """The most rows that it has written, if `record_voxel_count` is on."""

@@ -17,8 +17,6 @@ from voxact.spconv.pytorch._geometry import per_axis
 from voxact.spconv.pytorch._window import WindowLayer
 from voxact.spconv.pytorch.core import SparseConvTensor
 
-_NO_ACTIVATION = Activation.None_
-
 
 def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
     # By name, since `act_type` may come from a real cumm.
@@ -32,26 +30,14 @@ def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
     return features
 
 
-# Pickled models name this hook, so it keeps its name and place.
-def _convert_saved_layout(
-    layer: "SparseConvolution", state: dict[str, Any], prefix: str, *_: object
-) -> None:
-    layout, key = constants.SAVED_WEIGHT_LAYOUT, prefix + "weight"
-    if layout in ("", "KRSC") or key not in state:
-        return
-    if layout not in ("RSKC", "RSCK"):
-        raise ValueError(f"SPCONV_SAVED_WEIGHT_LAYOUT must be KRSC, RSKC or RSCK, not {layout!r}")
-    moved = state[key].movedim(-2 if layout == "RSKC" else -1, 0)
-    # Every version reads a size-1 weight's memory as [in, out].
-    state[key] = state[key].reshape(moved.shape) if layer.conv1x1 else moved
-
-
 class SparseConvolution(WindowLayer):
     """`weight` is [out, *kernel_size, in / groups].
 
     A layer of size 1 that keeps its rows reads that memory as an [in, out] matrix, as the
     checkpoints of spconv expect.
     """
+
+    scale, zero_point = 1.0, 0  # Those of a layer that is not quantized.
 
     def __init__(
         self,
@@ -103,7 +89,21 @@ class SparseConvolution(WindowLayer):
         shift = nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
         self.register_parameter("bias", shift)
         self.reset_parameters()
-        self.register_load_state_dict_pre_hook(_convert_saved_layout)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(type(self)._load_weight_different_layout)  # type: ignore[no-untyped-call]
+
+    # Pickled layers name this hook, as do those that spconv pickled.
+    def _load_weight_different_layout(self, state: dict[str, Any], prefix: str, *_: object) -> None:
+        self._allow_missing_count(state, prefix)
+        layout, key = constants.SAVED_WEIGHT_LAYOUT, prefix + "weight"
+        if layout in ("", "KRSC") or key not in state:
+            return
+        if layout not in ("RSKC", "RSCK"):
+            raise ValueError(
+                f"SPCONV_SAVED_WEIGHT_LAYOUT must be KRSC, RSKC or RSCK, not {layout!r}"
+            )
+        moved = state[key].movedim(-2 if layout == "RSKC" else -1, 0)
+        # Every version reads a size-1 weight's memory as [in, out].
+        state[key] = state[key].reshape(moved.shape) if self.conv1x1 else moved
 
     def reset_parameters(self) -> None:
         bound = max(1, math.prod(self.weight.shape[1:])) ** -0.5
@@ -138,8 +138,8 @@ class SparseConvolution(WindowLayer):
                     f"has {list(features.shape)}"
                 )
             features = features + add_input._features
-        if self.act_type is not _NO_ACTIVATION:
-            if self.training and getattr(self.act_type, "name", None) != "None_":
+        if getattr(self.act_type, "name", None) != "None_":
+            if self.training:
                 raise UsageError(f"act_type {self.act_type} is for evaluation; call .eval()")
             features = activated(features, self.act_type, self.act_alpha)
         return self._finish(out, features)

@@ -174,6 +174,11 @@ class SparseConvTensor:
         self._features = (self + other)._features
         return self
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Through the properties, whose names are those in spconv's own pickles."""
+        for name, value in state.items():
+            setattr(self, name, value)
+
     def __copy__(self) -> "SparseConvTensor":
         return self.shadow_copy()
 

@@ -44,6 +44,7 @@ class _Pool(WindowLayer):
         stride = kernel_size if stride is None else stride
         super().__init__(ndim, kernel_size, stride, padding, dilation, subm, indice_key, algo, name)
         self._count_voxels(record_voxel_count)
+        self.register_load_state_dict_pre_hook(type(self)._allow_missing_count)  # type: ignore[no-untyped-call]
 
     def _reduce(self, windows: KernelMap | IndexMap, features: Tensor) -> Tensor:
         raise NotImplementedError
