@@ -25,7 +25,7 @@ def paths_for(device: torch.device, dtype: torch.dtype) -> list[str]:
     if device.type == "cpu":
         return ["cpu", "fallback"]
     capability = torch.cuda.get_device_capability(device)
-    hopper = capability == (9, 0) and dtype.itemsize == 2
+    hopper = capability == (9, 0) and dtype.itemsize <= 4
     ampere = capability >= (8, 0) and dtype.itemsize <= 4
     return ["wgmma"] * hopper + ["mma_sync"] * ampere + ["fallback"]
 

@@ -1,7 +1,7 @@
-// Times every compiled tile on the layers of a U-Net, beside the planner's choice: the data that
-// the cost model in src/ops/conv_plan.cpp is fitted to. Prints CSV.
+// Times every compiled tile on the layers of a U-Net and some others, beside the planner's choice:
+// the data that the costs in src/ops/tiles_sm*.h are fitted to. Prints CSV.
 //
-//   voxact_tile_sweep wgmma|mma_sync|float32 COORDINATES...
+//   voxact_tile_sweep wgmma|mma_sync float16|float32|tf32 COORDINATES...
 //
 // Each file holds raw int32 rows (batch, x, y, z), as numpy's `tofile` writes them.
 #include <cuda_runtime_api.h>
@@ -38,17 +38,21 @@ struct Layer {
 std::vector<Layer> layers() {
   const KernelShape down{.size = 2, .stride = 2};
   const KernelShape up{.size = 2, .stride = 2, .transposed = true};
-  return {{0, {}, 32, 32},           {0, {}, 64, 64},   {0, {}, 128, 128},
-          {0, {}, 256, 256},         {0, {}, 96, 96},   {0, {}, 128, 96},
-          {0, {.size = 1}, 128, 96}, {0, down, 32, 32}, {1, up, 96, 96},
-          {1, {}, 96, 96},           {2, {}, 64, 64},   {2, {}, 192, 128},
-          {3, {}, 128, 128},         {3, {}, 384, 256}, {3, {.size = 1}, 384, 256},
-          {4, {}, 256, 256},         {4, up, 256, 256}};
+  return {{0, {}, 32, 32},           {0, {}, 64, 64},    {0, {}, 128, 128},
+          {0, {}, 256, 256},         {0, {}, 96, 96},    {0, {}, 128, 96},
+          {0, {.size = 1}, 128, 96}, {0, down, 32, 32},  {1, up, 96, 96},
+          {1, {}, 96, 96},           {2, {}, 64, 64},    {2, {}, 192, 128},
+          {3, {}, 128, 128},         {3, {}, 384, 256},  {3, {.size = 1}, 384, 256},
+          {4, {}, 256, 256},         {4, up, 256, 256},  {0, {}, 4, 32},
+          {0, {}, 96, 19},           {0, {}, 384, 384},  {0, {}, 16, 16},
+          {0, {}, 36, 36},           {0, {}, 54, 54},    {0, {}, 108, 108},
+          {1, {}, 252, 252},         {1, {}, 192, 192},  {2, {}, 384, 384},
+          {2, {}, 512, 512},         {3, {}, 1024, 1024}};
 }
 
 class Sweep {
  public:
-  Sweep(Path path, DType dtype) : path_(path), dtype_(dtype) {
+  Sweep(Path path, DType dtype, bool tf32) : path_(path), dtype_(dtype), tf32_(tf32) {
     check(cudaStreamCreate(&stream_));
     context_ = {.device = Device::cuda(), .stream = stream_};
     backend_ = make_backend(context_);
@@ -96,7 +100,8 @@ class Sweep {
         .features = make_view(features.data(), dtype_, {inputs, layer.in}, device),
         .weights = make_view(weights.data(), dtype_, {map.volume(), layer.in, layer.out}, device),
         .out = make_view(out.data(), dtype_, {rows, layer.out}, device),
-        .path = path_};
+        .path = path_,
+        .allow_tf32 = tf32_};
     Context checked = context_;
     checked.verification = Verification::kFull;
     // All tiles give the same bits, which the tests hold them to.
@@ -108,11 +113,14 @@ class Sweep {
             .tile;
 
     for (const Tile& tile : tiles_of(path_, dtype_)) {
-      if (tile.columns >= 2 * layer.out || tile.columns * 8 < layer.out) continue;
+      const bool ill_fitting = tile.columns >= 2 * layer.out || tile.columns * 8 < layer.out ||
+                               (tile.depth_bytes == 32 && layer.in > 16);
+      if (ill_fitting && tile != planned) continue;
       std::cout << cloud << ',' << layer.level << ',' << rows << ',' << map.volume() << ','
                 << density.mean << ',' << density.most << ',' << layer.in << ',' << layer.out << ','
                 << tile.groups << ',' << tile.columns << ',' << tile.depth_bytes << ','
-                << tile.stages << ',' << tile.steps << ',' << (tile == planned) << ','
+                << tile.stages << ',' << tile.stages_per_round << ',' << static_cast<int>(tile.kind)
+                << ',' << (tile == planned) << ','
                 << microseconds([&] { convolve_with_tile(map, conv, tile, context_); }) << '\n';
     }
   }
@@ -146,6 +154,7 @@ class Sweep {
 
   Path path_;
   DType dtype_;
+  bool tf32_;
   cudaStream_t stream_ = nullptr;
   Context context_;
   std::unique_ptr<Backend> backend_;
@@ -155,15 +164,18 @@ class Sweep {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::string_view kind = argc > 2 ? argv[1] : "";
-  if (kind != "wgmma" && kind != "mma_sync" && kind != "float32") {
-    throw InvalidArgument("usage: voxact_tile_sweep wgmma|mma_sync|float32 COORDINATES...");
+  const std::string_view path = argc > 3 ? argv[1] : "";
+  const std::string_view type = argc > 3 ? argv[2] : "";
+  if ((path != "wgmma" && path != "mma_sync") ||
+      (type != "float16" && type != "float32" && type != "tf32")) {
+    throw InvalidArgument(
+        "usage: voxact_tile_sweep wgmma|mma_sync float16|float32|tf32 COORDINATES...");
   }
-  Sweep sweep(kind == "wgmma" ? Path::kWgmma : Path::kMmaSync,
-              kind == "float32" ? DType::kFloat32 : DType::kFloat16);
+  Sweep sweep(path == "wgmma" ? Path::kWgmma : Path::kMmaSync,
+              type == "float16" ? DType::kFloat16 : DType::kFloat32, type == "tf32");
   std::cout << "cloud,level,rows,volume,mean_offsets,most_offsets,in,out,groups,columns,depth_"
-               "bytes,stages,steps,planned,us\n";
-  for (int file = 2; file < argc; ++file) sweep.run(argv[file]);
+               "bytes,stages,stages_per_round,kind,planned,us\n";
+  for (int file = 3; file < argc; ++file) sweep.run(argv[file]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

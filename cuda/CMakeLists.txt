@@ -18,11 +18,13 @@ function(voxact_add_cuda_objects name)
 endfunction()
 
 voxact_add_cuda_objects(voxact_cuda
-  conv/mma_sync.cu conv/outer_products.cu conv/fused.cpp conv/operand.cpp
+  conv/depthwise.cu conv/fused.cpp conv/mma_sync.cu conv/operand.cpp conv/outer.cpp
+  conv/outer_mma_sync.cu
   allocator.cpp backend.cpp column_sums.cu counting_pass.cu cublas.cpp cusparse.cpp feature_steps.cu
   fence.cpp graph.cpp launch.cpp runtime.cpp scan.cu steps.cu)
 if(has_sm90a)
-  voxact_add_cuda_objects(voxact_hopper conv/wgmma.cu)
+  voxact_add_cuda_objects(voxact_hopper
+    conv/outer_wgmma.cu conv/persistent.cu conv/split_weights.cu conv/tensor_map.cpp conv/wgmma.cu)
   set_target_properties(voxact_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
 endif()
 

@@ -5,6 +5,7 @@
 
 #include "allocator.h"
 #include "conv/fused.h"
+#include "conv/outer.h"
 #include "core/checks.h"
 #include "fence.h"
 #include "graph.h"

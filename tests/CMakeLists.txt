@@ -36,9 +36,11 @@ add_executable(voxact_tests
   ops/conv_errors_test.cpp
   ops/conv_plan_test.cpp
   ops/convolution_test.cpp
+  ops/depthwise_test.cpp
   ops/every_call_test.cpp
   ops/fallback_test.cpp
   ops/gradients_test.cpp
+  ops/kernels_test.cpp
   ops/normalization_test.cpp
   ops/out_of_memory_test.cpp
   ops/outer_problem_test.cpp

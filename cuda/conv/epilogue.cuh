@@ -4,6 +4,7 @@
 // shared memory, so that a warp reads and writes global memory in whole runs of a row.
 #pragma once
 
+#include <numeric>
 #include <type_traits>
 
 #include "conv/fused.h"
@@ -27,72 +28,79 @@ struct alignas(2 * sizeof(Element)) TwoElements {
   }
 };
 
-/// The rows and columns of a tile that one warp writes.
-template <class Unit>
+/// The rows and columns of a tile that one warp writes, staged in rows of `kPitch` elements.
+template <class Element, int kRows, int kColumns, int kPitch>
 struct WarpOutput {
-  using Element = typename Unit::Element;
   using Two = TwoElements<Element>;
-  static constexpr int kPitch = Unit::Stage::kColumns + Tile::kStagingPadding;
 
-  Element* staging;  ///< The warp's first element, in rows of kPitch.
+  Element* staging;  ///< The warp's first element.
   const Row* rows;
   const Affine<float>* affines;
   int column;
 
   /// Each part is a pass over the registers, so that no element pays for a part that is absent.
-  __device__ __forceinline__ void store(Unit& unit, const FusedArgs& args) const {
-    const EpilogueTerms& terms = args.epilogue;
-    for_each_pair(unit, [&](float* sums, Two& /*staged*/, int across) {
+  __device__ __forceinline__ void store(float* sums, const FusedOutput& to) const {
+    const EpilogueTerms& terms = to.epilogue;
+    for_each_pair(sums, [&](float* pair, Two& /*staged*/, int across) {
       const float4 both = *reinterpret_cast<const float4*>(affines + across);
-      sums[0] = fmaf(sums[0], both.x, both.y);
-      sums[1] = fmaf(sums[1], both.z, both.w);
+      pair[0] = fmaf(pair[0], both.x, both.y);
+      pair[1] = fmaf(pair[1], both.z, both.w);
     });
     if (terms.residual.data != nullptr) {
-      stage_residual(args);
-      for_each_pair(unit, [](float* sums, Two& staged, int /*across*/) {
+      stage_residual(to);
+      for_each_pair(sums, [](float* pair, Two& staged, int /*across*/) {
         const Two residual = staged;
-        sums[0] += static_cast<float>(residual.low);
-        sums[1] += static_cast<float>(residual.high);
+        pair[0] += static_cast<float>(residual.low);
+        pair[1] += static_cast<float>(residual.high);
       });
     }
     const auto slope = static_cast<float>(terms.negative_slope);
     if (terms.activation == Activation::kRelu) {
 #pragma unroll
-      for (float& sum : unit.sums) sum = activated(sum, Activation::kRelu, slope);
+      for (int i = 0; i < kSums; ++i) sums[i] = activated(sums[i], Activation::kRelu, slope);
     } else if (terms.activation == Activation::kLeakyRelu) {
 #pragma unroll
-      for (float& sum : unit.sums) sum = activated(sum, Activation::kLeakyRelu, slope);
+      for (int i = 0; i < kSums; ++i) sums[i] = activated(sums[i], Activation::kLeakyRelu, slope);
     }
-    for_each_pair(unit, [](float* sums, Two& staged, int /*across*/) {
-      staged = Two::rounded(sums[0], sums[1]);
+    for_each_pair(sums, [](float* pair, Two& staged, int /*across*/) {
+      staged = Two::rounded(pair[0], pair[1]);
     });
     __syncwarp();
-    write_out(args);
+    if (to.piece == 16) {
+      write_out<uint4>(to);
+    } else if (to.piece == 8) {
+      write_out<uint2>(to);
+    } else if (to.piece == 4 || sizeof(Element) == 4) {
+      write_out<std::uint32_t>(to);
+    } else if constexpr (sizeof(Element) == 2) {
+      write_out<std::uint16_t>(to);
+    }
   }
 
  private:
-  static constexpr int kChunk = 16 / sizeof(Element);
+  static constexpr int kSums = kRows * kColumns / 32;
 
   template <class Visit>
-  __device__ __forceinline__ void for_each_pair(Unit& unit, const Visit& visit) const {
+  __device__ __forceinline__ void for_each_pair(float* sums, const Visit& visit) const {
     const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int first = 0; first < Unit::kWarpColumns; first += 8) {
+    for (int first = 0; first < kColumns; first += 8) {
 #pragma unroll
-      for (int down = 0; down < Unit::kWarpRows; down += 8) {
+      for (int down = 0; down < kRows; down += 8) {
         const int across = first + lane % 4 * 2;
-        visit(unit.sums + (down / 16 * Unit::kWarpColumns + first) / 2 + down % 16 / 4,
+        visit(sums + (down / 16 * kColumns + first) / 2 + down % 16 / 4,
               *reinterpret_cast<Two*>(staging + (down + lane / 4) * kPitch + across), across);
       }
     }
   }
 
-  /// Calls `visit(staged, row, column)` for each run of `kRun` elements that the output has.
-  template <int kRun, int kUnroll = 1, class Visit>
+  /// Calls `visit(staged, row, column)` for each run of `kBytes` that the output has.
+  template <int kBytes, class Visit>
   __device__ __forceinline__ void for_each_run(int channels, const Visit& visit) const {
-    constexpr int kRuns = Unit::kWarpColumns / kRun;
-#pragma unroll kUnroll
-    for (int first = 0; first < Unit::kWarpRows * kRuns; first += 32) {
+    constexpr int kRun = kBytes / sizeof(Element);
+    constexpr int kRuns = kColumns / kRun;
+#pragma unroll 1
+    for (int first = 0; first < kRows * kRuns; first += 32) {
       const unsigned run = first + threadIdx.x % 32;
       const int across = run % kRuns * kRun;
       const Row row = rows[run / kRuns];
@@ -101,32 +109,52 @@ struct WarpOutput {
     }
   }
 
-  __device__ __forceinline__ void stage_residual(const FusedArgs& args) const {
-    const ConstMatrix& residual = args.epilogue.residual;
-    if (args.vector_epilogue) {
-      for_each_run<kChunk>(args.out_channels, [&](Element* staged, Row row, int at) {
-        ptx::copy16_or_zero(ptx::shared_address(staged), &residual.at<Element>(row, 0) + at, true);
-      });
-      ptx::commit_copies();
-      ptx::wait_copies<0>();
+  template <int kPiece>
+  __device__ __forceinline__ void copy_residual(const FusedOutput& to) const {
+    for_each_run<kPiece>(to.channels, [&](Element* staged, Row row, int at) {
+      ptx::copy_or_zero<kPiece>(ptx::shared_address(staged),
+                                &to.epilogue.residual.at<Element>(row, 0) + at, true);
+    });
+    ptx::commit_copies();
+    ptx::wait_copies<0>();
+  }
+
+  __device__ __forceinline__ void stage_residual(const FusedOutput& to) const {
+    if (to.piece == 16) {
+      copy_residual<16>(to);
+    } else if (to.piece >= 4) {
+      copy_residual<4>(to);
     } else {
-      for_each_run<1>(args.out_channels, [&](Element* staged, Row row, int at) {
-        *staged = residual.at<Element>(row, at);
+      for_each_run<sizeof(Element)>(to.channels, [&](Element* staged, Row row, int at) {
+        *staged = to.epilogue.residual.at<Element>(row, at);
       });
     }
     __syncwarp();
   }
 
-  __device__ __forceinline__ void write_out(const FusedArgs& args) const {
-    if (args.vector_epilogue) {
-      for_each_run<kChunk, 4>(args.out_channels, [&](const Element* staged, Row row, int at) {
-        *reinterpret_cast<uint4*>(&args.out.at<Element>(row, 0) + at) =
-            *reinterpret_cast<const uint4*>(staged);
-      });
-    } else {
-      for_each_run<1, 4>(args.out_channels, [&](const Element* staged, Row row, int at) {
-        (&args.out.at<Element>(row, 0))[at] = *staged;
-      });
+  /// A batch is read before any of it is written, so that its loads wait together.
+  template <class Piece>
+  __device__ __forceinline__ void write_out(const FusedOutput& to) const {
+    constexpr int kRun = sizeof(Piece) / sizeof(Element);
+    constexpr int kRuns = kColumns / kRun;
+    constexpr int kBatch = std::gcd(4, kRows * kRuns / 32);
+#pragma unroll 1
+    for (unsigned first = 0; first < kRows * kRuns; first += kBatch * 32) {
+      const auto run = [&](int i) { return first + i * 32 + threadIdx.x % 32; };
+      Row own[kBatch];
+      Piece pieces[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        own[i] = rows[run(i) / kRuns];
+        pieces[i] = *reinterpret_cast<const Piece*>(staging + run(i) / kRuns * kPitch +
+                                                    run(i) % kRuns * kRun);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int at = column + run(i) % kRuns * kRun;
+        Element* const place = &to.out.at<Element>(static_cast<unsigned>(own[i]), 0) + at;
+        ptx::store_if(place, pieces[i], own[i] != kNoRow && at < to.channels);
+      }
     }
   }
 };

@@ -1,57 +1,73 @@
 #include "conv/fused.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "conv/operand.h"
+#include "conv/depthwise.h"
 
 namespace voxact::detail::gpu {
 namespace {
 
-bool takes_vectors(const ConstMatrix& matrix, int columns) {
-  return matrix.data == nullptr || Operand{matrix, 0, columns}.is_in_chunks();
+int piece_of(const ConstMatrix& matrix, int columns) {
+  return matrix.data == nullptr ? kLargestPiece : Operand{matrix, 0, columns}.piece();
 }
 
-}  // namespace
-
-void convolve_fused(const ConvProblem& problem, const ConvPlan& plan, Backend& backend) {
-  const Operand features =
-      streamable({problem.features, problem.input_rows, problem.in_channels}, backend);
+std::pair<Operand, WeightLayout> weights_for(const ConvProblem& problem, const Tile& tile,
+                                             Backend& backend) {
   Operand weights{problem.weights.first, problem.in_channels, problem.out_channels,
                   problem.map.volume, problem.weights.offset_stride};
+  if constexpr (VOXACT_HAS_SM90A != 0) {
+    if (tile.persistent() && weights.matrix.dtype == DType::kFloat32)
+      return {split_weights(weights, !problem.allow_tf32, backend), WeightLayout::kOutIn};
+  }
   const bool out_in = weights.matrix.row_stride == 1 && weights.matrix.column_stride != 1;
   if (out_in) {
     std::swap(weights.matrix.row_stride, weights.matrix.column_stride);
     weights.rows = std::exchange(weights.columns, problem.in_channels);
   }
-  weights = streamable(weights, backend);
+  // A tensor map cannot describe rows that overlap, as those of a broadcast do.
+  const bool overlapping = tile.persistent() && weights.matrix.row_stride < weights.columns;
+  return {overlapping ? padded_copy(weights, backend) : streamable(weights, kLargestPiece, backend),
+          out_in ? WeightLayout::kOutIn : WeightLayout::kInOut};
+}
 
+template <class Element>
+void launch_on(Path path, const FusedLaunch& launch) {
+  if (path == Path::kMmaSync) return launch_mma_sync<Element>(launch);
+  if constexpr (VOXACT_HAS_SM90A != 0) {
+    if constexpr (sizeof(Element) == 2) {
+      if (!launch.tile.persistent()) return launch_wgmma<Element>(launch);
+    }
+    launch_persistent<Element>(launch);
+  }
+}
+
+}  // namespace
+
+void convolve_fused(const ConvProblem& problem, const ConvPlan& plan, Backend& backend) {
+  const Path path = plan.choice.path;
+  if (path == Path::kDirect) return convolve_depthwise(problem, backend);
+  const Operand features =
+      streamable({problem.features, problem.input_rows, problem.in_channels},
+                 plan.tile.kind == TileKind::kPlain ? kLargestPiece : kSmallestPiece, backend);
+  const auto [weights, layout] = weights_for(problem, plan.tile, backend);
+  const int out_piece = std::min(piece_of(problem.out.read_only(), problem.out_channels),
+                                 piece_of(problem.epilogue.residual, problem.out_channels));
   const FusedLaunch launch{
       .args = {.map = problem.map,
-               .features = static_cast<const char*>(features.matrix.data),
-               .feature_pitch = features.pitch(),
-               .feature_bytes = static_cast<int>(features.bytes(features.columns)),
-               .weights = static_cast<const char*>(weights.matrix.data),
+               .features = features.streamed(),
+               .weights = weights.streamed(),
                .weight_offset_pitch = weights.bytes(weights.plane_stride),
-               .weight_pitch = weights.pitch(),
-               .weight_bytes = static_cast<int>(weights.bytes(weights.columns)),
                .weight_rows = static_cast<int>(weights.rows),
-               .out = problem.out,
-               .out_channels = problem.out_channels,
-               .epilogue = problem.epilogue,
-               .vector_epilogue = takes_vectors(problem.out.read_only(), problem.out_channels) &&
-                                  takes_vectors(problem.epilogue.residual, problem.out_channels)},
+               .output = {problem.out, problem.out_channels, problem.epilogue, out_piece}},
       .tile = plan.tile,
-      .layout = out_in ? WeightLayout::kOutIn : WeightLayout::kInOut,
+      .layout = layout,
       .allow_tf32 = problem.allow_tf32,
       .backend = backend};
-
-  const bool half = problem.features.dtype == DType::kFloat16;
-  if (problem.features.dtype == DType::kFloat32) {
-    launch_mma_sync<float>(launch);
-  } else if (plan.choice.path == Path::kMmaSync) {
-    half ? launch_mma_sync<Float16>(launch) : launch_mma_sync<BFloat16>(launch);
-  } else if constexpr (VOXACT_HAS_SM90A != 0) {
-    half ? launch_wgmma<Float16>(launch) : launch_wgmma<BFloat16>(launch);
+  switch (problem.features.dtype) {
+    case DType::kFloat16: return launch_on<Float16>(path, launch);
+    case DType::kBFloat16: return launch_on<BFloat16>(path, launch);
+    default: return launch_on<float>(path, launch);
   }
 }
 

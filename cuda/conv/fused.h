@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "conv/operand.h"
 #include "core/backend.h"
 #include "ops/conv_plan.h"
 #include "ops/conv_problem.h"
@@ -12,23 +13,21 @@ namespace voxact::detail::gpu {
 /// Which axis of the weights is adjacent in memory.
 enum class WeightLayout : std::uint8_t { kInOut, kOutIn };
 
-/// A fused kernel's arguments. Rows of features and weights are whole, aligned 16-byte chunks.
-/// Pitches and lengths are in bytes.
+/// Where a fused kernel's sums go.
+struct FusedOutput {
+  Matrix out;
+  int channels;
+  EpilogueTerms epilogue;
+  int piece;  ///< The bytes that out and the residual can be moved in; see Operand::piece.
+};
+
 struct FusedArgs {
   VerifiedLayout map;
-  const char* features;
-  std::uint32_t feature_pitch;
-  int feature_bytes;
-  const char* weights;
+  StreamedRows features;
+  StreamedRows weights;  ///< Of offset 0, in pieces of 16 bytes.
   std::int64_t weight_offset_pitch;
-  std::uint32_t weight_pitch;
-  int weight_bytes;
   int weight_rows;
-  Matrix out;
-  int out_channels;
-  EpilogueTerms epilogue;
-  /// Whether out and the residual can be moved in 16-byte chunks.
-  bool vector_epilogue;
+  FusedOutput output;
 };
 
 struct FusedLaunch {
@@ -39,14 +38,18 @@ struct FusedLaunch {
   const Backend& backend;
 };
 
-/// Defined for Float16 and BFloat16, and mma.sync for float too.
+/// Defined for Float16 and BFloat16, and the last two for float too.
 template <class Element>
 void launch_wgmma(const FusedLaunch& launch);
 template <class Element>
 void launch_mma_sync(const FusedLaunch& launch);
+template <class Element>
+void launch_persistent(const FusedLaunch& launch);
+
+/// [offset][in][out] float32 weights as wgmma reads them: for each offset a plane [out][in] of TF32
+/// values and, if `exact`, a plane of what they leave over.
+Operand split_weights(const Operand& weights, bool exact, Backend& backend);
 
 void convolve_fused(const ConvProblem& problem, const ConvPlan& plan, Backend& backend);
-Partials sum_outer_products_fused(const OuterProblem& problem, const OuterPlan& plan,
-                                  Backend& backend);
 
 }  // namespace voxact::detail::gpu

@@ -13,7 +13,7 @@
 
 namespace voxact::detail::gpu {
 
-/// Walks the steps of one mask word: its offsets, and within each the depth of a row.
+/// Walks the iterations of one mask word: its offsets, and within each the depth of a row.
 template <int kDepthBytes>
 struct Cursor {
   std::uint32_t offsets;
@@ -50,8 +50,8 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
                                          const StageLoader<typename Unit::Stage>& loader,
                                          Masks masks, int first_offset, int own_group) {
   using Stage = typename Unit::Stage;
-  constexpr int kSteps = Stage::kTile.steps;
-  static_assert(Stage::kStages % kSteps == 0, "a round must not wrap around the stages");
+  constexpr int kPerRound = Stage::kTile.stages_per_round;
+  static_assert(Stage::kStages % kPerRound == 0, "a round must not wrap around the stages");
   // A stage is refilled once every warp has passed a barrier after it finished reading it.
   constexpr int kAhead = Stage::kTile.rounds_ahead();
   const auto next = [&](std::uint32_t& stage) {
@@ -65,12 +65,12 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
   std::uint32_t filling = stages;
   const auto fill = [&] {
 #pragma unroll
-    for (int step = 0; step < kSteps && !ahead.done(); ++step) {
+    for (int iteration = 0; iteration < kPerRound && !ahead.done(); ++iteration) {
       const int bit = ahead.offset();
       loader.load_weights(filling, first_offset + bit, ahead.depth);
       if (Stage::kGroups == 1 || ahead.is_in(masks.own))
         loader.load_rows(filling, bit, ahead.depth);
-      ahead.advance(args.feature_bytes);
+      ahead.advance(args.features.bytes);
       next(filling);
     }
     ptx::commit_copies();
@@ -82,10 +82,10 @@ __device__ __forceinline__ void sum_word(Unit& unit, const FusedArgs& args, std:
   std::uint32_t reading = stages;
   const auto multiply = [&] {
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
+    for (int iteration = 0; iteration < kPerRound; ++iteration) {
       if (Stage::kGroups == 1 ? !now.done() : now.is_in(masks.own))
         unit.multiply_stage(reading + own_rows, reading + Stage::kWeightsAt);
-      now.advance(args.feature_bytes);
+      now.advance(args.features.bytes);
       next(reading);
     }
   };
@@ -128,8 +128,8 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
     const Row row = group * kGroupRows + thread;
     if (thread < kGroupRows) rows[thread] = inputs[thread] = row < live_rows ? row : kNoRow;
   } else if (thread < kCopiers) {
-    ptx::copy16_or_zero(ptx::shared_address(rows + four_rows),
-                        map.row_at + group * kGroupRows + four_rows, true);
+    ptx::copy_or_zero(ptx::shared_address(rows + four_rows),
+                      map.row_at + group * kGroupRows + four_rows, true);
   }
 
   const StageLoader<Stage> loader(args, ptx::shared_address(inputs), own_group, column);
@@ -141,14 +141,15 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
     for (int first = 0; first < kWordBits; first += kGroupThreads / kCopiers) {
       const int bit = first + thread / kCopiers;
       if (map.identity || (masks.own >> bit & 1U) == 0) continue;
-      ptx::copy16_or_zero(ptx::shared_address(inputs + bit * kGroupRows + four_rows),
-                          map.entries_of(group, word * kWordBits + bit) + four_rows, true);
+      ptx::copy_or_zero(ptx::shared_address(inputs + bit * kGroupRows + four_rows),
+                        map.entries_of(group, word * kWordBits + bit) + four_rows, true);
     }
     ptx::commit_copies();
     // Meanwhile, fold the epilogue's vectors.
 #pragma unroll 1
     for (int own = threadIdx.x; word == 0 && own < Stage::kColumns; own += Stage::kThreads) {
-      affines[own] = args.epilogue.affine<float>(min(column + own, args.out_channels - 1));
+      affines[own] =
+          args.output.epilogue.affine<float>(min(column + own, args.output.channels - 1));
     }
     ptx::wait_copies<0>();
     __syncthreads();
@@ -156,15 +157,16 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
   }
 
   unit.finish();
-  using Output = WarpOutput<Unit>;
+  constexpr int kPitch = Stage::kColumns + Tile::kStagingPadding;
+  using Output = WarpOutput<typename Unit::Element, Unit::kWarpRows, Unit::kWarpColumns, kPitch>;
   const int down = Unit::first_row();
   const int across = Unit::first_column();
   const Output output{.staging = reinterpret_cast<typename Unit::Element*>(shared) +
-                                 (own_group * kGroupRows + down) * Output::kPitch + across,
+                                 (own_group * kGroupRows + down) * kPitch + across,
                       .rows = rows + down,
                       .affines = affines + across,
                       .column = column + across};
-  output.store(unit, args);
+  output.store(unit.sums, args.output);
 #endif
 }
 
@@ -174,7 +176,7 @@ void launch_fused(const FusedLaunch& call) {
   reserve_shared_memory<fused_convolution<Unit>>(kTile.shared_bytes(kWordBits),
                                                  call.backend.context().device.index);
   const FusedArgs& args = call.args;
-  const int column_tiles = ceil_div(args.out_channels, kTile.columns);
+  const int column_tiles = ceil_div(args.output.channels, kTile.columns);
   launch(fused_convolution<Unit>,
          {"a convolution", args.map.positions / kTile.rows() * column_tiles, kTile.threads(),
           static_cast<unsigned>(kTile.shared_bytes(args.map.volume))},
@@ -186,6 +188,8 @@ template <template <class> class Unit, class Element, const auto& kTiles, std::s
 void launch_listed(const FusedLaunch& launch) {
   if constexpr (kIndex == kTiles.size()) {
     throw Error("conv: no kernel was compiled for the planned tile");
+  } else if constexpr (kTiles[kIndex].persistent()) {
+    launch_listed<Unit, Element, kTiles, kIndex + 1>(launch);
   } else if (launch.tile != kTiles[kIndex]) {
     launch_listed<Unit, Element, kTiles, kIndex + 1>(launch);
   } else if (launch.layout == WeightLayout::kInOut) {

@@ -3,6 +3,7 @@
 
 #include "conv/kernel.cuh"
 #include "conv/warp_sums.cuh"
+#include "ops/tiles_sm80.h"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -84,11 +85,11 @@ using ExactWarps = Warps<Stage, true>;
 template <class Element>
 void launch_mma_sync(const FusedLaunch& launch) {
   if constexpr (!std::is_same_v<Element, float>) {
-    launch_listed<PlainWarps, Element, kMmaSyncTiles>(launch);
+    launch_listed<PlainWarps, Element, sm80::kTiles>(launch);
   } else if (launch.allow_tf32) {
-    launch_listed<PlainWarps, float, kFloat32Tiles>(launch);
+    launch_listed<PlainWarps, float, sm80::kFloat32Tiles>(launch);
   } else {
-    launch_listed<ExactWarps, float, kFloat32Tiles>(launch);
+    launch_listed<ExactWarps, float, sm80::kFloat32Tiles>(launch);
   }
 }
 

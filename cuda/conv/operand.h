@@ -6,6 +6,14 @@
 
 namespace voxact::detail::gpu {
 
+/// Rows as a kernel copies them. Lengths are in bytes.
+struct StreamedRows {
+  const char* first;
+  std::uint32_t pitch;  ///< 32 bits make a row's address one instruction.
+  int bytes;
+  int piece;  ///< 16, 8 or 4: each row is a whole number of aligned pieces of this size.
+};
+
 /// A stack of matrices that a kernel streams row by row.
 struct Operand {
   ConstMatrix matrix;
@@ -15,20 +23,30 @@ struct Operand {
   std::int64_t plane_stride = 0;
   Buffer<std::byte> copy = {};
 
-  /// Whether each row is a whole number of aligned 16-byte chunks.
-  [[nodiscard]] bool is_in_chunks() const;
+  /// The largest size, up to 16 bytes, of aligned pieces that make up each row. It is 0 if the
+  /// elements of a row are not adjacent.
+  [[nodiscard]] int piece() const;
 
   [[nodiscard]] std::int64_t bytes(std::int64_t elements) const {
     return elements * size_of(matrix.dtype);
   }
 
-  /// 32 bits make a row's address one instruction.
-  [[nodiscard]] std::uint32_t pitch() const {
-    return static_cast<std::uint32_t>(bytes(matrix.row_stride));
+  [[nodiscard]] StreamedRows streamed() const {
+    return {static_cast<const char*>(matrix.data),
+            static_cast<std::uint32_t>(bytes(matrix.row_stride)), static_cast<int>(bytes(columns)),
+            piece()};
   }
 };
 
-/// `operand` itself where a kernel can stream it; otherwise a copy, padded with zeros.
-Operand streamable(Operand operand, Backend& backend);
+/// The least that an asynchronous copy can move, and the most.
+inline constexpr int kSmallestPiece = 4;
+inline constexpr int kLargestPiece = 16;
+
+/// A dense copy, with each row padded with zeros to a multiple of 16 bytes.
+Operand padded_copy(const Operand& operand, Backend& backend);
+
+/// `operand` itself where a kernel can stream it in pieces of at least `piece` bytes; otherwise a
+/// padded copy.
+Operand streamable(const Operand& operand, int piece, Backend& backend);
 
 }  // namespace voxact::detail::gpu

@@ -27,11 +27,23 @@ __device__ __forceinline__ std::uint32_t load_now(const void* from) {
   return value;
 }
 
-/// Starts a 16-byte copy to shared memory. If not `present`, it writes zeros and reads nothing.
-__device__ __forceinline__ void copy16_or_zero(std::uint32_t to, const void* from, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(present ? 16 : 0)
-               : "memory");
+/// Starts a copy of 16, 8 or 4 bytes to shared memory. If not `present`, it writes zeros and reads
+/// nothing.
+template <int kBytes = 16>
+__device__ __forceinline__ void copy_or_zero(std::uint32_t to, const void* from, bool present) {
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(present ? 16 : 0)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from),
+                 "r"(present ? kBytes : 0), "n"(kBytes)
+                 : "memory");
+  }
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }
 
 __device__ __forceinline__ void copy8(std::uint32_t to, const void* from) {
@@ -75,6 +87,36 @@ __device__ __forceinline__ std::uint64_t load_shared8(std::uint32_t from) {
   asm volatile("ld.shared.u64 %0, [%1];" : "=l"(value) : "r"(from) : "memory");
   return value;
 }
+
+__device__ __forceinline__ void load_shared16(std::uint32_t* words, std::uint32_t from) {
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(from)
+               : "memory");
+}
+
+__device__ __forceinline__ void store_shared16(std::uint32_t to, const std::uint32_t (&words)[4]) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]),
+               "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+/// A store to global memory with no branch around it, which the work before it would sink into.
+#define VOXACT_STORE_IF(Type, suffix_and_operands, ...)                                   \
+  __device__ __forceinline__ void store_if(void* to, Type value, bool wanted) {           \
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p st.global." suffix_and_operands \
+                 ";}" ::"l"(to),                                                          \
+                 "r"(static_cast<int>(wanted)), __VA_ARGS__                               \
+                 : "memory");                                                             \
+  }
+
+VOXACT_STORE_IF(uint4, "v4.u32 [%0], {%2, %3, %4, %5}", "r"(value.x), "r"(value.y), "r"(value.z),
+                "r"(value.w))
+VOXACT_STORE_IF(uint2, "v2.u32 [%0], {%2, %3}", "r"(value.x), "r"(value.y))
+VOXACT_STORE_IF(std::uint32_t, "u32 [%0], %2", "r"(value))
+VOXACT_STORE_IF(std::uint16_t, "u16 [%0], %2", "h"(value))
+
+#undef VOXACT_STORE_IF
 
 /// Two roundings in one instruction; `low` comes first in memory.
 __device__ __forceinline__ std::uint32_t pack_float16(float low, float high) {

@@ -2,21 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 
 #include "conv/fused.h"
 #include "conv/ptx.cuh"
+#include "conv/swizzle.cuh"
 
 namespace voxact::detail::gpu {
-
-inline constexpr int kGroupThreads = 128;
-
-/// Where 16-byte `chunk` of `row` lies in a panel. This is the tensor cores' 128- or 64-byte
-/// swizzle, which also spreads the eight rows of an ldmatrix over all banks.
-template <int kRowBytes>
-__device__ __forceinline__ std::uint32_t swizzled(unsigned row, unsigned chunk) {
-  static_assert(kRowBytes == 64 || kRowBytes == 128);
-  return row * kRowBytes + (chunk ^ (kRowBytes == 128 ? row & 7 : row >> 1 & 3)) * 16;
-}
 
 template <class ElementType, Tile kShape, WeightLayout kLayout>
 struct Stage {
@@ -38,16 +30,17 @@ struct Stage {
   static constexpr int kElementBytes = sizeof(Element);
   static constexpr int kColumnBytes = kColumns * kElementBytes;
   static constexpr int kWeightRows = kInOut ? kDepthBytes / kElementBytes : kColumns;
-  static constexpr int kWeightRowBytes = !kInOut ? kDepthBytes : kColumnBytes % 128 == 0 ? 128 : 64;
+  static constexpr int kWeightRowBytes = !kInOut ? kDepthBytes : std::gcd(kColumnBytes, 128);
   static constexpr int kPanels = kInOut ? kColumnBytes / kWeightRowBytes : 1;
   static constexpr int kPanelBytes = kWeightRows * kWeightRowBytes;
 
-  static_assert(kBytes % 1024 == 0 && kPanelBytes % 1024 == 0, "the swizzle repeats every 1 KiB");
+  static_assert(kBytes % (8 * kDepthBytes) == 0 && kBytes % (8 * kWeightRowBytes) == 0,
+                "a swizzle repeats every eight rows");
   static_assert(kWeightsAt + kPanels * kPanelBytes == kBytes);
 };
 
-/// One thread's share of the copies that fill a stage. What does not change between steps is worked
-/// out once: a small cloud's time is the latency of its heaviest tile's steps.
+/// One thread's share of the copies that fill a stage. What does not change between iterations is
+/// worked out once: a small cloud's time is the latency of its heaviest tile's iterations.
 template <class Stage>
 class StageLoader {
  public:
@@ -59,21 +52,25 @@ class StageLoader {
     inputs_ = ptx::opaque(inputs + first_row * 4);
     rows_at_ = ptx::opaque(own_group * Stage::kGroupBytes +
                            swizzled<Stage::kDepthBytes>(first_row, row_chunk));
-    features_ = ptx::opaque(args.features + row_chunk * 16);
-    feature_bytes_left_ = ptx::opaque(args.feature_bytes - static_cast<int>(row_chunk * 16));
+    features_ = ptx::opaque(args.features.first + row_chunk * 16);
+    feature_bytes_left_ = ptx::opaque(args.features.bytes - static_cast<int>(row_chunk * 16));
 
     const unsigned first = threadIdx.x / kWeightChunks;
     const unsigned chunk = threadIdx.x % kWeightChunks;
     const int row = first + (Stage::kInOut ? 0 : column);
     const int byte = chunk * 16 + (Stage::kInOut ? column * Stage::kElementBytes : 0);
     weights_at_ = ptx::opaque(Stage::kWeightsAt + swizzled<Stage::kWeightRowBytes>(first, chunk));
-    weights_ = ptx::opaque(args.weights + std::int64_t{row} * args.weight_pitch + byte);
+    weights_ = ptx::opaque(args.weights.first + std::int64_t{row} * args.weights.pitch + byte);
     weight_rows_left_ = ptx::opaque(args.weight_rows - row);
-    weight_bytes_left_ = ptx::opaque(args.weight_bytes - byte);
+    weight_bytes_left_ = ptx::opaque(args.weights.bytes - byte);
   }
 
   /// Starts copying bytes `depth...` of the rows at one offset of the word. Absent rows are zeros.
   __device__ __forceinline__ void load_rows(std::uint32_t stage, int bit, int depth) const {
+    if constexpr (Stage::kTile.kind == TileKind::kRagged) {
+      if (args_.features.piece == 8) return load_pieces<8>(stage, bit, depth);
+      if (args_.features.piece == 4) return load_pieces<4>(stage, bit, depth);
+    }
     constexpr int kRowsAtOnce = kGroupThreads / kRowChunks;
     constexpr int kCopies = kGroupRows / kRowsAtOnce;
     std::uint32_t rows[kCopies];
@@ -84,9 +81,9 @@ class StageLoader {
     const char* const from = features_ + depth;
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      ptx::copy16_or_zero(stage + rows_at_ + i * kRowsAtOnce * Stage::kDepthBytes,
-                          from + std::uint64_t{rows[i]} * args_.feature_pitch,
-                          static_cast<Row>(rows[i]) != kNoRow && depth < feature_bytes_left_);
+      ptx::copy_or_zero(stage + rows_at_ + i * kRowsAtOnce * Stage::kDepthBytes,
+                        from + std::uint64_t{rows[i]} * args_.features.pitch,
+                        static_cast<Row>(rows[i]) != kNoRow && depth < feature_bytes_left_);
     }
   }
 
@@ -103,9 +100,9 @@ class StageLoader {
 #pragma unroll
       for (int panel = 0; panel < Stage::kPanels; ++panel) {
         const int across = panel * Stage::kWeightRowBytes;
-        ptx::copy16_or_zero(
+        ptx::copy_or_zero(
             stage + weights_at_ + panel * Stage::kPanelBytes + down * Stage::kWeightRowBytes,
-            from + std::uint64_t{static_cast<unsigned>(row + down)} * args_.weight_pitch + across,
+            from + std::uint64_t{static_cast<unsigned>(row + down)} * args_.weights.pitch + across,
             row + down < weight_rows_left_ && byte + across < weight_bytes_left_);
       }
     }
@@ -114,6 +111,36 @@ class StageLoader {
  private:
   static constexpr int kRowChunks = Stage::kDepthBytes / 16;
   static constexpr int kWeightChunks = Stage::kWeightRowBytes / 16;
+
+  /// load_rows, for rows that are not whole chunks. A thread takes the same piece of adjacent rows.
+  template <int kPiece>
+  __device__ __forceinline__ void load_pieces(std::uint32_t stage, int bit, int depth) const {
+    constexpr int kRowThreads = Stage::kDepthBytes / kPiece;
+    constexpr int kCopies = kGroupRows * kRowThreads / kGroupThreads;
+    const unsigned own = threadIdx.x % kGroupThreads;
+    const unsigned first = own / kRowThreads * kCopies;
+    const int byte = own % kRowThreads * kPiece;
+    const std::uint32_t inputs = inputs_ + (bit * kGroupRows + first - own / kRowChunks) * 4;
+    std::uint32_t rows[kCopies];
+#pragma unroll
+    for (int i = 0; i < kCopies; i += kCopies < 4 ? 1 : 4) {
+      if constexpr (kCopies < 4) {
+        rows[i] = ptx::load_shared(inputs + i * 4);
+      } else {
+        ptx::load_shared16(rows + i, inputs + i * 4);
+      }
+    }
+    const std::uint32_t to = stage + threadIdx.x / kGroupThreads * Stage::kGroupBytes +
+                             swizzled<Stage::kDepthBytes>(first, byte / 16) + byte % 16;
+    const char* const from = ptx::opaque(args_.features.first + depth + byte);
+    const bool inside = depth + byte < args_.features.bytes;
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      ptx::copy_or_zero<kPiece>(swizzled_below<Stage::kDepthBytes>(to, i),
+                                from + std::uint64_t{rows[i]} * args_.features.pitch,
+                                static_cast<Row>(rows[i]) != kNoRow && inside);
+    }
+  }
 
   const FusedArgs& args_;
   std::uint32_t inputs_;

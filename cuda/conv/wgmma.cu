@@ -3,6 +3,7 @@
 
 #include "conv/kernel.cuh"
 #include "conv/wgmma_ptx.cuh"
+#include "ops/tiles_sm90.h"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -29,13 +30,13 @@ struct Warpgroup {
     ptx::pin(sums);
     ptx::begin_wgmma();
     // A depth of 16 is 32 bytes along a row, or 16 rows of [in][out] weights.
-    constexpr int kWeightStep = Stage::kInOut ? 16 * Stage::kWeightRowBytes : 32;
+    constexpr int kWeightStride = Stage::kInOut ? 16 * Stage::kWeightRowBytes : 32;
     const std::uint64_t a = ptx::describe<Stage::kDepthBytes>(rows);
     const std::uint64_t b =
         ptx::describe<Stage::kWeightRowBytes, Stage::kInOut ? Stage::kPanelBytes : 16>(weights);
 #pragma unroll
     for (int i = 0; i < Stage::kDepthBytes / 32; ++i) {
-      ptx::wgmma<Element, Stage::kInOut>(sums, a + i * 32 / 16, b + i * kWeightStep / 16);
+      ptx::wgmma<Element, false, Stage::kInOut>(sums, a + i * 32 / 16, b + i * kWeightStride / 16);
     }
     ptx::commit_wgmma();
   }
@@ -56,7 +57,7 @@ struct Warpgroup {
 
 template <class Element>
 void launch_wgmma(const FusedLaunch& launch) {
-  launch_listed<Warpgroup, Element, kWgmmaTiles>(launch);
+  launch_listed<Warpgroup, Element, sm90::kTiles>(launch);
 }
 
 template void launch_wgmma<Float16>(const FusedLaunch&);

@@ -11,7 +11,7 @@
 namespace voxact {
 
 enum class Path : std::uint8_t {
-  kWgmma,     ///< Fused; Hopper; float16 and bfloat16.
+  kWgmma,     ///< Fused; Hopper; float16, bfloat16 and float32.
   kMmaSync,   ///< Fused; sm_80 and later; float16, bfloat16 and float32.
   kFallback,  ///< Gather, matrix product, sparse sum (cuBLAS and cuSPARSE on a GPU). It waits.
   kCpu,       ///< Fused, threaded and SIMD.
@@ -83,8 +83,9 @@ struct WeightGradient {
   int groups = 1;
 };
 
-/// Sums over the map's pairs in fixed chunks, which are then added in order. kWgmma runs as
-/// kMmaSync, and kDirect serves only depthwise layers. The first use of a map waits.
+/// Sums over the map's pairs in fixed chunks, which are then added in order. Unless a path is
+/// forced, narrow layers take kMmaSync on Hopper too. kDirect serves only depthwise layers. The
+/// first use of a map waits.
 VOXACT_API PathChoice weight_gradient(const VerifiedMap& map, const WeightGradient& call,
                                       const Context& context);
 

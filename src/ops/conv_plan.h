@@ -42,8 +42,9 @@ struct OuterPlan {
   PathChoice choice;
   /// Narrow groups are multiplied together, and the products between groups are dropped.
   int groups_at_once = 1;
-  Row chunk = 0;  ///< Pairs.
-  int side = 0;   ///< Of the square tile, on mma.sync.
+  Row chunk = 0;   ///< Pairs.
+  int height = 0;  ///< A fused GPU path's tile, in input channels
+  int width = 0;   ///< and output channels.
 };
 
 /// For a weight gradient, whose `rows` are the map's pairs.

@@ -111,7 +111,7 @@ PathChoice run(const CheckedMap& map, const Convolution& conv, const Direction& 
   const Row rows = map.output().bound();
   if (rows == 0) return plan.choice;
 
-  if (path == Path::kDirect) convolve_directly(problem, backend);
+  if (path == Path::kDirect) convolve_directly(problem, plan, backend);
   for (int group = 0; group < conv.groups && (full || path != Path::kDirect); ++group) {
     const ConvProblem own = problem.group(group);
     if (path == Path::kFallback) {

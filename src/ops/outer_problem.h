@@ -13,20 +13,9 @@
 
 namespace voxact::detail {
 
-/// `count` pairs, in runs that start `stride` apart.
-struct PairWalk {
-  static constexpr int kRun = 64;
-
-  Row first;
-  Row count;
-  Row stride;
-
-  VOXACT_HD Row operator[](Row at) const { return first + at / kRun * stride + at % kRun; }
-};
-
 struct PairChunks {
   Segments offsets;
-  Row length;  ///< For `walk`, a multiple of its runs.
+  Row length;  ///< For a PairSweep, a multiple of its runs.
 
   [[nodiscard]] VOXACT_HD Row count() const { return ceil_div(offsets.places, length); }
   [[nodiscard]] std::int64_t slots() const { return count() + offsets.count; }
@@ -41,15 +30,6 @@ struct PairChunks {
       if (begin < end) visit(chunk + offset, begin, end);
       begin = end;
     }
-  }
-
-  /// Pairs to sum in place of a part's own. An offset's whole chunks take runs in turn, so workers
-  /// that start together pass through the cloud together, whatever their offsets.
-  [[nodiscard]] VOXACT_HD PairWalk walk(Row offset, Row begin, Row end) const {
-    if (end - begin < length) return {begin, end - begin, PairWalk::kRun};
-    const Row first = ceil_div(offsets.begin(offset), length);
-    return {first * length + (begin / length - first) * PairWalk::kRun, length,
-            (offsets.end(offset) / length - first) * PairWalk::kRun};
   }
 };
 

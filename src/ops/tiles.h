@@ -1,28 +1,37 @@
-// The tile shapes that the fused GPU kernels are compiled for.
+// The kinds of tile that the fused GPU kernels have, and the terms of their costs. Each
+// architecture lists its own in a file beside this one.
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <span>
+#include <cstdint>
 
 #include "maps/layout.h"
 
 namespace voxact::detail {
 
+enum class TileKind : std::uint8_t {
+  kPlain,       ///< Copies rows in 16-byte chunks, from a padded copy if need be.
+  kRagged,      ///< Also copies 8 or 4 bytes at a time, which costs the others a branch.
+  kPersistent,  ///< One block on each multiprocessor takes tile after tile. It copies all three
+                ///< ways.
+};
+
 /// One block's share of a convolution, and how it streams its operands.
 struct Tile {
   int groups;       ///< Of kGroupRows output rows; each has four warps.
   int columns;      ///< Output channels.
-  int depth_bytes;  ///< Of a feature row, per pipeline step: 64 or 128.
+  int depth_bytes;  ///< Of a feature row, in a stage: 32, 64 or 128.
   int stages;
-  int steps = 1;  ///< In a round: the stages that are multiplied between two barriers.
+  int stages_per_round = 1;  ///< That are multiplied between two barriers.
+  TileKind kind = TileKind::kPlain;
 
   /// Elements of padding that keep the rows of staged results out of each other's banks.
   static constexpr int kStagingPadding = 8;
 
+  [[nodiscard]] constexpr bool persistent() const { return kind == TileKind::kPersistent; }
   [[nodiscard]] constexpr int rows() const { return groups * kGroupRows; }
   [[nodiscard]] constexpr int threads() const { return groups * 128; }
-  [[nodiscard]] constexpr int rounds_ahead() const { return stages / steps - 1; }
+  [[nodiscard]] constexpr int rounds_ahead() const { return stages / stages_per_round - 1; }
   [[nodiscard]] constexpr int stage_bytes() const { return (rows() + columns) * depth_bytes; }
   /// The pipeline's stages, which the epilogue then reuses to stage its results.
   [[nodiscard]] constexpr int operand_bytes() const {
@@ -36,21 +45,35 @@ struct Tile {
   friend constexpr bool operator==(const Tile&, const Tile&) = default;
 };
 
-inline constexpr std::array kWgmmaTiles{
-    Tile{1, 32, 64, 4},     Tile{1, 32, 64, 6, 2},  Tile{1, 32, 128, 6, 2}, Tile{1, 64, 128, 3},
-    Tile{1, 64, 128, 6, 2}, Tile{1, 64, 128, 9, 3}, Tile{1, 96, 64, 4},     Tile{1, 128, 128, 4},
-    Tile{2, 96, 64, 6, 2},  Tile{2, 96, 128, 3},    Tile{2, 128, 128, 3},
+constexpr Tile ragged(Tile tile) {
+  tile.kind = TileKind::kRagged;
+  return tile;
+}
+
+/// Microseconds, fitted to benchmarks/tile_sweep.cpp.
+struct TileCosts {
+  double round_latency;          ///< Of one round of a block that runs alone,
+  double latency_per_kib;        ///< and for each KiB of its stages;
+  double shallow_penalty;        ///< longer with few stages in flight.
+  double finish_latency;         ///< Of its epilogue, for each 64 columns.
+  double stage_per_group;        ///< Of a busy multiprocessor's time, for a stage,
+  double stage_per_kib;          ///< for each KiB of it,
+  double finish_per_group;       ///< and for each 64 x 64 results;
+  double low_occupancy_penalty;  ///< longer with few blocks to hide each other's waits.
 };
 
-/// These fit the 99 KiB that the smallest sm_80+ cards give a block.
-inline constexpr std::array kMmaSyncTiles{Tile{1, 32, 64, 4}, Tile{1, 64, 128, 3},
-                                          Tile{1, 96, 64, 4}, Tile{1, 128, 64, 4}};
+/// The same for persistent tiles, which have a multiprocessor to themselves.
+struct PersistentCosts {
+  double start;
+  double stage;
+  double stage_per_width;  ///< For each 64 columns, as is the next.
+  double finish_per_width;
+  /// Tiles are dealt out beforehand, so the heaviest one's block still has this much of a usual
+  /// share.
+  double after_heaviest;
+};
 
-/// float32 keeps two sets of sums in registers, so its tiles are narrower.
-inline constexpr std::array kFloat32Tiles{Tile{1, 32, 128, 3}, Tile{1, 64, 128, 3},
-                                          Tile{1, 96, 128, 3}};
-
-/// One block's share of a weight gradient: `side` input by `side` output channels.
+/// One block's share of a weight gradient on mma.sync: `side` input by `side` output channels.
 struct SquareTile {
   static constexpr int kStages = 4;
 
@@ -67,10 +90,18 @@ struct SquareTile {
   [[nodiscard]] constexpr int most_resident() const { return side * element_bytes < 256 ? 3 : 2; }
 };
 
-inline constexpr std::array kSquareSides{32, 64, 96, 128};
+/// How the depthwise kernels cut a row. Eight threads each take four channels of a band, and a
+/// block takes a slice of up to four bands.
+struct DepthwiseTile {
+  static constexpr int kQuad = 4;
+  static constexpr int kBand = 8 * kQuad;
+  static constexpr int kMostBands = 4;
+  static constexpr int kResident = 2;  ///< Blocks of a weight gradient on a multiprocessor.
 
-constexpr std::span<const int> square_sides(int element_bytes) {
-  return std::span(kSquareSides).first(element_bytes == 2 ? 4 : 2);
-}
+  int channels;
+
+  [[nodiscard]] constexpr int slices() const { return ceil_div(channels, kMostBands * kBand); }
+  [[nodiscard]] constexpr int bands() const { return ceil_div(channels, slices() * kBand); }
+};
 
 }  // namespace voxact::detail

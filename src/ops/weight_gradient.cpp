@@ -3,6 +3,7 @@
 #include "maps/checked_map.h"
 #include "ops/conv_plan.h"
 #include "ops/convolution.h"
+#include "ops/direct.h"
 #include "ops/direct_steps.h"
 #include "ops/fallback.h"
 #include "ops/outer_problem.h"
@@ -75,7 +76,9 @@ PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& ca
                                                .forced = call.path,
                                                .groups = call.groups},
                                               backend->traits());
-  if (plan.choice.path == Path::kDirect) {
+  const bool depthwise = plan.choice.path == Path::kDirect;
+  if (depthwise && !(suits_depthwise_kernel(as_matrix(call.features), call.groups, *backend) &&
+                     suits_depthwise_kernel(as_matrix(call.out_gradient), call.groups, *backend))) {
     sum_depthwise(lists, call, *backend);
     return plan.choice;
   }
@@ -100,12 +103,14 @@ PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& ca
                      : backend->sum_outer_products(problem, plan);
     }
     const std::int64_t elements = std::int64_t{group_in} * problem.out_channels;
-    const int width = sum_width(partials.sums.matrix, elements, group_out);
+    // A depthwise slot is one row, with nothing to drop.
+    const int kept_out = depthwise ? problem.out_channels : group_out;
+    const int width = sum_width(partials.sums.matrix, elements, kept_out);
     backend->run(SumPartials{.chunks = problem.chunks,
                              .partials = partials.sums.matrix.read_only(),
                              .slot_rows = partials.slot_rows,
                              .group_in = group_in,
-                             .group_out = group_out,
+                             .group_out = kept_out,
                              .out_channels = problem.out_channels,
                              .out = out.from_column(group * group_out),
                              .out_offset_stride = call.out.strides[0],

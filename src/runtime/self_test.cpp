@@ -64,7 +64,7 @@ std::vector<PathTest> self_test(Device device) {
       }
     }
   };
-  try_path(traits.has_wgmma, Path::kWgmma, 2);
+  try_path(traits.has_wgmma, Path::kWgmma, 4);
   try_path(traits.has_mma_sync, Path::kMmaSync, 4);
   try_path(!traits.is_gpu, Path::kCpu, 8);
   try_path(true, Path::kDirect, 8);

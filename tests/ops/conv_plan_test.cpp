@@ -1,5 +1,6 @@
 #include "ops/conv_plan.h"
 
+#include "ops/tiles_sm90.h"
 #include "support/rig.h"
 
 namespace voxact::test {
@@ -31,7 +32,7 @@ TEST(ConvPlan, TakesTheFastestPathThatCanServe) {
 }
 
 TEST(ConvPlan, SaysWhatRuledOutAFasterPath) {
-  EXPECT_THAT(choice(DType::kFloat32, kH100).reason, HasSubstr("only float16 and bfloat16"));
+  EXPECT_THAT(choice(DType::kFloat32, kH100).reason, HasSubstr("too narrow"));
   EXPECT_THAT(choice(DType::kFloat64, kH100).reason, HasSubstr("float64"));
   EXPECT_THAT(choice(DType::kFloat16, kRtx4090).reason, HasSubstr("Hopper"));
   EXPECT_THAT(choice(DType::kFloat16, kT4).reason, HasSubstr("sm_80"));
@@ -39,7 +40,7 @@ TEST(ConvPlan, SaysWhatRuledOutAFasterPath) {
 }
 
 TEST(ConvPlan, RefusesAForcedPathThatCannotServe) {
-  EXPECT_THAT([] { choice(DType::kFloat32, kH100, Path::kWgmma); }, fails_with("wgmma", "float32"));
+  EXPECT_THAT([] { choice(DType::kFloat64, kH100, Path::kWgmma); }, fails_with("wgmma", "float64"));
   EXPECT_THAT([] { choice(DType::kFloat16, kRtx4090, Path::kWgmma); }, fails_with("Hopper"));
   EXPECT_THAT([] { choice(DType::kFloat16, kCpu, Path::kMmaSync); }, fails_with("on the CPU"));
   EXPECT_THAT([] { choice(DType::kFloat16, kH100, Path::kCpu); }, fails_with("on a GPU"));
@@ -64,7 +65,9 @@ TEST(ConvPlan, KeepsMoreBlocksResidentForADenserMap) {
 }
 
 TEST(ConvPlan, HasOnlyTilesThatFitEveryCardOfTheirPath) {
-  for (const Tile& tile : kWgmmaTiles) EXPECT_LE(tile.shared_bytes(kMaxVolume), kH100.shared_bytes);
+  for (const Tile& tile : sm90::kTiles) {
+    EXPECT_TRUE(tile.persistent() || tile.shared_bytes(kMaxVolume) <= kH100.shared_bytes);
+  }
   for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
     for (const Tile& tile : tiles_of(Path::kMmaSync, dtype)) {
       EXPECT_LE(tile.shared_bytes(kMaxVolume), kRtx4090.shared_bytes);
@@ -75,16 +78,51 @@ TEST(ConvPlan, HasOnlyTilesThatFitEveryCardOfTheirPath) {
 TEST(ConvPlan, CutsAWeightGradientIntoOneWaveOfTilesThatFit) {
   for (const DeviceTraits& device : {kH100, kRtx4090}) {
     for (const auto& [channels, side] : {std::pair{4, 32}, {64, 64}, {96, 96}, {256, 128}}) {
-      const OuterPlan plan = plan_weight_gradient(
-          {.rows = 1'000'000, .in_channels = channels, .out_channels = channels}, device);
-      const SquareTile tile{plan.side, 2};
+      const OuterPlan plan = plan_weight_gradient({.rows = 1'000'000,
+                                                   .in_channels = channels,
+                                                   .out_channels = channels,
+                                                   .forced = Path::kMmaSync},
+                                                  device);
+      const SquareTile tile{plan.width, 2};
       const int blocks =
           ceil_div(1'000'000, plan.chunk) * ceil_div(channels, side) * ceil_div(channels, side);
-      EXPECT_EQ(plan.choice.path, Path::kMmaSync);
-      EXPECT_EQ(plan.side, side);
+      EXPECT_EQ(plan.width, side);
       EXPECT_LE(ceil_div(blocks, device.multiprocessors) * tile.shared_bytes(),
                 device.shared_bytes);
     }
+  }
+}
+
+TEST(ConvPlan, TakesThePersistentKernelForWideLayersOnLargeClouds) {
+  const auto persistent = [](std::int64_t rows, int channels) {
+    return plan_conv({.rows = rows, .in_channels = channels, .out_channels = channels}, kH100)
+        .tile.persistent();
+  };
+  EXPECT_TRUE(persistent(1'000'000, 256));
+  EXPECT_TRUE(persistent(30'000, 1024));
+  EXPECT_FALSE(persistent(300, 256));
+  EXPECT_FALSE(persistent(1'000'000, 32));
+}
+
+TEST(ConvPlan, PicksTheFloat32PathByTheChannelsAlone) {
+  for (const std::int64_t rows : {1, 1000, 10'000'000}) {
+    const auto path = [&](int channels) {
+      return plan_conv({DType::kFloat32, rows, 27, channels, channels}, kH100).choice.path;
+    };
+    EXPECT_EQ(path(16), Path::kMmaSync);
+    EXPECT_EQ(path(128), Path::kWgmma);
+  }
+}
+
+TEST(ConvPlan, FillsHoppersWavesWithTheTilesOfAWideWeightGradient) {
+  for (const int channels : {128, 192, 256, 384, 512, 768, 1024, 1536}) {
+    const OuterPlan plan = plan_weight_gradient(
+        {.rows = 1'000'000, .in_channels = channels, .out_channels = channels}, kH100);
+    const int blocks = ceil_div(1'000'000, plan.chunk) * ceil_div(channels, plan.height) *
+                       ceil_div(channels, plan.width);
+    EXPECT_EQ(plan.choice.path, Path::kWgmma);
+    EXPECT_EQ(channels % plan.width, 0);
+    EXPECT_GT(blocks, 0.9 * round_up(blocks, kH100.multiprocessors)) << channels;
   }
 }
 

@@ -237,7 +237,7 @@ TEST_P(Conv, MatchesTheReferenceWithEveryTile) {
 }
 
 TEST_P(Conv, RoundsToTf32OnlyWhereItMay) {
-  if (!backend_->traits().has_mma_sync) GTEST_SKIP() << "only mma.sync has TF32";
+  if (!backend_->traits().has_mma_sync) GTEST_SKIP() << "only the fused GPU paths have TF32";
   const auto expect_rounded = [&](const Tensor& out, const std::function<void(bool)>& work) {
     work(false);
     const std::vector<double> exact = values_of(out);
@@ -246,23 +246,26 @@ TEST_P(Conv, RoundsToTf32OnlyWhereItMay) {
     EXPECT_THAT(values_of(out),
                 ::testing::Pointwise(::testing::DoubleNear(2e-3 * std::ranges::max(exact)), exact));
   };
-  for (const auto& [width, out_in] : {std::pair{32, false}, {64, true}}) {
+  for (const auto& [width, out_in] : {std::pair{32, false}, {64, true}, {30, true}, {62, false}}) {
     const ConvCase made = make_case({.in = width,
                                      .out = width,
                                      .shape = {.size = {3, 3, 1}},
                                      .cloud = {.points = 100, .extent = 5},
                                      .weights_out_in = out_in});
-    Convolution conv = made.on(Path::kMmaSync);
-    for (const detail::Tile& tile : detail::tiles_of(Path::kMmaSync, DType::kFloat32)) {
-      expect_rounded(made.out, [&](bool allowed) {
-        conv.allow_tf32 = allowed;
-        detail::convolve_with_tile(made.map, conv, tile, context_);
+    for (const Path path : paths(DType::kFloat32)) {
+      if (path == Path::kFallback) continue;
+      Convolution conv = made.on(path);
+      for (const detail::Tile& tile : detail::tiles_of(path, DType::kFloat32)) {
+        expect_rounded(made.out, [&](bool allowed) {
+          conv.allow_tf32 = allowed;
+          detail::convolve_with_tile(made.map, conv, tile, context_);
+        });
+      }
+      const Tensor sums = tensor(DType::kFloat32, {9, width, width});
+      expect_rounded(sums, [&](bool allowed) {
+        weight_gradient(made.map, {made.features, made.out, sums, path, allowed}, context_);
       });
     }
-    const Tensor sums = tensor(DType::kFloat32, {9, width, width});
-    expect_rounded(sums, [&](bool allowed) {
-      weight_gradient(made.map, {made.features, made.out, sums, std::nullopt, allowed}, context_);
-    });
   }
 }
 

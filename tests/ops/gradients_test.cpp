@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "ops/tiles_sm80.h"
 #include "support/conv_case.h"
 
 namespace voxact::test {
@@ -22,12 +23,14 @@ TEST_P(Gradients, MatchTheTableAtEachTileAndItsEdges) {
 /// Small enough for compute-sanitizer's racecheck.
 TEST_P(Gradients, MatchTheTableWithEverySquare) {
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
-    for (const int side : detail::square_sides(detail::size_of(dtype))) {
-      check({.dtype = dtype,
-             .in = side,
-             .out = side,
-             .shape = {.size = 1},
-             .cloud = {.points = 330, .extent = 20}});
+    for (const int side : detail::sm80::square_sides(detail::size_of(dtype))) {
+      for (const int in : {side, side - 2}) {
+        check({.dtype = dtype,
+               .in = in,
+               .out = side,
+               .shape = {.size = 1},
+               .cloud = {.points = 330, .extent = 20}});
+      }
     }
   }
 }

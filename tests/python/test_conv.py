@@ -222,9 +222,10 @@ def test_bad_input_is_named_and_the_next_call_works(device, message):
 
 
 def test_a_path_that_cannot_serve_is_an_error(device):
+    path = "cpu" if torch.device(device).type == "cuda" else "wgmma"
     with (
-        pytest.raises(ValueError, match="wgmma path cannot run this float32"),
-        voxact.options(path="wgmma"),
+        pytest.raises(ValueError, match=f"{path} path cannot run this float32"),
+        voxact.options(path=path),
     ):
         assert_baseline_works()
     with pytest.raises(ValueError, match="path must be one of"), voxact.options(path="fast"):

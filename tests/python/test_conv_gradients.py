@@ -91,7 +91,8 @@ def test_narrow_groups_take_the_direct_path_and_the_full_level_checks_it(device)
     with voxact.options(verification="full"), voxact.trace() as records:
         y = voxact.nn.Conv(8, 8, groups=8, bias=True)(x)
         voxact.nn.Conv(8, 64, groups=2)(y).features.sum().backward()
-    assert [record.path for record in records] == ["direct", paths_for(device, torch.float32)[0]]
+    narrow = next(path for path in paths_for(device, torch.float32) if path != "wgmma")
+    assert [record.path for record in records] == ["direct", narrow]
 
 
 def test_groups_take_their_own_part_of_the_epilogue(device):

@@ -45,7 +45,10 @@ def check_every_path(device, features, coordinates, dtypes, runs):
 
         with voxact.trace() as records:
             infer()
-        assert {record.path for record in records} == {paths_for(device, dtype)[0]}
+        taken = {paths_for(device, dtype)[0]}
+        if taken == {"wgmma"} and dtype == torch.float32:
+            taken.add("mma_sync")  # For the narrow layers.
+        assert {record.path for record in records} == taken
         for path in paths_for(device, dtype):
             with voxact.options(path=path):
                 first = infer()

@@ -9,7 +9,7 @@ namespace voxact::test {
 std::vector<Path> ConvRig::paths(DType dtype) const {
   if (!on_gpu()) return {Path::kCpu, Path::kFallback};
   std::vector<Path> found;
-  if (backend_->traits().has_wgmma && detail::size_of(dtype) == 2) found.push_back(Path::kWgmma);
+  if (backend_->traits().has_wgmma && dtype != DType::kFloat64) found.push_back(Path::kWgmma);
   if (backend_->traits().has_mma_sync && dtype != DType::kFloat64) found.push_back(Path::kMmaSync);
   found.push_back(Path::kFallback);
   return found;

@@ -3,11 +3,11 @@
 // A block owns one chunk of pairs and a square of the weights. It streams the pairs' rows of
 // features and of gradients through its stages, and its four warps each sum a quarter of the
 // square.
-#include "conv/fused.h"
-#include "conv/operand.h"
+#include "conv/outer.h"
 #include "conv/warp_sums.cuh"
 #include "launchers.h"
-#include "ops/outer_problem.h"
+#include "ops/pair_sweep.h"
+#include "ops/tiles_sm80.h"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
@@ -17,27 +17,11 @@ constexpr int kThreads = 128;
 constexpr int kStages = SquareTile::kStages;
 constexpr int kAhead = kStages - 1;
 
-/// Rows of whole, aligned 16-byte chunks.
-struct StreamedRows {
-  const char* first;
-  std::uint32_t pitch;
-  int bytes;
-};
-
-struct OuterArgs {
-  const Pair* pairs;
-  PairChunks chunks;
-  StreamedRows features;
-  StreamedRows gradients;
-  float* partials;
-  int in_tiles;
-  int out_tiles;
-};
-
 /// A stage holds a row of features for each pair, and then a row of gradients for each.
-template <class ElementType, int kSquareSide>
+template <class ElementType, int kSquareSide, bool kRaggedRows>
 struct Square {
   using Element = ElementType;
+  static constexpr bool kRagged = kRaggedRows;  ///< For rows that are not whole chunks.
   static constexpr SquareTile kTile{kSquareSide, sizeof(Element)};
   static constexpr int kSide = kSquareSide;
   static constexpr int kDepth = kTile.depth();
@@ -47,8 +31,8 @@ struct Square {
   static constexpr int kStageBytes = 2 * kGradientsAt;
 };
 
-/// One thread's share of the copies. The pairs come through shared memory too, kAhead steps before
-/// their rows are asked for, so that no step waits for a load of its own.
+/// One thread's share of the copies. The pairs come through shared memory too, kAhead iterations
+/// before their rows are asked for, so that no iteration waits for a load of its own.
 template <class Shape>
 class PairLoader {
  public:
@@ -58,23 +42,38 @@ class PairLoader {
         feature_byte_(in_tile * Shape::kRowBytes + threadIdx.x % kRowThreads * 16),
         gradient_byte_(out_tile * Shape::kRowBytes + threadIdx.x % kRowThreads * 16) {}
 
-  /// Starts copying the pairs of a step.
-  __device__ __forceinline__ void fetch(const PairWalk& walk, int step) const {
-    const Row own = step * Shape::kDepth + threadIdx.x;
-    if (threadIdx.x < Shape::kDepth && own < walk.count)
-      ptx::copy8(pairs_of(step) + threadIdx.x * sizeof(Pair), args_.pairs + walk[own]);
+  /// Starts copying the pairs of an iteration.
+  __device__ __forceinline__ void fetch(const PairSweep& sweep, int iteration) const {
+    const Row own = iteration * Shape::kDepth + threadIdx.x;
+    if (threadIdx.x < Shape::kDepth && own < sweep.count())
+      ptx::copy8(pairs_of(iteration) + threadIdx.x * sizeof(Pair), args_.pairs + sweep[own]);
   }
 
   /// Starts copying their rows. Past the last pair, they are zeros.
-  __device__ __forceinline__ void fill(std::uint32_t stage, const PairWalk& walk, int step) const {
+  __device__ __forceinline__ void fill(std::uint32_t stage, const PairSweep& sweep,
+                                       int iteration) const {
+    if constexpr (!Shape::kRagged) {
+      fill_chunks(stage, sweep, iteration);
+    } else if (min(args_.features.piece, args_.gradients.piece) == 8) {
+      fill_pieces<8>(stage, sweep, iteration);
+    } else {
+      fill_pieces<4>(stage, sweep, iteration);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void fill_chunks(std::uint32_t stage, const PairSweep& sweep,
+                                              int iteration) const {
+    constexpr int kPairsAtOnce = kThreads / kRowThreads;
+    constexpr int kRounds = Shape::kDepth / kPairsAtOnce;
     const int first = threadIdx.x / kRowThreads;
     Pair pairs[kRounds];
 #pragma unroll
     for (int i = 0; i < kRounds; ++i) {
       const int own = first + i * kPairsAtOnce;
       pairs[i] =
-          step * Shape::kDepth + own < walk.count
-              ? reinterpret_bits<Pair>(ptx::load_shared8(pairs_of(step) + own * sizeof(Pair)))
+          iteration * Shape::kDepth + own < sweep.count()
+              ? reinterpret_bits<Pair>(ptx::load_shared8(pairs_of(iteration) + own * sizeof(Pair)))
               : Pair{kNoRow, kNoRow};
     }
     stage += first * Shape::kPitch + threadIdx.x % kRowThreads * 16;
@@ -86,14 +85,11 @@ class PairLoader {
     }
   }
 
- private:
   /// That copy one pair's rows: enough for a whole cache line, where the width allows.
   static constexpr int kRowThreads = Shape::kRowBytes % 128 == 0 ? 8 : 4;
-  static constexpr int kPairsAtOnce = kThreads / kRowThreads;
-  static constexpr int kRounds = Shape::kDepth / kPairsAtOnce;
 
-  __device__ __forceinline__ std::uint32_t pairs_of(unsigned step) const {
-    return pairs_ + step % kStages * Shape::kDepth * sizeof(Pair);
+  __device__ __forceinline__ std::uint32_t pairs_of(unsigned iteration) const {
+    return pairs_ + iteration % kStages * Shape::kDepth * sizeof(Pair);
   }
 
   static __device__ __forceinline__ void copy_row(std::uint32_t to, const StreamedRows& rows,
@@ -102,7 +98,34 @@ class PairLoader {
         rows.first + std::uint64_t{static_cast<unsigned>(row)} * rows.pitch + byte;
 #pragma unroll
     for (int at = 0; at < Shape::kRowBytes; at += kRowThreads * 16) {
-      ptx::copy16_or_zero(to + at, from + at, row != kNoRow && byte + at < rows.bytes);
+      ptx::copy_or_zero(to + at, from + at, row != kNoRow && byte + at < rows.bytes);
+    }
+  }
+
+  template <int kPiece>
+  __device__ __forceinline__ void fill_pieces(std::uint32_t stage, const PairSweep& sweep,
+                                              int iteration) const {
+    constexpr int kPieces = Shape::kRowBytes / kPiece;
+    const unsigned thread = threadIdx.x;
+    const int chunk_byte = thread % kRowThreads * 16;
+    const int count = sweep.count() - iteration * Shape::kDepth;
+#pragma unroll 4
+    for (int first = 0; first < Shape::kDepth * kPieces; first += kThreads) {
+      const unsigned item = first + thread;
+      const int own = item / kPieces;
+      const int byte = item % kPieces * kPiece;
+      const Pair pair =
+          own < count
+              ? reinterpret_bits<Pair>(ptx::load_shared8(pairs_of(iteration) + own * sizeof(Pair)))
+              : Pair{kNoRow, kNoRow};
+      const auto copy = [&](int to, const StreamedRows& rows, int from, Row row) {
+        ptx::copy_or_zero<kPiece>(
+            stage + to + own * Shape::kPitch + byte,
+            rows.first + std::uint64_t{static_cast<unsigned>(row)} * rows.pitch + from,
+            row != kNoRow && from < rows.bytes);
+      };
+      copy(0, args_.features, feature_byte_ - chunk_byte + byte, pair.input);
+      copy(Shape::kGradientsAt, args_.gradients, gradient_byte_ - chunk_byte + byte, pair.output);
     }
   }
 
@@ -184,8 +207,8 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
     outer_products(const __grid_constant__ OuterArgs args) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ __align__(16) char stages[];
-  const auto stage = [&](unsigned step) {
-    return ptx::shared_address(stages) + step % kStages * Shape::kStageBytes;
+  const auto stage = [&](unsigned iteration) {
+    return ptx::shared_address(stages) + iteration % kStages * Shape::kStageBytes;
   };
   // The tiles of one chunk are neighbours, so that they find each other's rows in the cache.
   const int out_tile = blockIdx.x % args.out_tiles;
@@ -196,19 +219,19 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
   const PairLoader<Shape> loader(args, in_tile, out_tile, stage(0) + kStages * Shape::kStageBytes);
 
   args.chunks.for_each_part(chunk, [&](Row slot, Row begin, Row end) {
-    const PairWalk walk = args.chunks.walk(slot - chunk, begin, end);
-    const int steps = ceil_div(walk.count, Shape::kDepth);
+    const PairSweep sweep(args.chunks, slot - chunk, begin, end);
+    const int iterations = ceil_div(sweep.count(), Shape::kDepth);
     Quarter<Shape, kExact> quarter;
 #pragma unroll 1
-    for (int step = -2 * kAhead; step < steps; ++step) {
+    for (int iteration = -2 * kAhead; iteration < iterations; ++iteration) {
       // A stage is refilled once every warp has passed a barrier after it finished reading it.
       ptx::wait_copies<kAhead - 1>();
       __syncthreads();
-      const int filled = step + kAhead;
-      if (filled >= 0 && filled < steps) loader.fill(stage(filled), walk, filled);
-      loader.fetch(walk, filled + kAhead);
+      const int filled = iteration + kAhead;
+      if (filled >= 0 && filled < iterations) loader.fill(stage(filled), sweep, filled);
+      loader.fetch(sweep, filled + kAhead);
       ptx::commit_copies();
-      if (step >= 0) quarter.add_stage(stage(step));
+      if (iteration >= 0) quarter.add_stage(stage(iteration));
     }
     const std::int64_t row = (std::int64_t{slot} * args.in_tiles + in_tile) * Shape::kSide;
     quarter.store(args.partials + row * pitch + out_tile * Shape::kSide, pitch);
@@ -216,57 +239,41 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
 #endif
 }
 
-template <class Element, bool kExact, std::size_t kIndex = 0>
-void launch_square(const OuterArgs& args, int side, const Backend& backend) {
-  if constexpr (kIndex == square_sides(sizeof(Element)).size()) {
-    throw Error("weight_gradient: no kernel was compiled for the planned tile");
-  } else {
-    using Shape = Square<Element, square_sides(sizeof(Element))[kIndex]>;
-    if (side != Shape::kSide)
-      return launch_square<Element, kExact, kIndex + 1>(args, side, backend);
-    constexpr int kSharedBytes = Shape::kTile.shared_bytes();
-    reserve_shared_memory<outer_products<Shape, kExact>>(kSharedBytes,
-                                                         backend.context().device.index);
-    const auto blocks = static_cast<unsigned>(args.chunks.count() * args.in_tiles * args.out_tiles);
-    launch(outer_products<Shape, kExact>, {"a weight gradient", blocks, kThreads, kSharedBytes},
-           backend, args);
-  }
+template <class Shape, bool kExact>
+void launch_shape(const OuterArgs& args, const Backend& backend) {
+  constexpr int kSharedBytes = Shape::kTile.shared_bytes();
+  reserve_shared_memory<outer_products<Shape, kExact>>(kSharedBytes,
+                                                       backend.context().device.index);
+  const auto blocks = static_cast<unsigned>(args.chunks.count() * args.in_tiles * args.out_tiles);
+  launch(outer_products<Shape, kExact>, {"a weight gradient", blocks, kThreads, kSharedBytes},
+         backend, args);
 }
 
-StreamedRows rows_of(const Operand& operand) {
-  return {static_cast<const char*>(operand.matrix.data), operand.pitch(),
-          static_cast<int>(operand.bytes(operand.columns))};
+template <class Element, bool kExact, std::size_t kIndex = 0>
+void launch_square(const OuterArgs& args, int side, const Backend& backend) {
+  if constexpr (kIndex == sm80::square_sides(sizeof(Element)).size()) {
+    throw Error("weight_gradient: no kernel was compiled for the planned tile");
+  } else if (side != sm80::kSquareSides[kIndex]) {
+    launch_square<Element, kExact, kIndex + 1>(args, side, backend);
+  } else if (std::min(args.features.piece, args.gradients.piece) == kLargestPiece) {
+    launch_shape<Square<Element, sm80::kSquareSides[kIndex], false>, kExact>(args, backend);
+  } else {
+    launch_shape<Square<Element, sm80::kSquareSides[kIndex], true>, kExact>(args, backend);
+  }
 }
 
 }  // namespace
 
-Partials sum_outer_products_fused(const OuterProblem& problem, const OuterPlan& plan,
-                                  Backend& backend) {
-  const Operand features =
-      streamable({problem.features, problem.input_rows, problem.in_channels}, backend);
-  const Operand gradients =
-      streamable({problem.gradients, problem.output_rows, problem.out_channels}, backend);
-  const int height = round_up(problem.in_channels, plan.side);
-  const int width = round_up(problem.out_channels, plan.side);
-  const OwnedMatrix partials =
-      backend.allocate_matrix(DType::kFloat32, problem.chunks.slots() * height, width);
-  const OuterArgs args{.pairs = problem.pairs,
-                       .chunks = problem.chunks,
-                       .features = rows_of(features),
-                       .gradients = rows_of(gradients),
-                       .partials = static_cast<float*>(partials.matrix.data),
-                       .in_tiles = height / plan.side,
-                       .out_tiles = width / plan.side};
-  if (problem.features.dtype == DType::kFloat16) {
-    launch_square<Float16, false>(args, plan.side, backend);
-  } else if (problem.features.dtype == DType::kBFloat16) {
-    launch_square<BFloat16, false>(args, plan.side, backend);
-  } else if (problem.allow_tf32) {
-    launch_square<float, false>(args, plan.side, backend);
+void launch_outer_mma_sync(const OuterLaunch& call) {
+  if (call.dtype == DType::kFloat16) {
+    launch_square<Float16, false>(call.args, call.width, call.backend);
+  } else if (call.dtype == DType::kBFloat16) {
+    launch_square<BFloat16, false>(call.args, call.width, call.backend);
+  } else if (call.allow_tf32) {
+    launch_square<float, false>(call.args, call.width, call.backend);
   } else {
-    launch_square<float, true>(args, plan.side, backend);
+    launch_square<float, true>(call.args, call.width, call.backend);
   }
-  return {partials, height};
 }
 
 }  // namespace voxact::detail::gpu
