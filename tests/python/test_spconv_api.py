@@ -44,7 +44,6 @@ REFUSED = {
     "padding must be 0 with size 1": lambda x: spconv.SparseConv3d(2, 2, 1, 1, 1),
     "groups is 3": lambda x: subm(x, groups=3),
     "is for evaluation": fused_in_training,
-    "add_input has features": lambda x: spconv.SubMConv3d(2, 3, 1).double()(x, x),
     "cannot combine": lambda x: spconv.AddTable()([x, cloud(count=5)]),
     "must be positive": lambda x: PointToVoxel([1, 0, 1], GRID[1], 3, 5, 5),
     "must be 1 or more, and num_point": lambda x: PointToVoxel(*GRID, 3, 0, 5),
@@ -126,3 +125,33 @@ def test_a_tensorview_keeps_its_array_alive_and_numpy_copies():
     view.numpy()[0], view.numpy_view()[1] = 7, 9
     assert (view.numpy().tolist(), view.shape) == ([[0, 1, 2], [9, 9, 9]], [2, 3])
     assert tv.zeros([2], np.int32).dtype == tv.int32
+
+
+def test_a_flat_range_has_no_voxels(device):
+    generator = PointToVoxel([1, 1, 1], [0, 0, 0, 4, 3, 0], 3, 5, 5, device)
+    voxels, _, _, ids = generator.generate_voxel_with_id(torch.zeros(2, 3))
+    assert (voxels.shape, ids.tolist()) == ((0, 5, 3), [-1, -1])
+
+
+def test_sizes_may_be_floats_that_are_whole():
+    assert spconv.SparseConv2d(2, 2, [3.0, 1], padding=np.array([2, 0]) / 2).padding == [1, 0]
+    with pytest.raises(TypeError, match="padding must be an integer"):
+        spconv.SparseConv2d(2, 2, 3, padding=[1.5, 1])
+
+
+def test_a_member_may_be_cleared_and_is_checked_when_it_is_read():
+    x = subm(cloud(), indice_key="a")
+    x.indice_dict = None
+    y = subm(x.shadow_copy(), indice_key="b")
+    assert list(y.indice_dict) == ["b"]
+    y = spconv.SparseMaxPool3d(2)(y)
+    y.indices = None
+    assert y.indices is None
+    with pytest.raises(TypeError, match="indices must be a Tensor, not NoneType"):
+        subm(y)
+
+
+def test_a_subclass_may_pass_its_own_weight():
+    x, layer = cloud(), spconv.SubMConv3d(2, 2, 3, bias=False).double()
+    doubled = layer._conv_forward(True, x, 2 * layer.weight, None)
+    torch.testing.assert_close(doubled.features, 2 * layer(x).features)

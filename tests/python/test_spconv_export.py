@@ -49,6 +49,9 @@ MODELS = {
         net=backbone(),
         last=spconv.SparseConv3d(3, 2, 2),
     ),
+    "returns indices": lambda: Of(
+        lambda m, x: ((y := m.net(x)).features, y.indices), net=backbone()
+    ),
     "tables": lambda: spconv.SparseSequential(
         spconv.ConcatTable().add(hourglass()).add(spconv.Identity()), spconv.JoinTable()
     ),

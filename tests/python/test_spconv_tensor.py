@@ -56,6 +56,14 @@ def test_an_inverse_reads_its_input_as_it_is_and_writes_the_rows_as_they_were():
     assert_same_tensor(up(y), expected)
 
 
+def test_an_inverse_goes_by_position_once_its_input_has_other_sites():
+    up = spconv.SparseInverseConv3d(2, 2, 2, "a").double()
+    y = spconv.SparseAvgPool3d(2, indice_key="a")(cloud())
+    expected = up(y)
+    y.indices[:, 1:] *= 2
+    assert_same_tensor(up(y), expected)
+
+
 def test_a_tensor_that_is_rebuilt_with_its_keys_builds_no_map_again():
     layer = spconv.SubMConv3d(2, 2, 3, indice_key="a").double()
     x = layer(cloud())

@@ -29,10 +29,10 @@ class VoxelGenerator:
                 f"the {size.size} axes of vsize_xyz"
             )
         low, high = ends.reshape(2, -1)[:, ::-1]
-        if not (np.isfinite([*size, *ends]).all() and (size > 0).all() and (high > low).all()):
+        if not (np.isfinite([*size, *ends]).all() and (size > 0).all() and (high >= low).all()):
             raise UsageError(
-                f"vsize_xyz {size} must be positive, and coors_range_xyz {ends} finite with each "
-                "high above its low"
+                f"vsize_xyz {size} must be positive, and coors_range_xyz {ends} finite with no "
+                "high below its low"
             )
         self.ndim = size.size
         self.vsize: list[float] = np.flip(size).tolist()
@@ -56,13 +56,16 @@ class VoxelGenerator:
                 f"the points must be [points, {self.num_point_features}], as num_point_features "
                 f"says, not {list(points.shape)}"
             )
+        # The engine's grids have a cell. One that has none is given no points.
+        count = len(points) if all(self.grid_size) else 0
         voxels, cells, counts, ids = generate_voxels(
-            points.detach().float(),
+            points.detach()[:count].float(),
             self.coors_range[: self.ndim][::-1],
             self.vsize[::-1],
-            self.grid_size[::-1],
+            [max(1, cells) for cells in reversed(self.grid_size)],
             self.max_num_voxels,
             self.max_num_points_per_voxel,
             empty_mean,
         )
+        ids = ids if count else ids.new_full((len(points),), -1)
         return voxels, cells.flip(1), counts, ids

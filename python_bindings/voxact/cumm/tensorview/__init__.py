@@ -11,6 +11,7 @@ from voxact._dialect import require
 from voxact.cumm.tensorview import gemm as gemm
 
 float16, float32, float64 = torch.float16, torch.float32, torch.float64
+bfloat16, bool_ = torch.bfloat16, torch.bool
 int8, int16, int32, int64, uint8 = torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8
 
 

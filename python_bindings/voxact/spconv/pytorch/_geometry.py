@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from voxact._dialect import KernelShape, each, integers
 from voxact.spconv._errors import UsageError
 
@@ -21,7 +23,10 @@ def samples_in(batch_size: Any) -> int:
 
 
 def per_axis(name: str, ndim: int, values: Any, least: int | None = None) -> list[int]:
-    sizes = list(integers(name, values))
+    whole = [
+        int(x) if isinstance(x, float | np.floating) and x % 1 == 0 else x for x in each(values)
+    ]
+    sizes = list(integers(name, whole))
     if each(values) is not values:
         sizes *= ndim
     if len(sizes) != ndim:

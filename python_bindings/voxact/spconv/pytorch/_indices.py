@@ -9,6 +9,7 @@ from torch import Tensor
 from voxact._dialect import (
     CoordinateMap,
     Coordinates,
+    Points,
     Tape,
     Voxels,
     all_rows,
@@ -65,7 +66,7 @@ def _record_twin(tape: Tape, twin: "Level", level: "Level", _: object, stride: S
 
 def _record_indices(tape: Tape, indices: Tensor, level: "Level") -> Tensor:
     sites = _rescaled(tape, level, (1,) * level.rows.dimension)
-    tape.hold(indices, Coordinates(sites, tuple(indices.shape)))
+    tape.hold(indices, Coordinates(sites, tuple(indices.shape), in_cells=True))
     return indices
 
 
@@ -122,6 +123,11 @@ class Level:
         """Waits for a GPU."""
         return torch.equal(indices, self._cells.to(indices.device, indices.dtype))
 
+    def reorders(self, other: "Level") -> bool:
+        """Whether these are the distinct rows of `other`, in any order."""
+        found = Points.of(self.rows).locate(other.rows, "cell")
+        return self.voxels is None and len(found) == len(self.rows) == len(other.rows)
+
     def __getstate__(self) -> tuple[Tensor]:
         return (cells_of(self.rows).cpu(),)
 
@@ -145,14 +151,13 @@ class Indices:
         self.version: int | None = None
 
     def __len__(self) -> int:
-        if self.given is not None:
-            return self.given.shape[0]
-        assert self.known is not None
-        return len(self.known.rows)
+        if self.given is None and self.known is not None:
+            return len(self.known.rows)
+        return len(self.tensor())
 
-    def tensor(self) -> Tensor:
-        if self.given is None:
-            assert self.known is not None
+    def tensor(self) -> Any:
+        """Whatever was assigned. It is checked when a layer reads it."""
+        if self.given is None and self.known is not None:
             self.given = self.known.new_indices()
             self.version = write_count(self.given)
         return self.given

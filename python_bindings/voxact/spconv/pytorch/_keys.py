@@ -44,6 +44,7 @@ class IndiceData:
     algo: Any
     _kernel: KernelShape | None = None  # A submanifold layer's, which tells a fit at a glance.
 
+    voxel_num = in_voxel_num = out_voxel_num = None
     ksize = property(lambda self: list(self._window[0]))
     stride = property(lambda self: list(self._window[1]))
     padding = property(lambda self: list(self._window[2]))

@@ -78,12 +78,12 @@ class WindowLayer(SparseModule):
         if len(x._shape) != self.ndim:
             raise UsageError(f"{self} has {self.ndim} axes, but spatial_shape is {x._shape}")
         out = x.replace_feature(x._features)
-        out.indice_dict = x.indice_dict.copy()
+        out._keys = x._keys.copy()
         return out
 
     def _land(self, x: SparseConvTensor, out: SparseConvTensor) -> Landing:
         """Also gives `out` its indices, its shape and this layer's key."""
-        record = None if self.indice_key is None else x.indice_dict.get(self.indice_key)
+        record = None if self.indice_key is None else x._keys.get(self.indice_key)
         if self.subm:
             return self._stay(x, out, record)
         return self._return(x, out, record) if self.inverse else self._generate(x, out, record)
@@ -125,7 +125,7 @@ class WindowLayer(SparseModule):
                     row_count=(len(record._level.rows), len(level.rows)),
                 )
             sides = indices, level, indices, level, x._shape[:], x._shape[:]
-            out.indice_dict[self.indice_key] = IndiceData(
+            out._keys[self.indice_key] = IndiceData(
                 self._window(), None, samples, *sides, True, self.algo, kernel
             )
         rows = level.on(x._features.device).rows
@@ -151,7 +151,7 @@ class WindowLayer(SparseModule):
         out._indices, out._shape = Indices(None, made), list(shape)
         if self.indice_key is not None:
             sides = x._indices, level, out._indices, made, x._shape[:], list(shape)
-            out.indice_dict[self.indice_key] = IndiceData(
+            out._keys[self.indice_key] = IndiceData(
                 window, extra, samples, *sides, False, self.algo
             )
         return rows, kernel, made.rows
@@ -160,7 +160,7 @@ class WindowLayer(SparseModule):
         self, x: SparseConvTensor, out: SparseConvTensor, record: IndiceData | None
     ) -> Landing:
         if record is None or record.is_subm:
-            strided = [key for key, stored in x.indice_dict.items() if not stored.is_subm]
+            strided = [key for key, stored in x._keys.items() if not stored.is_subm]
             raise UsageError(
                 f"{type(self).__name__} needs the indice_key of a strided layer or pool that its "
                 f"input came through, but {self.indice_key!r} is not among {strided}"
@@ -177,7 +177,12 @@ class WindowLayer(SparseModule):
         unedited = record._indices.current(True) is record._level
         out._indices = record._indices if unedited else Indices(None, record._level.on(device))
         out._shape = record.spatial_shape[:]
-        return level.on(device, (*spacing,)).rows, returning(record._window, goes_up), onto.rows
+        source = record._out_level.on(device, (*spacing,))
+        # Rows go by position, as in spconv, unless they are the stored sites in another order.
+        if level is not record._out_level:
+            given = level.on(device, source.rows.stride)
+            source = given if given.reorders(source) else source
+        return source.rows, returning(record._window, goes_up), onto.rows
 
     def extra_repr(self) -> str:
         names = "kernel_size", "stride", "padding", "dilation", "indice_key"

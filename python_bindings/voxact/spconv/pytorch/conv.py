@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from voxact._dialect import convolve, eager, find_map, parameter, require, require_within_limit
 from voxact.cumm.tensorview.gemm import Activation
 from voxact.spconv import constants
-from voxact.spconv._errors import UsageError
+from voxact.spconv._errors import UsageError, refuse_int8
 from voxact.spconv.core import ConvAlgo
 from voxact.spconv.pytorch._geometry import per_axis
 from voxact.spconv.pytorch._window import WindowLayer
 from voxact.spconv.pytorch.core import SparseConvTensor
+from voxact.spconv.pytorch.core import expand_nd as expand_nd
+from voxact.spconv.pytorch.modules import SparseModule as SparseModule
 
 
 def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
@@ -119,11 +121,34 @@ class SparseConvolution(WindowLayer):
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         """Adds the features of `add_input`, and then applies `act_type`."""
+        tensors = input, parameter(self, "weight"), parameter(self, "bias"), add_input
+        return self._conv_forward(
+            self.training, *tensors, act_type=self.act_type, act_alpha=self.act_alpha
+        )
+
+    def _conv_forward(
+        self,
+        training: bool,
+        input: SparseConvTensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        add_input: SparseConvTensor | None = None,
+        channel_scale: Tensor | None = None,
+        output_scale: float | None = None,
+        name: str | None = None,
+        sparse_unique_name: str = "",
+        act_type: Activation = Activation.None_,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+    ) -> SparseConvTensor:
+        """A subclass that computes its weight calls this, as in spconv."""
+        if channel_scale is not None or output_scale is not None:
+            refuse_int8()
         out = self._start(input)
-        features, weight, bias = input._features, parameter(self, "weight"), parameter(self, "bias")
+        features = input._features
         if len(shape := features.shape) != 2 or shape[1] != self.in_channels:
             raise UsageError(f"{self} takes features [rows, {self.in_channels}], not {list(shape)}")
-        if self.conv1x1 and not (self.inverse and self.indice_key in input.indice_dict):
+        if self.conv1x1 and not (self.inverse and self.indice_key in input._keys):
             features = self._multiply(features, weight, bias)
             if self.transposed:
                 out._shape = [*map(operator.add, out._shape, self.output_padding)]
@@ -132,16 +157,11 @@ class SparseConvolution(WindowLayer):
             features = convolve(pairs, features, weight, bias, self.groups, None, None, True)
         if add_input is not None:
             require("add_input", add_input, SparseConvTensor)
-            if add_input._features.shape != features.shape:
-                raise UsageError(
-                    f"add_input has features {list(add_input._features.shape)}, but the result "
-                    f"has {list(features.shape)}"
-                )
             features = features + add_input._features
-        if getattr(self.act_type, "name", None) != "None_":
-            if self.training:
-                raise UsageError(f"act_type {self.act_type} is for evaluation; call .eval()")
-            features = activated(features, self.act_type, self.act_alpha)
+        if getattr(act_type, "name", None) != "None_":
+            if training:
+                raise UsageError(f"act_type {act_type} is for evaluation; call .eval()")
+            features = activated(features, act_type, act_alpha)
         return self._finish(out, features)
 
     def _multiply(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -57,12 +57,13 @@ class SparseConvTensor:
         require("features", features, Tensor)
         if features.dim() != 2:
             raise UsageError(f"features must be [rows, channels], not {list(features.shape)}")
+        check_indices(indices)
         self._features, self.indices, self.spatial_shape = features, indices, spatial_shape
         require_axes(indices.shape[1] - 1, self._shape)
         self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
         if self.batch_size < 1:
             raise UsageError(f"batch_size must be 1 or more, not {batch_size}")
-        self.indice_dict = {} if indice_dict is None else indice_dict
+        self.indice_dict = indice_dict
         self.benchmark, self.benchmark_record = benchmark, dict[str, Any]()
         if enable_timer:
             refuse_timing("enable_timer")
@@ -81,13 +82,13 @@ class SparseConvTensor:
     @property
     def indices(self) -> Tensor:
         """[rows, 1 + axes]. It may be assigned, or edited in place."""
-        return self._indices.tensor()
+        indices: Tensor = self._indices.tensor()
+        return indices
 
     @indices.setter
     def indices(self, indices: Tensor) -> None:
-        check_indices(indices)
         # `x.indices += 1` and `y.indices = x.indices` assign the tensor that is there.
-        if "_indices" not in vars(self) or self._indices.given is not indices:
+        if "_indices" not in vars(self) or self._indices.given is not indices or indices is None:
             self._indices: Indices = Indices(indices)
 
     @property
@@ -95,8 +96,17 @@ class SparseConvTensor:
         return self._shape
 
     @spatial_shape.setter
-    def spatial_shape(self, shape: Iterable[Any]) -> None:
-        self._shape = [int(size) for size in shape]
+    def spatial_shape(self, shape: Iterable[Any] | None) -> None:
+        self._shape = [] if shape is None else [int(size) for size in shape]
+
+    @property
+    def indice_dict(self) -> dict[Any, IndiceData]:
+        """What the layers on the way here stored under their `indice_key`."""
+        return self._keys
+
+    @indice_dict.setter
+    def indice_dict(self, keys: dict[Any, IndiceData] | None) -> None:
+        self._keys = {} if keys is None else keys
 
     @property
     def benchmark(self) -> bool:
@@ -210,7 +220,7 @@ def _adopt_known_rows(x: SparseConvTensor, record: IndiceData | None) -> None:
     for stored in x.indice_dict.values():
         sides = (stored._indices, stored._out_indices) if isinstance(stored, IndiceData) else ()
         for indices in sides:
-            if indices.given is own.given and indices.known is not None:
+            if indices.given is own.given and own.given is not None and indices.known is not None:
                 x._indices = indices
                 return
     if record is not None:

@@ -145,3 +145,4 @@ indice_avgpool_implicit_gemm = left_out("indice_avgpool_implicit_gemm", _USE_PAI
 indice_maxpool_implicit_gemm_backward = left_out("indice_maxpool_implicit_gemm", _USE_PAIRS)
 indice_avgpool_implicit_gemm_backward = left_out("indice_avgpool_implicit_gemm", _USE_PAIRS)
 global_pool_rearrange = left_out("global_pool_rearrange", "use SparseGlobalMaxPool or its like")
+fused_indice_conv = left_out("fused_indice_conv", "use indice_conv")
