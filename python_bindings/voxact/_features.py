@@ -46,8 +46,7 @@ def holds_features(name: str) -> Callable[[Kind], Kind]:
             else:
                 vars(self).update(vars(kwargs["_original"]()), **{name: kwargs[name]})
 
-        hide_from_compiler(construct_or_replace)
-        kind.__init__, kind._original = construct_or_replace, lambda self: self
+        kind.__init__, kind._original = hide_from_compiler(construct_or_replace), lambda self: self
         fields = dataclasses.fields(dataclasses.make_dataclass("Fields", [name, "_original"]))
         kind.__dataclass_fields__ = {field.name: field for field in fields}
         show_features(kind, name)

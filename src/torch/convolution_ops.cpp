@@ -1,5 +1,7 @@
 // Operators for convolution. Each argument from Python costs about as much as a check in the
 // engine, so the usual call gives only the first few, and results are allocated here.
+#include <tuple>
+
 #include "operator.h"
 #include "options.h"
 #include "registry.h"
@@ -50,37 +52,43 @@ Optional run(std::int64_t map, std::int64_t rows, const Tensor& features, const 
   return out ? std::nullopt : Optional(result);
 }
 
-/// `rows` are those of the convolution's input.
-Tensor run_input_gradient(std::int64_t map, std::int64_t rows, const Tensor& weights,
-                          const Tensor& gradient, std::int64_t packed, std::int64_t groups) {
+/// Returns the gradient of the features, which have `rows`, if the weights are given; and that of
+/// the weights, in the shape and dtype of `like`, if the features are.
+std::tuple<Optional, Optional> run_gradients(std::int64_t id, std::int64_t rows,
+                                             const Tensor& gradient, const Tensor& like,
+                                             std::int64_t packed, std::int64_t groups,
+                                             const Optional& features, const Optional& weights) {
   const Options options(packed);
+  const auto map = find<VerifiedMap>(id);
   const ConstTensorView upstream = read(gradient, "the gradient");
-  const Weights kernel(weights, options);
-  const std::int64_t channels = std::min(kernel.view.shape[1], kMaxRows) * narrowed(groups);
-  Tensor out = new_features("input_gradient", rows, channels, upstream);
-  input_gradient(find<VerifiedMap>(map),
-                 {.features = upstream,
-                  .weights = kernel.view,
-                  .out = write(out, "out"),
-                  .path = options.path,
-                  .allow_tf32 = options.allow_tf32,
-                  .groups = narrowed(groups)},
-                 options.context_on(upstream.device));
-  return out;
-}
-
-void run_weight_gradient(std::int64_t map, const Tensor& features, const Tensor& gradient,
-                         const Tensor& out, std::int64_t packed, std::int64_t groups) {
-  const Options options(packed);
-  const std::optional<TensorView> written = weights_of(out, options.out_first);
-  if (!written) throw InvalidArgument("weight_gradient: the offsets of out must be evenly spaced");
-  const WeightGradient call{.features = read(features, "the features tensor"),
-                            .out_gradient = read(gradient, "the gradient"),
-                            .out = *written,
-                            .path = options.path,
-                            .allow_tf32 = options.allow_tf32,
-                            .groups = narrowed(groups)};
-  weight_gradient(find<VerifiedMap>(map), call, options.context_on(call.features.device));
+  const Context context = options.context_on(upstream.device);
+  Optional of_features;
+  Optional of_weights;
+  if (features) {
+    of_weights = new_like("weight_gradient", like);
+    weight_gradient(map,
+                    {.features = read(*features, "the features tensor"),
+                     .out_gradient = upstream,
+                     .out = weights_of(*of_weights, options.out_first).value_or(TensorView{}),
+                     .path = options.path,
+                     .allow_tf32 = options.allow_tf32,
+                     .groups = narrowed(groups)},
+                    context);
+  }
+  if (weights) {
+    const Weights kernel(*weights, options);
+    const std::int64_t channels = std::min(kernel.view.shape[1], kMaxRows) * narrowed(groups);
+    of_features = new_features("input_gradient", rows, channels, upstream);
+    input_gradient(map,
+                   {.features = upstream,
+                    .weights = kernel.view,
+                    .out = write(*of_features, "out"),
+                    .path = options.path,
+                    .allow_tf32 = options.allow_tf32,
+                    .groups = narrowed(groups)},
+                   context);
+  }
+  return {of_features, of_weights};
 }
 
 /// The path's name, a space, and the reason.
@@ -99,18 +107,14 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
       "float negative_slope=0., Tensor? mean=None, Tensor? variance=None, float epsilon=0., "
       "Tensor(a!)? out=None) -> Tensor?");
   library.def(
-      "input_gradient(int map, int rows, Tensor weights, Tensor gradient, int options, int groups) "
-      "-> Tensor");
-  library.def(
-      "weight_gradient(int map, Tensor features, Tensor gradient, Tensor(a!) out, int options, "
-      "int groups) -> ()");
+      "conv_gradients(int map, int rows, Tensor gradient, Tensor like, int options, int groups, "
+      "Tensor? features, Tensor? weights) -> (Tensor?, Tensor?)");
   library.def("last_choice() -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {
   library.impl("convolve", kOperator<run>);
-  library.impl("input_gradient", kOperator<run_input_gradient>);
-  library.impl("weight_gradient", kOperator<run_weight_gradient>);
+  library.impl("conv_gradients", kOperator<run_gradients>);
   library.impl("last_choice", kOperator<describe_last_choice>);
 }
 

@@ -34,19 +34,19 @@ Tensor shaped_like(const ConstTensorView& features) {
   return new_features("normalize", features.shape[0], features.shape[1], features);
 }
 
-/// [samples * channels], or `copies` of that, in the dtype of sums.
-Tensor new_sums(const Normalization& norm, std::optional<std::int64_t> copies = std::nullopt) {
+/// [2, samples * channels], in the dtype of sums.
+Tensor new_sums(const Normalization& norm) {
   const ConstTensorView& features = norm.features;
   const std::int64_t cells =
       std::min(features.shape[1], kMaxRows) * (norm.samples ? norm.samples->target_rows() : 1);
-  const std::array shape{copies.value_or(1), cells};
   const DType wide = features.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-  return new_tensor("normalize", std::span(shape).last(copies ? 2 : 1), wide, features.device);
+  return new_tensor("normalize", std::array{std::int64_t{2}, cells}, wide, features.device);
 }
 
 std::tuple<Tensor, Tensor> measured(const Normalization& norm, const Context& context) {
-  const Tensor mean = new_sums(norm);
-  const Tensor variance = new_sums(norm);
+  const Tensor both = new_sums(norm);
+  const Tensor mean = row_of(both, 0);
+  const Tensor variance = row_of(both, 1);
   measure_moments(norm, {write(mean, "the mean"), write(variance, "the variance")}, context);
   return {mean, variance};
 }
@@ -92,9 +92,9 @@ std::tuple<Tensor, Tensor, Tensor> run_standardize(const Tensor& features, std::
 
 enum class Pass : std::uint8_t { kConstantMoments, kMeasuredMoments, kOnlySums };
 
-/// Returns the sums, which are the gradients of the bias and the scale, unless they are given; and
-/// the gradients of the features and, if asked, of the residual.
-std::tuple<Optional, Optional, Optional> run_gradients(
+/// Returns the gradients of the bias and the scale for each sample, unless those sums are given;
+/// then those of the features and, if asked, of the residual.
+std::tuple<Optional, Optional, Optional, Optional> run_gradients(
     const Tensor& features, const Tensor& mean, const Tensor& variance, const Optional& scale,
     const Optional& bias, double epsilon, std::int64_t activation, double negative_slope,
     std::int64_t samples, const Tensor& gradient, const Optional& out, bool for_residual,
@@ -104,9 +104,10 @@ std::tuple<Optional, Optional, Optional> run_gradients(
   norm.terms = terms_of(mean, variance, scale, bias, epsilon, activation, negative_slope);
   const NormResult result{read(gradient, "the gradient"), read(out, "the result")};
   const Context context = context_on(norm.features.device);
-  const Tensor sums = given_sums ? *given_sums : new_sums(norm, 2);
+  const Tensor sums = given_sums ? *given_sums : new_sums(norm);
   if (!given_sums) sum_norm_gradients(norm, result, write(sums, "the sums"), context);
-  if (pass == Pass::kOnlySums) return {sums, std::nullopt, std::nullopt};
+  if (pass == Pass::kOnlySums)
+    return {row_of(sums, 0), row_of(sums, 1), std::nullopt, std::nullopt};
 
   const Tensor of_features = shaped_like(norm.features);
   const Optional of_residual = for_residual ? Optional(shaped_like(norm.features)) : std::nullopt;
@@ -115,7 +116,8 @@ std::tuple<Optional, Optional, Optional> run_gradients(
       {read(pass == Pass::kConstantMoments ? std::nullopt : Optional(sums), "the sums"),
        write(of_features, "the features' gradient"), write(of_residual, "the residual's gradient")},
       context);
-  return {given_sums ? std::nullopt : Optional(sums), of_features, of_residual};
+  if (given_sums) return {std::nullopt, std::nullopt, of_features, of_residual};
+  return {row_of(sums, 0), row_of(sums, 1), of_features, of_residual};
 }
 
 }  // namespace
@@ -134,7 +136,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
       "norm_gradients(Tensor features, Tensor mean, Tensor variance, Tensor? scale, Tensor? bias, "
       "float epsilon, int activation, float negative_slope, int samples, Tensor gradient, "
       "Tensor? out, bool for_residual, int which, Tensor? sums=None) -> (Tensor?, Tensor?, "
-      "Tensor?)");
+      "Tensor?, Tensor?)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_voxact, CompositeExplicitAutograd, library) {

@@ -231,9 +231,22 @@ Tensor new_features(std::string_view operation, std::int64_t rows, std::int64_t 
   return new_tensor(operation, std::array{rows, channels}, like.dtype, like.device);
 }
 
+Tensor new_like(std::string_view operation, const Tensor& tensor) {
+  const Axes axes(tensor, "the weight");
+  return new_tensor(operation, axes.sizes, axes.view.dtype, axes.view.device);
+}
+
+Tensor row_of(const Tensor& matrix, std::int64_t row) {
+  const std::int64_t size = matrix.size(1);
+  const std::int64_t stride = 1;
+  AtenTensorHandle handle = nullptr;
+  TORCH_ERROR_CODE_CHECK(
+      aoti_torch__reinterpret_tensor(matrix.get(), 1, &size, &stride, row * size, &handle));
+  return Tensor(handle);
+}
+
 Tensor dense_copy(std::string_view operation, const Tensor& tensor) {
-  const Axes axes(tensor, operation);
-  Tensor copy = new_tensor(operation, axes.sizes, axes.view.dtype, axes.view.device);
+  Tensor copy = new_like(operation, tensor);
   TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), 0));
   return copy;
 }

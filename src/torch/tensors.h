@@ -35,6 +35,12 @@ Tensor new_tensor(std::string_view operation, std::span<const std::int64_t> shap
 Tensor new_features(std::string_view operation, std::int64_t rows, std::int64_t channels,
                     const ConstTensorView& like);
 
+/// Uninitialised and dense, with the shape, dtype and device of a weight.
+Tensor new_like(std::string_view operation, const Tensor& tensor);
+
+/// One row of a new matrix, in its memory.
+Tensor row_of(const Tensor& matrix, std::int64_t row);
+
 /// The same values, dense.
 Tensor dense_copy(std::string_view operation, const Tensor& tensor);
 

@@ -14,8 +14,8 @@ from voxact._engine import (
 )
 from voxact._engine.torch_private import (
     add_part,
-    buffer,
     in_backward_pass,
+    norm_tensors,
     parameter,
     part,
     stock_test,

@@ -29,8 +29,7 @@ def eager(function: Function, rule: Rule = None) -> Function:
             return observer.enter(function, rule, args, kwargs)
         return function(*args, **kwargs)
 
-    hide_from_compiler(call)
-    return cast(Function, call)
+    return cast(Function, hide_from_compiler(call))
 
 
 def recorded_as(rule: Rule) -> Callable[[Function], Function]:

@@ -68,10 +68,11 @@ class Handle:
     code, in which an interrupt would be swallowed.
     """
 
-    __slots__ = ("__del__", "id")
+    __slots__ = ("__del__", "id", "pairs")
 
     def __init__(self) -> None:
         self.id = next(_ids)
+        self.pairs: int | None = None  # Of a kernel map, once they are counted.
         self.__del__ = functools.partial(_release, self.id)
 
     def __deepcopy__(self, memo: object) -> "Handle":

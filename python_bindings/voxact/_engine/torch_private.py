@@ -39,11 +39,12 @@ def write_count(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
-def hide_from_compiler(function: Any) -> None:
+def hide_from_compiler(function: Any) -> Any:
     """As `torch.compiler.disable`, which would import the compiler and slow every call."""
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     function._torchdynamo_disable = True
+    return function
 
 
 def operator_names(library: str) -> list[str]:
@@ -98,18 +99,32 @@ def intercepted(module: Module, around: Callable[..., Any]) -> Iterator[None]:
 
 
 def part(module: Module, name: str) -> Any:
-    found = module._modules.get(name)
+    found = module.__dict__["_modules"].get(name)
     return getattr(module, name) if found is None else found
 
 
 def parameter(module: Module, name: str) -> Any:
     """None if the module has no such attribute."""
-    found = module._parameters.get(name)
-    return getattr(module, name, None) if found is None else found
+    own = module.__dict__
+    found = own["_parameters"].get(name)
+    if found is None and (name in own or name in own["_buffers"] or hasattr(type(module), name)):
+        return getattr(module, name)
+    return found
+
+
+def norm_tensors(module: Module) -> tuple[Any, Any, Any, Any]:
+    """The running mean and variance, the weight and the bias, or None for those it lacks."""
+    own = module.__dict__
+    try:
+        buffers, learnt = own["_buffers"], own["_parameters"]
+        return buffers["running_mean"], buffers["running_var"], learnt["weight"], learnt["bias"]
+    except KeyError:
+        moments = module.running_mean, module.running_var
+        return *moments, parameter(module, "weight"), parameter(module, "bias")
 
 
 def buffer(module: Module, name: str) -> Any:
-    found = module._buffers.get(name)
+    found = module.__dict__["_buffers"].get(name)
     return getattr(module, name) if found is None else found
 
 

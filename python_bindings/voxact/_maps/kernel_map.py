@@ -54,6 +54,7 @@ class KernelMap:
 def adopt_map(
     handle: Handle, input: CoordinateMap, output: CoordinateMap, shape: KernelShape
 ) -> KernelMap:
+    """The output's rows must have been counted."""
     map = object.__new__(KernelMap)
     map._handle, map._input, map._output, map._shape = handle, input, output, shape
     return map
@@ -105,7 +106,10 @@ def find_windows(
 
 def count_pairs(map: KernelMap) -> int:
     """Before the map's first use, this shares the wait for its verdict."""
-    return ops.fetch_pairs(map._handle.id, map._input._handle.id)  # type: ignore[no-any-return]
+    handle = map._handle
+    if handle.pairs is None:
+        handle.pairs = ops.fetch_pairs(handle.id, map._input._handle.id)
+    return handle.pairs
 
 
 @records("window_map")

@@ -70,6 +70,7 @@ def _judge(
 ) -> Report:
     handle, ends = Handle(), (input._handle.id, output._handle.id)
     numbers, text = verify(data, *ends, shape._encoded, handle.id)
+    len(output)
     verified = None if numbers else adopt_map(handle, input, output, shape)
     *messages, summary = decode(text).split("\0")
     faults = []

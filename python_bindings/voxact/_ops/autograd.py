@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._engine import eager
-from voxact._engine.torch_private import wants_gradient
+from voxact._engine.torch_private import hide_from_compiler, wants_gradient
 
 Map = Callable[[Tensor], Tensor]
 # Of (features, weights, out), works out the one that is named from the other two, in their order.
@@ -24,7 +23,7 @@ class _Linear(torch.autograd.Function):
         return first(x)
 
     @staticmethod
-    @eager
+    @hide_from_compiler
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return linear(gradient, ctx.adjoint, ctx.apply_again), None
 
@@ -46,7 +45,7 @@ class _Bilinear(torch.autograd.Function):
         return form(wanted, first, second)
 
     @staticmethod
-    @eager
+    @hide_from_compiler
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         three = list(ctx.saved_tensors)
         three.insert(ctx.wanted, gradient)

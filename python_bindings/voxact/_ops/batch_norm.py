@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from voxact._engine import ops
-from voxact._engine.torch_private import buffer, parameter
+from voxact._engine.torch_private import buffer, norm_tensors
 from voxact._ops.distributed import Ranks
 from voxact._ops.normalization import NOT_RUNNING, Running, normalize
 
@@ -33,15 +33,13 @@ def batch_norm(
     rows, channels = features.shape
     if channels != module.num_features:
         raise ValueError(f"{module} takes {module.num_features} channels, but got {channels}")
-    mean, variance = buffer(module, "running_mean"), buffer(module, "running_var")
-    scale, bias = parameter(module, "weight"), parameter(module, "bias")
+    mean, variance, scale, bias = norm_tensors(module)
     terms = scale, bias, module.eps, activation, slope, residual
     if not module.training and mean is not None and variance is not None:
         return normalize(features, (mean, variance), *terms)
-    ranks = Ranks.of(module)
+    ranks, running = Ranks.of(module), NOT_RUNNING
     if ranks is None and rows == 1:
         raise ValueError(f"{module} needs more than 1 row to measure a variance, but got 1")
-    running = NOT_RUNNING
     if module.training and module.track_running_stats:
         momentum, batches = module.momentum, buffer(module, "num_batches_tracked")
         if momentum is None:

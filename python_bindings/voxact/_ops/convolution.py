@@ -1,26 +1,16 @@
 """Convolution along a kernel map, with what one kernel can do after it."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from voxact._engine import (
-    OUT_FIRST,
-    TF32,
-    ConvRecord,
-    Settings,
-    allows_tf32,
-    decode,
-    eager,
-    ops,
-    settings,
-)
-from voxact._engine.torch_private import any_autocast, wants_gradient
+from voxact._engine import OUT_FIRST, TF32, ConvRecord, Settings, allows_tf32, decode, ops, settings
+from voxact._engine.torch_private import any_autocast, hide_from_compiler, wants_gradient
 from voxact._maps import KernelMap
 from voxact._ops.activation import activate, hides_its_sign, record_terms, through_activation
-from voxact._ops.autocast import autocast, cast, sum_dtype
+from voxact._ops.autocast import autocast, autocast_dtype, cast, narrowed, sum_dtype
 from voxact._ops.autograd import FEATURES, OUT, WEIGHTS, bilinear
 from voxact._tape import Arguments, Tape, records
 
@@ -36,9 +26,6 @@ class Epilogue(NamedTuple):
     mean: Tensor | None = None
     variance: Tensor | None = None
     epsilon: float = 0.0
-
-
-_PLAIN = Epilogue()
 
 
 def dense_weight(weight: Tensor) -> Tensor:
@@ -58,21 +45,22 @@ def convolve(
 ) -> Tensor:
     """`weight` is [offsets..., in / groups, out], with any number of axes for the offsets; or, with
     `out_first`, [out, offsets..., in / groups]. It is read where it lies."""
-    now, narrow = settings.get(), weight
-    if any_autocast():
-        features, narrow = autocast(features), autocast(weight, detach=True)
+    now, dtype = settings.get(), weight.dtype
+    if any_autocast() and (narrow := autocast_dtype(features)) is not None:
+        features, dtype = cast(features, narrowed(features.dtype, narrow)), narrowed(dtype, narrow)
         if epilogue and epilogue.residual is not None:
             epilogue = epilogue._replace(residual=autocast(epilogue.residual))
     options = now.packed | OUT_FIRST if out_first else now.packed
-    if narrow.dtype is torch.float32 and features.is_cuda and allows_tf32():
+    if dtype is torch.float32 and features.is_cuda and allows_tf32():
         options |= TF32
-    terms, rows = epilogue or (), len(map._output)
+    terms = epilogue or ()
 
     result: Tensor
     if not wants_gradient(features, weight, bias, out, *terms[:2]):
-        start = map._handle.id, rows, features, narrow, options
+        weight = weight if weight.dtype is dtype else weight.to(dtype=dtype)
+        start = map._handle.id, map._output._rows, features, weight, options
         if out is not None:
-            ops.convolve(*start, bias, groups, *epilogue or _PLAIN, out)
+            ops.convolve(*start, bias, groups, *epilogue or Epilogue(), out)
             torch.autograd.graph.increment_version(result := out)
         elif terms or bias is not None or groups != 1:
             result = ops.convolve(*start, bias, groups, *terms)
@@ -85,8 +73,7 @@ def convolve(
         sums = convolve(map, features, weight, bias, groups, linear, None, out_first)
         return activate(sums, epilogue.activation, epilogue.negative_slope)
     else:
-        form = _Form(map, weight.shape, weight.dtype, narrow.dtype, options, groups)
-        result = _Convolve.apply((form, narrow), features, weight, bias, *terms)  # type: ignore[no-untyped-call]
+        result = _Convolve.apply((map, options, groups, dtype), features, weight, bias, *terms)  # type: ignore[no-untyped-call]
     if now.traces:
         _trace(now, map, features, result)
     return result
@@ -102,73 +89,65 @@ def _trace(now: Settings, map: KernelMap, features: Tensor, result: Tensor) -> N
         )
 
 
-@dataclass(slots=True)
-class _Form:
-    """A convolution but for its tensors. It keeps the options of the forward pass, since the
-    backward one may run on another thread; and the map, whose two clouds cache its reverse."""
+# The map, the options, the groups and the dtype. The backward pass may run on another thread, so it
+# takes the forward pass's options; and the map keeps its two clouds, which cache its reverse.
+_Call = tuple[KernelMap, int, int, torch.dtype]
 
-    map: KernelMap
-    weight_shape: torch.Size
-    # The weights' gradient is written in their own dtype, so autocast cannot make it overflow.
-    weight_dtype: torch.dtype
-    dtype: torch.dtype
-    options: int
-    groups: int
 
-    def __call__(self, wanted: int, first: Tensor, second: Tensor) -> Tensor:
-        first, second, map = cast(first, self.dtype), cast(second, self.dtype), self.map
-        out: Tensor
-        if wanted == OUT:
-            tensors = len(map._output), first, second
-            out = ops.convolve(map._handle.id, *tensors, self.options, None, self.groups)
-        elif wanted == FEATURES:
-            tensors = len(map._input), first, second
-            out = ops.input_gradient(map._handle.id, *tensors, self.options, self.groups)
-        else:
-            out = second.new_empty(self.weight_shape, dtype=self.weight_dtype)
-            ops.weight_gradient(map._handle.id, first, second, out, self.options, self.groups)
-        return out
+def _form(call: _Call, like: Tensor, wanted: int, first: Tensor, second: Tensor) -> Any:
+    """The weight's gradient is written in the dtype of `like`, so autocast cannot overflow it."""
+    map, options, groups, dtype = call
+    first, second = cast(first, dtype), cast(second, dtype)
+    if wanted == OUT:
+        return ops.convolve(map._handle.id, map._output._rows, first, second, options, None, groups)
+    given = (None, first) if wanted == FEATURES else (first, None)
+    start = map._handle.id, len(map._input), second, like, options, groups
+    return ops.conv_gradients(*start, *given)[wanted]
 
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, parts: tuple[_Form, Tensor], features: Tensor, weight: Tensor, *terms: Any
-    ) -> Tensor:
-        form, narrow = parts
-        start = form.map._handle.id, len(form.map._output), features, narrow, form.options
-        out: Tensor = ops.convolve(*start, terms[0], form.groups, *terms[1:])
-        ctx.form, kept = form, ()
+    def forward(ctx: Any, call: _Call, features: Tensor, weight: Tensor, *terms: Any) -> Tensor:
+        map, options, groups, dtype = ctx.call = call
+        narrow = weight if weight.dtype is dtype else weight.to(dtype=dtype)
+        start = map._handle.id, map._output._rows, features, narrow, options
+        out: Tensor = ops.convolve(*start, terms[0], groups, *terms[1:])
         needed = weight.requires_grad
+        kept: tuple[Any, ...] = ()
         if len(terms) > 1:
             _, scale, _, ctx.activation, ctx.slope, mean, variance, ctx.epsilon = terms
-            kept = out if ctx.activation else None, scale, mean, variance  # type: ignore[assignment]
+            kept = out if ctx.activation else None, scale, mean, variance
             needed = needed or (scale is not None and scale.requires_grad)
         ctx.save_for_backward(features if needed else None, weight, narrow, *kept)
         return out
 
     @staticmethod
-    @eager
+    @hide_from_compiler
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, narrow, *kept = ctx.saved_tensors
         _, for_features, for_weight, for_bias, *for_terms = ctx.needs_input_grad
-        form: _Form = ctx.form
-        weight = weight if torch.is_grad_enabled() else narrow
-        of_terms: list[Tensor | None] = [None] * len(for_terms)
+        map, options, groups, dtype = ctx.call
+        of_terms: list[Tensor | None] = []
         if kept and kept[0] is not None:
             gradient = through_activation(gradient, kept[0], ctx.activation, ctx.slope)
-        of_bias = gradient.sum(0, dtype=sum_dtype(form.dtype)) if for_bias else None
+        of_bias = gradient.sum(0, dtype=sum_dtype(dtype)) if for_bias else None
         if kept:
-            (_, scale, mean, variance), wide = kept, sum_dtype(form.dtype)
-            of_terms[1] = gradient if for_terms[1] else None
+            (_, scale, mean, variance), wide = kept, sum_dtype(dtype)
+            of_terms = [None, gradient if for_terms[1] else None, *[None] * 5]
             if variance is not None:
                 gradient = gradient * (variance.to(wide) + ctx.epsilon).rsqrt()
             if for_terms[0]:
-                sums = bilinear(form, OUT, features, weight).to(wide)
+                sums = bilinear(partial(_form, ctx.call, weight), OUT, features, weight).to(wide)
                 of_terms[0] = (gradient * (sums if mean is None else sums - mean)).sum(0)
-            gradient = cast(gradient if scale is None else gradient * scale, form.dtype)
-        of_weight = bilinear(form, WEIGHTS, features, gradient) if for_weight else None
-        of_features = bilinear(form, FEATURES, weight, gradient) if for_features else None
+            gradient = cast(gradient if scale is None else gradient * scale, dtype)
+        if torch.is_grad_enabled():
+            form = partial(_form, ctx.call, weight)
+            of_features = bilinear(form, FEATURES, weight, gradient) if for_features else None
+            of_weight = bilinear(form, WEIGHTS, features, gradient) if for_weight else None
+        else:
+            start = map._handle.id, len(map._input), gradient, weight, options, groups
+            given = features if for_weight else None, narrow if for_features else None
+            of_features, of_weight = ops.conv_gradients(*start, *given)
         return None, of_features, of_weight, of_bias, *of_terms
 
 

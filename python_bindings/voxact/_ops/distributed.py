@@ -1,5 +1,7 @@
 """What a synchronised batch norm exchanges with the other processes."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -39,8 +41,8 @@ class Ranks:
         mean = (shares * means).sum(0)
         return total, mean, (shares * (variances + (means - mean) ** 2)).sum(0)
 
-    def own_share(self, sums: Tensor) -> Tensor:
+    def own_share(self, sums: Sequence[Tensor]) -> Tensor:
         """What `sums` would be here if every rank's rows added the same."""
-        total = sums.clone()
+        total = torch.stack(list(sums))
         dist.all_reduce(total, group=self._group)
         return total * self._share

@@ -1,12 +1,12 @@
 """Normalisation by given moments or by the features' own, with a residual and an activation."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxact._engine import eager, ops
-from voxact._engine.torch_private import wants_gradient
+from voxact._engine import ops
+from voxact._engine.torch_private import hide_from_compiler, wants_gradient
 from voxact._maps import IndexMap
 from voxact._ops.activation import activate, hides_its_sign, record_terms, through_activation
 from voxact._ops.autocast import sum_dtype
@@ -18,25 +18,7 @@ from voxact._tape import Arguments, Tape, Unrecordable, cannot_record, function,
 Running = tuple[Tensor | None, Tensor | None, Tensor | None, float]
 NOT_RUNNING: Running = (None, None, None, 0.0)
 MEASURES_THE_BATCH = "its batch norm measures the batch, and has no running moments"
-_CONSTANT_MOMENTS, _MEASURED_MOMENTS, _ONLY_SUMS = range(3)
-
-
-class _Norm(NamedTuple):
-    """All but the tensors that have gradients."""
-
-    terms: tuple[float, int, float]  # Epsilon, the activation and its slope.
-    moments: tuple[Tensor, Tensor] | None  # None: they are measured.
-    running: Running = NOT_RUNNING
-    samples: IndexMap | None = None
-    ranks: Ranks | None = None
-
-    def run(self, features: Tensor, scale: Any, bias: Any, residual: Any) -> tuple[Tensor, ...]:
-        """Returns the result, the mean and the variance."""
-        if self.moments is not None:
-            out = ops.normalize(features, *self.moments, scale, bias, *self.terms, residual)
-            return out, *self.moments
-        samples = 0 if self.samples is None else self.samples._handle.id
-        return ops.standardize(features, samples, scale, bias, *self.terms, residual, *self.running)  # type: ignore[no-any-return]
+_CONSTANT, _MEASURED, _ONLY_SUMS = range(3)  # `Pass` in src/torch/norm_ops.cpp.
 
 
 def normalize(
@@ -63,74 +45,75 @@ def normalize(
         rest = residual, running, samples, ranks
         result = normalize(features, moments, scale, bias, epsilon, 0, 0.0, *rest)
         return activate(result, activation, slope)
-    needed = wants_gradient(features, scale, bias, residual)
-    if needed or moments is None:
-        norm = _Norm((epsilon, activation, slope), moments, running, samples, ranks)
-        if needed:
-            return _Normalize.apply(norm, features, scale, bias, residual)  # type: ignore[no-untyped-call, no-any-return]
-        return norm.run(features, scale, bias, residual)[0]
+    if wants_gradient(features, scale, bias, residual):
+        norm = (epsilon, activation, slope), moments, running, samples, ranks
+        return _Normalize.apply(norm, features, scale, bias, residual)  # type: ignore[no-untyped-call, no-any-return]
+    if moments is None:
+        terms = scale, bias, epsilon, activation, slope, residual
+        return ops.standardize(features, _id_of(samples), *terms, *running)[0]  # type: ignore[no-any-return]
     more = (activation, slope, residual) if activation or residual is not None else ()
     return ops.normalize(features, *moments, scale, bias, epsilon, *more)  # type: ignore[no-any-return]
 
 
+def _id_of(samples: IndexMap | None) -> int:
+    return 0 if samples is None else samples._handle.id
+
+
 class _Normalize(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, norm: _Norm, features: Tensor, *terms: Any) -> Tensor:
-        out, mean, variance = norm.run(features, *terms)
-        ctx.norm, (scale, bias, residual) = norm, terms
+    def forward(ctx: Any, norm: Any, features: Tensor, scale: Any, bias: Any, residual: Any) -> Any:
+        terms, moments, running, samples, _ = ctx.norm = norm
+        if moments is None:
+            given = scale, bias, *terms, residual, *running
+            out, *moments = ops.standardize(features, _id_of(samples), *given)
+        else:
+            out = ops.normalize(features, *moments, scale, bias, *terms, residual)
         # With no residual, the sign before the activation follows from the features.
-        result = out if norm.terms[1] and residual is not None else None
-        ctx.save_for_backward(features, mean, variance, scale, bias, result)
+        result = out if terms[1] and residual is not None else None
+        ctx.save_for_backward(features, *moments, scale, bias, result)
         return out
 
     @staticmethod
-    @eager
+    @hide_from_compiler
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         *tensors, out = ctx.saved_tensors
         _, _, for_scale, for_bias, for_residual = ctx.needs_input_grad
-        find = _differentiable_gradients if torch.is_grad_enabled() else _gradients
-        of_features, of_bias, of_scale, of_residual = find(
-            ctx.norm, gradient, out, tensors, for_residual
-        )
+        terms, moments, _, samples, ranks = ctx.norm
+        start = *tensors, *terms, _id_of(samples), gradient, out, for_residual and terms[1] != 0
+        if torch.is_grad_enabled():
+            found = _differentiable_gradients(ctx.norm, gradient, out, tensors)
+        elif ranks is None:
+            found = ops.norm_gradients(*start, _MEASURED if moments is None else _CONSTANT)
+        else:
+            sums = ops.norm_gradients(*start, _ONLY_SUMS)[:2]
+            found = *sums, *ops.norm_gradients(*start, _MEASURED, ranks.own_share(sums))[2:]
+        of_bias, of_scale, of_features, masked = found
+        if samples is not None and not torch.is_grad_enabled():
+            shape = samples.num_segments, gradient.shape[1]
+            of_bias, of_scale = of_bias.view(shape).sum(0), of_scale.view(shape).sum(0)
         of_terms = of_scale if for_scale else None, of_bias if for_bias else None
+        of_residual = gradient if masked is None else masked
         return None, of_features, *of_terms, of_residual if for_residual else None
 
 
-def _gradients(
-    norm: _Norm, gradient: Tensor, out: Tensor | None, tensors: list[Any], for_residual: bool
-) -> tuple[Tensor, ...]:
-    """Those of the features, the bias, the scale and the residual."""
-    samples = 0 if norm.samples is None else norm.samples._handle.id
-    start = *tensors, *norm.terms, samples, gradient, out, for_residual and norm.terms[1] != 0
-    if norm.ranks is None:
-        kind = _MEASURED_MOMENTS if norm.moments is None else _CONSTANT_MOMENTS
-        sums, of_features, masked = ops.norm_gradients(*start, kind)
-    else:
-        sums = ops.norm_gradients(*start, _ONLY_SUMS)[0]
-        share = norm.ranks.own_share(sums)
-        _, of_features, masked = ops.norm_gradients(*start, _MEASURED_MOMENTS, share)
-    if norm.samples is not None:
-        sums = sums.view(2, norm.samples.num_segments, gradient.shape[1]).sum(1)
-    return of_features, *sums.unbind(), gradient if masked is None else masked
-
-
 def _differentiable_gradients(
-    norm: _Norm, gradient: Tensor, out: Tensor | None, tensors: list[Any], for_residual: bool
-) -> tuple[Tensor, ...]:
-    """The same in operations that have gradients themselves, for `create_graph=True`."""
-    if norm.ranks is not None:
+    norm: Any, gradient: Tensor, out: Tensor | None, tensors: list[Any]
+) -> tuple[Any, ...]:
+    """The operator's results, in operations that have gradients, for `create_graph=True`."""
+    (epsilon, activation, slope), moments, _, samples, ranks = norm
+    if ranks is not None:
         raise NotImplementedError("a synchronised batch norm has no second-order gradient")
-    (features, mean, variance, scale, _), (epsilon, activation, slope) = tensors, norm.terms
+    features, mean, variance, scale, _ = tensors
     if activation:
-        result = ops.normalize(*tensors, *norm.terms) if out is None else out
+        result = ops.normalize(*tensors, *norm[0]) if out is None else out
         gradient = through_activation(gradient, result, activation, slope)
 
     def average(x: Tensor) -> Tensor:
-        if norm.samples is None:
+        if samples is None:
             return x.mean(0)
-        return pool(norm.samples.reversed(), pool(norm.samples, x, "mean"))
+        return pool(samples.reversed(), pool(samples, x, "mean"))
 
-    measured = norm.moments is None
+    measured = moments is None
     x, upstream = (tensor.to(sum_dtype(features.dtype)) for tensor in (features, gradient))
     centred = x - (average(x) if measured else mean)
     inverse = ((average(centred**2) if measured else variance) + epsilon).rsqrt()
@@ -138,7 +121,7 @@ def _differentiable_gradients(
     scaled = upstream if scale is None else upstream * scale
     if measured:
         scaled = scaled - average(scaled) - unit * average(scaled * unit)
-    return scaled * inverse, upstream.sum(0), (upstream * unit).sum(0), gradient
+    return upstream.sum(0), (upstream * unit).sum(0), scaled * inverse, gradient
 
 
 @records("normalize")

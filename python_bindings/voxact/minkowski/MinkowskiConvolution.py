@@ -30,9 +30,19 @@ def _convolve(
     bias: Tensor | None = None,
     groups: int = 1,
 ) -> SparseTensor:
-    rows, shape, onto, key = landing(x, target, generator, transposed)
+    key, map = getattr(x, "coordinate_map_key", None), None
+    is_plain = (target is None or target is key) and not (
+        transposed or generator.expand_coordinates
+    )
+    if is_plain and key is not None and generator.dimension == key._size - 1:
+        map = key._maps.get(generator._shape()._key)
+    if map is None or key is None:
+        rows, shape, onto, key = landing(x, target, generator, transposed)
+        map = find_map(rows, shape, onto)
+        if is_plain and key is x.coordinate_map_key and onto is rows and shape._keeps_rows:
+            key._maps[shape._key] = map
     bias = None if bias is None else bias.reshape(-1)
-    features = convolve(find_map(rows, shape, onto), x._F, dense_weight(weight), bias, groups)
+    features = convolve(map, x._F, dense_weight(weight), bias, groups)
     return SparseTensor._of(features, key, x._manager)
 
 

@@ -4,9 +4,11 @@ from typing import Any, ClassVar
 
 import torch
 
-from voxact._dialect import part, require
+from voxact._dialect import part, require, stock_test
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
+
+_is_stock_relu = stock_test(torch.nn.ReLU)
 
 
 class MinkowskiNonlinearityBase(MinkowskiModuleBase):
@@ -59,6 +61,13 @@ class MinkowskiPReLU(MinkowskiNonlinearityBase):
 
 class MinkowskiReLU(MinkowskiNonlinearityBase):
     MODULE = torch.nn.ReLU
+
+    def forward(self, input: AnyTensor) -> AnyTensor:
+        """A network has one for each convolution, so the call of `module` is worth saving."""
+        module = part(self, "module")
+        if not (_is_stock_relu(module) and isinstance(input, Tensor)):
+            return super().forward(input)
+        return input._with(input._F.relu_() if module.inplace else input._F.relu())
 
 
 class MinkowskiReLU6(MinkowskiNonlinearityBase):

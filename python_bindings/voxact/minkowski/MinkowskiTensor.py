@@ -263,7 +263,11 @@ class Tensor:
 
     def _in_place(self: AnyTensor, other: Any, function: _Binary) -> AnyTensor:
         if isinstance(other, Tensor):
-            self._is_same_key(other)
+            if (
+                other.coordinate_key is not self.coordinate_key
+                or other._manager is not self._manager
+            ):
+                self._is_same_key(other)
             other = other._F
         self._F = function(self._F, other)
         return self

@@ -61,8 +61,11 @@ class Catalogue(Generic[T]):
         return None if entry is None else CoordinateMapKey._of(name, entry)
 
     def __getitem__(self, key: CoordinateMapKey) -> T:
-        require("a key", key, CoordinateMapKey)
-        entry = self.get(key._named())
+        name = key._name if type(key) is CoordinateMapKey else None
+        if name is None:
+            require("a key", key, CoordinateMapKey)
+            name = key._named()
+        entry = self.get(name)
         if entry is None:
             raise ValueError(f"this manager has no {self._kind} at {key}; is it another manager's?")
         return entry

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from voxact._dialect import integers
+from voxact._dialect import KernelMap, integers
 from voxact.minkowski._old_names import old_attributes
 
 Name = tuple[tuple[int, ...], str]  # The tensor stride, and a string.
@@ -18,12 +18,14 @@ Name = tuple[tuple[int, ...], str]  # The tensor stride, and a string.
 class CoordinateMapKey:
     """Names coordinates in a manager: `(tensor_stride, string_id)`, or unset with `(1 + D)`."""
 
-    __slots__ = ("_held", "_name", "_size")
+    __slots__ = ("_held", "_maps", "_name", "_size")
 
     def __init__(self, stride_or_size: int | Sequence[int], string_id: str = "") -> None:
         self._name: Name | None = None
         # What it names, which lives as long as some key or tensor does.
         self._held: object = None
+        # The kernel maps of convolutions that keep its rows, by their shape.
+        self._maps: dict[str, KernelMap] = {}
         if isinstance(stride_or_size, int):
             if string_id:
                 raise ValueError(f"string_id {string_id!r} needs a tensor stride for each axis")
@@ -34,11 +36,12 @@ class CoordinateMapKey:
     @staticmethod
     def _of(name: Name, held: object) -> "CoordinateMapKey":
         key = CoordinateMapKey.__new__(CoordinateMapKey)
-        key._name, key._size, key._held = name, len(name[0]) + 1, held
+        key._name, key._size, key._held, key._maps = name, len(name[0]) + 1, held, {}
         return key
 
     def _become(self, other: "CoordinateMapKey") -> None:
         self._name, self._size, self._held = other._name, other._size, other._held
+        self._maps = other._maps
 
     def _named(self) -> Name:
         if self._name is None:

@@ -44,7 +44,8 @@ def landing(
     pool: bool = False,
 ) -> tuple[CoordinateMap, KernelShape, CoordinateMap, CoordinateMapKey]:
     """The input's rows, the layer's shape, the rows that it writes, and their key."""
-    require("the input", x, SparseTensor)
+    if type(x) is not SparseTensor:
+        require("the input", x, SparseTensor)
     own, levels = x.coordinate_map_key, x._manager._levels
     rows, shape = levels[own], generator._shape(transposed, pool)
     stays = target is own or (target is None and not (transposed or generator.expand_coordinates))

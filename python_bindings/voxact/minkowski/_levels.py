@@ -20,7 +20,13 @@ from voxact.minkowski.MinkowskiKernelGenerator import KernelGenerator
 
 
 def _after(key: CoordinateMapKey, stride: list[int], transposed: bool) -> tuple[int, ...]:
-    before = key._named()[0]
+    return _next_stride(key._named()[0], tuple(stride), transposed)
+
+
+@lru_cache(maxsize=1024)
+def _next_stride(
+    before: tuple[int, ...], stride: tuple[int, ...], transposed: bool
+) -> tuple[int, ...]:
     if len(before) != len(stride):
         raise ValueError(
             f"the layer was made with dimension={len(stride)}, but its input has {len(before)} "
@@ -30,7 +36,7 @@ def _after(key: CoordinateMapKey, stride: list[int], transposed: bool) -> tuple[
         return tuple(t * s for t, s in zip(before, stride, strict=True))
     if any(t % s for t, s in zip(before, stride, strict=True)):
         raise ValueError(
-            f"a transposed stride of {stride} does not divide the tensor stride {list(before)}"
+            f"a transposed stride of {list(stride)} does not divide the tensor stride {list(before)}"
         )
     return tuple(t // s for t, s in zip(before, stride, strict=True))
 

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from voxact._engine import eager, index_in, number, require
-from voxact._engine.torch_private import buffer, parameter, part, stock_test
+from voxact._engine.torch_private import norm_tensors, parameter, part, stock_test
 from voxact._maps import CoordinateMap
 from voxact._ops.activation import ACTIVATIONS, Activation, activate
 from voxact._ops.batch_norm import AnyBatchNorm
@@ -52,12 +52,12 @@ class ConvNorm(torch.nn.Module):
         if out is not None:
             require("out", out, Tensor)
         if fuses and not norm.training and _is_stock_conv(conv) and parameter(conv, "bias") is None:
-            mean, variance = buffer(norm, "running_mean"), buffer(norm, "running_var")
+            mean, variance, scale, bias = norm_tensors(norm)
             if mean is not None and variance is not None:
                 map = conv._map_for(x, onto)
-                scale, added = parameter(norm, "weight"), residual_on("conv", map._output, residual)
+                added = residual_on("conv", map._output, residual)
                 epilogue = Epilogue(scale, added, activation, slope, mean, variance, norm.eps)
-                tensors = x._features, parameter(conv, "weight"), parameter(norm, "bias")
+                tensors = x._features, parameter(conv, "weight"), bias
                 return on_rows(convolve(map, *tensors, conv.groups, epilogue, out), map._output)
 
         y: SparseTensor = conv(x) if onto is None else conv(x, onto=onto)

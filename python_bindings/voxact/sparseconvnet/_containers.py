@@ -84,9 +84,9 @@ def _aligned(tensors: Sequence[SparseConvNetTensor]) -> list[Tensor]:
     """Their features, whose rows must be the same sites in the same order."""
     if not tensors:
         raise ValueError("got no tensors to combine")
-    features, first = [features_of(x) for x in tensors], tensors[0]
-    for x in tensors[1:]:
-        shared = x.metadata is first.metadata and x.features.shape[0] == first.features.shape[0]
+    first, features = tensors[0], list(map(features_of, tensors))
+    for x, own in zip(tensors[1:], features[1:], strict=True):
+        shared = x.metadata is first.metadata and own.shape[0] == features[0].shape[0]
         if shared and x.spatial_size is first.spatial_size:
             continue
         sizes = as_size(first.spatial_size), as_size(x.spatial_size)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from voxact._dialect import (
+    KernelMap,
+    KernelShape,
     convolve,
     count_pairs,
     dense_weight,
@@ -24,24 +26,33 @@ from voxact.sparseconvnet._sizes import (
     centred,
     grown,
     positive_sizes,
+    require_dimension,
     shrunk,
     simplex,
 )
-from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
+from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, level_of, like
 
 
-def _convolve(
-    features: Tensor, landing: _landings.Landing, weight: Tensor, bias: Tensor | None
-) -> SparseConvNetTensor:
+def _convolve(map: KernelMap, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     volume, groups, before, after = weight.shape
     if groups > 1:
         weight = weight.transpose(1, 2).reshape(volume, before, groups * after)
-    map = find_map(landing.rows, landing.shape, landing.onto)
     # Asked first, the count arrives in the wait that the convolution needs anyway.
     pairs = count_pairs(map)
     result = convolve(map, features, weight, bias, groups)
     count(pairs * groups * before * after, result)
-    return landing.arrive(result)
+    return result
+
+
+def _stay(
+    layer: Any, x: SparseConvNetTensor, shape: KernelShape, *tensors: Any
+) -> SparseConvNetTensor:
+    """Onto the input's own sites. `tensors` are the weight and the bias."""
+    features = features_of(x, layer.nIn)
+    size, level = level_of(x, features)
+    require_dimension(layer.dimension, size)
+    map = find_map(level.rows(features.device), shape, None)
+    return like(x, _convolve(map, features, *tensors))
 
 
 def _parameters_of(layer: torch.nn.Module) -> tuple[Tensor, Tensor | None]:
@@ -70,7 +81,8 @@ class _Weights(SameSize):
             self.bias = torch.nn.Parameter(torch.zeros(nOut, dtype=torch.float32))
 
     def _run(self, x: SparseConvNetTensor, landing: _landings.Landing) -> SparseConvNetTensor:
-        return _convolve(features_of(x, self.nIn), landing, *_parameters_of(self))
+        features, map = features_of(x, self.nIn), find_map(*landing[:3])
+        return landing.arrive(_convolve(map, features, *_parameters_of(self)))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         # Before it had groups, SparseConvNet saved [offsets, nIn, nOut], and before that
@@ -90,7 +102,7 @@ class PermutohedralSubmanifoldConvolution(_Weights):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return self._run(input, _landings.stay(input, simplex(self.dimension), self.dimension))
+        return _stay(self, input, simplex(self.dimension), *_parameters_of(self))
 
 
 def permutohedral_basis(dimension: int) -> tuple[Tensor, Tensor]:
@@ -116,9 +128,7 @@ class SubmanifoldConvolution(_Filter):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        return self._run(
-            input, _landings.stay(input, centred(as_size(self.filter_size)), self.dimension)
-        )
+        return _stay(self, input, centred(as_size(self.filter_size)), *_parameters_of(self))
 
 
 class ValidConvolution(SubmanifoldConvolution):
@@ -222,5 +232,5 @@ class ShapeContext(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
-        landing = _landings.stay(input, centred(as_size(self.filter_size)), self.dimension)
-        return _convolve(features_of(input, self.nIn), landing, self.weight[:, None], None)
+        shape = centred(as_size(self.filter_size))
+        return _stay(self, input, shape, self.weight[:, None], None)

@@ -7,7 +7,7 @@ from torch import Tensor
 from voxact._dialect import CoordinateMap, KernelShape
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._metadata import Metadata
-from voxact.sparseconvnet._sizes import Size, as_tensor, grown, require_dimension, shrunk, strided
+from voxact.sparseconvnet._sizes import Size, as_tensor, grown, shrunk, strided
 from voxact.sparseconvnet._tensor import SparseConvNetTensor, level_of
 
 
@@ -22,13 +22,6 @@ class Landing(NamedTuple):
 
     def arrive(self, features: Tensor) -> SparseConvNetTensor:
         return SparseConvNetTensor(features, self.metadata, self.spatial_size)
-
-
-def stay(x: SparseConvNetTensor, shape: KernelShape, dimension: int) -> Landing:
-    size, level = level_of(x)
-    require_dimension(dimension, size)
-    rows = level.rows(x.features.device)
-    return Landing(rows, shape, rows, x.metadata, x.spatial_size)
 
 
 def down(x: SparseConvNetTensor, window: Size, stride: Size) -> Landing:

@@ -5,14 +5,7 @@ import operator
 import torch
 from torch import Tensor
 
-from voxact._dialect import (
-    CoordinateMap,
-    KernelShape,
-    Points,
-    Tape,
-    insert_coordinates,
-    recorded_as,
-)
+from voxact._dialect import CoordinateMap, Points, Tape, insert_coordinates, recorded_as
 from voxact.sparseconvnet._sizes import Size, strided
 
 
@@ -34,7 +27,7 @@ class Level:
         self._first = rows
         self.stride = rows.stride
         self._maps = {(rows.device, rows.stride): rows}
-        self._coarser: dict[KernelShape, Level] = {}
+        self._coarser: dict[str, Level] = {}
 
     # Pickles name this function, so it keeps its name and place.
     @staticmethod
@@ -78,9 +71,9 @@ class Level:
         """The sites within `size` whose window holds one of these. Cached."""
         overlaps = any(map(operator.gt, window, stride))
         shape = strided(window, stride, False, window != stride, size if overlaps else ())
-        if shape not in self._coarser:
-            self._coarser[shape] = Level(self.rows(device).after(shape))
-        return self._coarser[shape]
+        if shape._key not in self._coarser:
+            self._coarser[shape._key] = Level(self.rows(device).after(shape))
+        return self._coarser[shape._key]
 
     # In a recording each keeps its own sites, as on a cloud where they differ.
     @recorded_as(lambda *_: False)

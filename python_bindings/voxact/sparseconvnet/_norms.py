@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._dialect import LEAKY_RELU, NO_ACTIVATION, RELU, buffer, eager, normalize, parameter
+from voxact._dialect import LEAKY_RELU, NO_ACTIVATION, RELU, eager, norm_tensors, normalize
 from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
 
 _NONE = None, None
@@ -37,8 +37,8 @@ class BatchNormalization(SameSize):
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
         features, slope = features_of(input, self.nPlanes), float(self.leakiness)
-        running = buffer(self, "running_mean"), buffer(self, "running_var")
-        scale, bias = (parameter(self, "weight"), parameter(self, "bias")) if self.affine else _NONE
+        mean, variance, scale, bias = norm_tensors(self)
+        running, (scale, bias) = (mean, variance), (scale, bias) if self.affine else _NONE
         activation = RELU if slope == 0 else NO_ACTIVATION if slope == 1 else LEAKY_RELU
         terms = scale, bias, self.eps, activation, slope
         if not self.training:

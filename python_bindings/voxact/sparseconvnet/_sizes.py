@@ -18,6 +18,12 @@ def as_size(values: Any) -> Size:
 
 
 def as_tensor(size: Size) -> Tensor:
+    return _template(size).clone()
+
+
+@lru_cache(maxsize=1024)
+def _template(size: Size) -> Tensor:
+    """A copy of this costs a fraction of a new tensor."""
     return torch.tensor(size, dtype=torch.int64, device="cpu")
 
 
@@ -51,6 +57,7 @@ def require_dimension(dimension: int, size: Size) -> None:
         raise ValueError(f"a layer of dimension {dimension} got a spatial size of {list(size)}")
 
 
+@lru_cache(maxsize=1024)
 def shrunk(size: Size, window: Size, stride: Size) -> Size:
     require_dimension(len(window), size)
     if any(n < k or (n - k) % s for n, k, s in zip(size, window, stride, strict=True)):
@@ -61,6 +68,7 @@ def shrunk(size: Size, window: Size, stride: Size) -> Size:
     return tuple((n - k) // s + 1 for n, k, s in zip(size, window, stride, strict=True))
 
 
+@lru_cache(maxsize=1024)
 def grown(size: Size, window: Size, stride: Size) -> Size:
     require_dimension(len(window), size)
     return tuple((n - 1) * s + k for n, k, s in zip(size, window, stride, strict=True))

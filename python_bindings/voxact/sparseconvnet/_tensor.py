@@ -92,9 +92,11 @@ def features_of(x: SparseConvNetTensor, planes: int | None = None) -> Tensor:
     return features
 
 
-def level_of(x: SparseConvNetTensor) -> tuple[Size, Level]:
-    features, size = features_of(x), as_size(x.spatial_size)
-    level = metadata_of(x)._level(size, features.device)
+def level_of(x: SparseConvNetTensor, features: Tensor | None = None) -> tuple[Size, Level]:
+    """`features` are those that `features_of` gave, if it has been called."""
+    features, size = features_of(x) if features is None else features, as_size(x.spatial_size)
+    level = x.metadata._levels.get(size) if type(x.metadata) is Metadata else None
+    level = metadata_of(x)._level(size, features.device) if level is None else level
     if features.shape[0] != len(level._first):
         raise ValueError(
             f"the features have {len(features)} rows but there are {len(level)} sites at spatial "
