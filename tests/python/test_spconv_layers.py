@@ -154,6 +154,18 @@ def test_a_size_1_layer_takes_groups_and_an_added_input():
     torch.testing.assert_close(layer(x, add_input=x).features, at_rows(expected, x) + x.features)
 
 
+def test_a_size_1_layer_gives_each_repeat_its_own_product_and_gradient():
+    x = cloud(3, repeats=20)
+    layer = spconv.SubMConv3d(3, 5, 1, bias=False)
+
+    def sparse(features, weight):
+        state = {"weight": weight}
+        return torch.func.functional_call(layer, state, x.replace_feature(features)).features
+
+    inputs = [x.features, layer.weight]
+    assert_matches(sparse, lambda f, weight: f @ weight.view(3, 5), inputs, torch.float32)
+
+
 def test_a_layer_follows_changes_to_its_sizes():
     x, layer = cloud(), spconv.SparseConv3d(2, 2, 3, 2).double()
     layer(x)

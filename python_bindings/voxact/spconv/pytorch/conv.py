@@ -8,16 +8,26 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from voxact._dialect import convolve, eager, find_map, parameter, require, require_within_limit
+from voxact._dialect import (
+    KernelShape,
+    convolve,
+    eager,
+    find_map,
+    parameter,
+    require,
+    require_within_limit,
+)
 from voxact.cumm.tensorview.gemm import Activation
 from voxact.spconv import constants
 from voxact.spconv._errors import UsageError, refuse_int8
 from voxact.spconv.core import ConvAlgo
 from voxact.spconv.pytorch._geometry import per_axis
 from voxact.spconv.pytorch._window import WindowLayer
-from voxact.spconv.pytorch.core import SparseConvTensor
+from voxact.spconv.pytorch.core import SparseConvTensor, level_of
 from voxact.spconv.pytorch.core import expand_nd as expand_nd
 from voxact.spconv.pytorch.modules import SparseModule as SparseModule
+
+_SIZE_1 = KernelShape(1)
 
 
 def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
@@ -149,7 +159,8 @@ class SparseConvolution(WindowLayer):
         if len(shape := features.shape) != 2 or shape[1] != self.in_channels:
             raise UsageError(f"{self} takes features [rows, {self.in_channels}], not {list(shape)}")
         if self.conv1x1 and not (self.inverse and self.indice_key in input._keys):
-            features = self._multiply(features, weight, bias)
+            features = self._multiply(input, weight, bias)
+            out._indices = input._indices
             if self.transposed:
                 out._shape = [*map(operator.add, out._shape, self.output_padding)]
         else:
@@ -164,13 +175,18 @@ class SparseConvolution(WindowLayer):
             features = activated(features, act_type, act_alpha)
         return self._finish(out, features)
 
-    def _multiply(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def _multiply(self, x: SparseConvTensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """On the engine, since torch's product would allocate cuBLAS's workspaces."""
+        features, level = x._features, x._indices.known
+        # Each row reads only itself, so it does not matter if the indices have been edited.
+        if level is None or len(level.rows) != features.shape[0]:
+            level = level_of(x)
+        pairs = find_map(level.on(features.device).rows, _SIZE_1, None)
         if self.groups == 1:
-            matrix = weight.reshape(self.in_channels, self.out_channels)
-        else:
-            # spconv has no groups, so no checkpoint expects its reading of the memory.
-            matrix = torch.block_diag(*weight.flatten(1).chunk(self.groups)).T  # type: ignore[no-untyped-call]
-        return torch.mm(features, matrix) if bias is None else torch.addmm(bias, features, matrix)
+            matrix = weight.reshape(1, self.in_channels, self.out_channels)
+            return convolve(pairs, features, matrix, bias)
+        # spconv has no groups, so no checkpoint expects its reading of the memory.
+        return convolve(pairs, features, weight, bias, self.groups, out_first=True)
 
     def extra_repr(self) -> str:
         text = f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}"
