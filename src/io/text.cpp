@@ -258,12 +258,11 @@ PointCloud parse_text(std::string_view bytes, std::string_view extension) {
       refuse("its count line says ", *table.count, " points, but there are ", found);
     earlier = cloud.points();
   };
-  // Empty rows become points only once a point follows them.
-  for (std::int64_t empty_rows = 0; const auto line = lines.next(" ");) {
+  for (std::optional<Lines> empty_row; const auto line = lines.next(" ");) {
     const Words cells = cells_of(*line, table.delimiter);
     const bool as_wide = table.is_as_wide(*line, cells);
     if (cells.empty() && (as_wide || trimmed(*line).empty())) {
-      empty_rows += as_wide ? 1 : 0;
+      if (as_wide && !empty_row) empty_row = lines;
     } else if (table.count && !as_wide && parse_count(trimmed(*line))) {
       check_count();
       table.count = parse_count(trimmed(*line));
@@ -276,7 +275,8 @@ PointCloud parse_text(std::string_view bytes, std::string_view extension) {
         lines.fail("there are ", cells.size(), " values, but the ",
                    table.header.empty() ? "first point" : "header", " has ", table.names.size(),
                    "; give each column one name and each point one line");
-      for (; empty_rows > 0; --empty_rows) add_point({}, table, decimal, lines, cloud);
+      if (empty_row)
+        empty_row->fail("this empty row may be a missing point; write NaN in it, or delete it");
       add_point(cells, table, decimal, lines, cloud);
     }
   }

@@ -97,10 +97,15 @@ def test_missing_values_keep_their_place(tmp_path):
 
 @pytest.mark.parametrize("header", ["", "x,y,z\n"])
 @pytest.mark.parametrize("delimiter", ",;\t")
-def test_an_empty_row_keeps_its_place_unless_no_point_follows(header, delimiter, tmp_path):
-    text = header + ",,\n1,2,3\n,,\n\n,,\n4,5,6\n,,\n"
+def test_an_empty_row_above_a_point_may_be_a_missing_one_and_is_refused(
+    header, delimiter, tmp_path
+):
+    line = 3 if header else 2
+    with pytest.raises(ValueError, match=f"line {line}: this empty row may be a missing point"):
+        read(tmp_path, (header + "1,2,3\n,,\n\n,,\n4,5,6\n").replace(",", delimiter))
+    text = header + "1,2,3\nNaN,,\n4,5,6\n,,\n"
     values = read(tmp_path, text.replace(",", delimiter)).values.nan_to_num(-9)
-    assert values.tolist() == [[-9] * 3, [1, 2, 3], [-9] * 3, [-9] * 3, [4, 5, 6]]
+    assert values.tolist() == [[1, 2, 3], [-9] * 3, [4, 5, 6]]
 
 
 def test_a_row_with_only_a_name_keeps_its_place(tmp_path):
