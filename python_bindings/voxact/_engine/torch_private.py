@@ -30,6 +30,13 @@ def wants_gradient(*inputs: torch.Tensor | None) -> bool:
     return forward_ad._current_level >= 0
 
 
+def applier(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, less the Python that only torch.func's transforms need."""
+    direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    transforming = torch._C._are_functorch_transforms_active
+    return lambda *args: (function.apply if transforming() else direct)(*args)
+
+
 def in_backward_pass() -> bool:
     return torch._C._current_graph_task_id() != -1
 

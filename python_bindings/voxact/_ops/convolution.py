@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voxact._engine import OUT_FIRST, TF32, ConvRecord, Settings, allows_tf32, decode, ops, settings
-from voxact._engine.torch_private import any_autocast, hide_from_compiler, wants_gradient
+from voxact._engine.torch_private import any_autocast, applier, hide_from_compiler, wants_gradient
 from voxact._maps import KernelMap
 from voxact._ops.activation import activate, hides_its_sign, record_terms, through_activation
 from voxact._ops.autocast import autocast, autocast_dtype, cast, narrowed, sum_dtype
@@ -73,7 +73,7 @@ def convolve(
         sums = convolve(map, features, weight, bias, groups, linear, None, out_first)
         return activate(sums, epilogue.activation, epilogue.negative_slope)
     else:
-        result = _Convolve.apply((map, options, groups, dtype), features, weight, bias, *terms)  # type: ignore[no-untyped-call]
+        result = _apply((map, options, groups, dtype), features, weight, bias, *terms)
     if now.traces:
         _trace(now, map, features, result)
     return result
@@ -149,6 +149,9 @@ class _Convolve(torch.autograd.Function):
             given = features if for_weight else None, narrow if for_features else None
             of_features, of_weight = ops.conv_gradients(*start, *given)
         return None, of_features, of_weight, of_bias, *of_terms
+
+
+_apply = applier(_Convolve)
 
 
 @records("convolve")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from voxact._engine import ops
-from voxact._engine.torch_private import hide_from_compiler, wants_gradient
+from voxact._engine.torch_private import applier, hide_from_compiler, wants_gradient
 from voxact._maps import IndexMap
 from voxact._ops.activation import activate, hides_its_sign, record_terms, through_activation
 from voxact._ops.autocast import sum_dtype
@@ -47,7 +47,7 @@ def normalize(
         return activate(result, activation, slope)
     if wants_gradient(features, scale, bias, residual):
         norm = (epsilon, activation, slope), moments, running, samples, ranks
-        return _Normalize.apply(norm, features, scale, bias, residual)  # type: ignore[no-untyped-call, no-any-return]
+        return _apply(norm, features, scale, bias, residual)  # type: ignore[no-any-return]
     if moments is None:
         terms = scale, bias, epsilon, activation, slope, residual
         return ops.standardize(features, _id_of(samples), *terms, *running)[0]  # type: ignore[no-any-return]
@@ -94,6 +94,9 @@ class _Normalize(torch.autograd.Function):
         of_terms = of_scale if for_scale else None, of_bias if for_bias else None
         of_residual = gradient if masked is None else masked
         return None, of_features, *of_terms, of_residual if for_residual else None
+
+
+_apply = applier(_Normalize)
 
 
 def _differentiable_gradients(

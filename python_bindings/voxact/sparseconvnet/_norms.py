@@ -8,8 +8,6 @@ from torch import Tensor
 from voxact._dialect import LEAKY_RELU, NO_ACTIVATION, RELU, eager, norm_tensors, normalize
 from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
 
-_NONE = None, None
-
 
 class BatchNormalization(SameSize):
     """Over all rows of all samples; the result is multiplied by `leakiness` where it is <= 0."""
@@ -38,7 +36,7 @@ class BatchNormalization(SameSize):
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
         features, slope = features_of(input, self.nPlanes), float(self.leakiness)
         mean, variance, scale, bias = norm_tensors(self)
-        running, (scale, bias) = (mean, variance), (scale, bias) if self.affine else _NONE
+        running, (scale, bias) = (mean, variance), (scale, bias) if self.affine else (None, None)
         activation = RELU if slope == 0 else NO_ACTIVATION if slope == 1 else LEAKY_RELU
         terms = scale, bias, self.eps, activation, slope
         if not self.training:

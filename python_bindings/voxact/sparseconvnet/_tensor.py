@@ -78,7 +78,7 @@ def metadata_of(x: SparseConvNetTensor) -> Metadata:
 
 def features_of(x: SparseConvNetTensor, planes: int | None = None) -> Tensor:
     """[rows, planes]. An InputBatch with no sites has no planes either, and gets them here."""
-    if not (isinstance(x, SparseConvNetTensor) and isinstance(x.features, Tensor)):
+    if type(x) is not SparseConvNetTensor or type(x.features) is not Tensor:
         require("the input", x, SparseConvNetTensor)
         require("its features", x.features, Tensor)
     features: Tensor = x.features
