@@ -6,7 +6,8 @@ from voxact._dialect.aliases import install_aliases
 from voxact._engine.library import VerificationError, build_info
 from voxact._engine.options import ConvRecord, options, trace
 from voxact._field import PointField
-from voxact._graph import compile, export, load
+from voxact._graph.export import compile, export
+from voxact._graph.loaded import load
 from voxact._maps.coordinates import CoordinateMap
 from voxact._maps.index_map import IndexMap
 from voxact._maps.kernel_map import KernelMap, kernel_map

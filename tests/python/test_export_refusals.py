@@ -1,7 +1,9 @@
 """What export cannot record is an error that names the module, and leaves no file."""
 
+import gc
 import itertools
 import math
+import weakref
 
 import pytest
 import torch
@@ -139,10 +141,10 @@ def test_training_mode_and_batch_moments():
 
 
 def test_a_file_that_differs_from_the_model_does_not_replace_the_old_one(tmp_path, monkeypatch):
-    from voxact._graph import torch_rules
+    from voxact._tape import RULES
 
     (path := tmp_path / "model").write_text("old")
-    monkeypatch.setitem(torch_rules.RULES, "tanh", torch_rules.RULES["sin"])
+    monkeypatch.setitem(RULES["aten"], "tanh", RULES["aten"]["sin"])
     with pytest.raises(RuntimeError, match="does not give the model's results: output 0 is off"):
         voxact.export(Of(lambda _, x: x.features.tanh()), voxact.SparseTensor(*cells()), path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
@@ -172,3 +174,25 @@ def test_bad_examples_and_results():
         voxact.compile(Of(lambda _, x: "x"), x)
     with pytest.raises(ValueError, match="is not finite"):
         voxact.compile(Of(lambda _, x: x.features.log()), x)
+
+
+def test_a_custom_operator_does_not_take_the_rule_of_torchs_of_the_same_name():
+    @torch.library.custom_op("voxact_tests::relu", mutates_args=())
+    def relu(self: torch.Tensor) -> torch.Tensor:
+        return self.clamp(0, 1000)  # Like torch's on any example, but not on every input.
+
+    with pytest.raises(ValueError, match="relu is an unknown operation"):
+        voxact.compile(Of(lambda _, x: relu(x.features)), voxact.SparseTensor(*cells()))
+
+
+def test_export_does_not_keep_the_model_until_a_collection():
+    model = nn.Conv(3, 2).double().eval()
+    weight = weakref.ref(model.weight)
+    voxact.compile(nn.Conv(3, 2).double().eval(), voxact.SparseTensor(*cells()))
+    gc.disable()
+    try:
+        voxact.compile(model, voxact.SparseTensor(*cells()))
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()

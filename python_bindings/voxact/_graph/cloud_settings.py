@@ -1,11 +1,33 @@
-"""What the example says about the clouds that the file will be given."""
+"""What the caller and the example say about the clouds that the file will be given."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from torch import Tensor
 
-from voxact._engine import encode, ops
+from voxact._engine import encode, number, ops
 from voxact._tape import Node
+
+
+def _names(what: str, given: Sequence[str]) -> list[str]:
+    if isinstance(given, str) or not all(isinstance(name, str) for name in given):
+        raise TypeError(f"{what} must be a list of names, not {given!r}")
+    return list(given)
+
+
+def stated(voxel_size: float | None, fields: Any, classes: Any) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if voxel_size is not None:
+        settings["voxel_size"] = number("voxel_size", voxel_size)
+        if not 0 < settings["voxel_size"] < math.inf:
+            raise ValueError(f"voxel_size must be positive, not {voxel_size}")
+    if fields is not None:
+        # As the readers do, this lowers only ASCII letters.
+        settings["fields"] = [name.encode().lower().decode() for name in _names("fields", fields)]
+    if classes is not None:
+        settings["classes"] = _names("classes", classes)
+    return settings
 
 
 def choose_reduction(asked: str | None, used: Collection[str], reads_clouds: bool) -> str:

@@ -12,6 +12,7 @@ from torch import Tensor
 from voxact._field import PointField
 from voxact._maps import CoordinateMap, KernelShape, Points
 from voxact._ops.voxelize import insert_coordinates, voxels_of
+from voxact._tape import Node
 from voxact._tensor import SparseTensor
 
 Description = dict[str, Any]  # What a model file says of an argument or a result.
@@ -50,7 +51,6 @@ class Call:
     outputs: Iterator[Output]
     given: Any  # The first argument.
     points: Tensor
-    samples: int
     shared: dict[Any, Any] = field(default_factory=dict)  # What the results have in common.
 
     def levels(self, lineage: Description) -> list[CoordinateMap]:
@@ -72,9 +72,6 @@ class Form:
 
     kind: ClassVar[str]  # Its name in model files.
     holder: ClassVar[type]
-    # Whether it can be made from the points that it came from, for a model that returns to them.
-    keeps_points: ClassVar[bool] = False
-    no_way_back: ClassVar[str] = ""  # Why such a model is refused, if it is.
 
     def __init_subclass__(cls) -> None:
         _FORMS[cls.kind] = cls()
@@ -101,12 +98,9 @@ class Form:
         rows = self.leaf(x).rows
         return rows._reductions if isinstance(rows, CoordinateMap) else None
 
-    def samples(self, x: Any) -> int:
-        """The batch size, if it has one that may count samples with no points."""
-        return 0
-
-    def notes(self, layers: dict[int, Any]) -> Description:
-        """What `require_runnable` needs to know, from the module of each node with a kernel."""
+    def notes(self, layers: dict[int, Any], back: Node | None) -> Description:
+        """Adds to how the model is called, or refuses it. `layers` has the module of each node with
+        a kernel, and `back` is the first node that returns to the points."""
         return {}
 
     def require_runnable(self, x: Any, nodes: list[Description], calling: Description) -> None:
@@ -151,7 +145,7 @@ class _Sparse(Form):
 
     def rebuild(self, form: Description, output: Output, call: Call) -> SparseTensor:
         if form["lineage"] is None:
-            return SparseTensor(*output[:2], stride=[max(1, step) for step in output.stride])
+            return SparseTensor(*output[:2], stride=[max(1, size) for size in output.stride])
         return SparseTensor(output.features, call.levels(form["lineage"])[-1])
 
 

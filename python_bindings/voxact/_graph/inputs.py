@@ -25,9 +25,8 @@ def take_apart(
                 "coordinates, pass a field"
             )
         at = whole[0] if calling is None else calling["takes"].get("coordinates_at", 0)
-        return Cloud(
-            {"kind": "two tensors", "coordinates_at": at}, arguments[at], arguments[1 - at]
-        )
+        takes = {"kind": "two tensors", "coordinates_at": at}
+        return Cloud(takes, arguments[at], arguments[1 - at])
     x: Any = arguments[0] if len(arguments) == 1 else None
     if (form := form_of(x)) is not None:
         return form.take_apart(x, reduction if calling and calling["needs_points"] else None)
@@ -87,11 +86,3 @@ def another(cloud: Cloud, calling: dict[str, Any]) -> Cloud:
         coordinates=torch.cat([coordinates[:kept], added]),
         features=torch.cat([features[:kept], features[: len(added)]]).flip(0),
     )
-
-
-def samples_in(given: Any, rows: Tensor) -> int:
-    """The batch size, which may count samples that have no points."""
-    if (form := form_of(given)) is not None:
-        return form.samples(given)
-    stated = int(given[2]) if isinstance(given, list | tuple) and len(given) > 2 else 0
-    return max(stated, int(rows[:, 0].max()) + 1 if len(rows) else 0)

@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,9 +38,8 @@ class Loaded:
             ops.load_model(encode(path), [*DTYPES, None].index(dtype), self._handle.id)
             graph = read_graph(file)
         self._nodes, self._distinct = graph["nodes"], graph.get("distinct_points", False)
-        self._reduction = next(
-            (x["reduction"] for x in self._nodes if x["op"] == "scatter"), "mean"
-        )
+        scatters = (x for x in self._nodes if x["op"] == "scatter")
+        self._reduction = next((x["reduction"] for x in scatters), "mean")
         self._devices: set[torch.device] = set()
         try:
             calling = json.loads(decode(ops.model_calling(self._handle.id)))
@@ -47,9 +47,8 @@ class Loaded:
             # Format 1 has none of these.
             own = calling if dtype is None else {}
             self._returned = [precision.DTYPE_NAMED[name] for name in own.get("dtypes", ())]
-            self._widest = (
-                precision.DTYPE_NAMED[graph["dtype"]] if own.get("computes_on_input") else None
-            )
+            computes = own.get("computes_on_input")
+            self._widest = precision.DTYPE_NAMED[graph["dtype"]] if computes else None
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"{path}: it does not say how Python calls it") from None
 
@@ -64,9 +63,7 @@ class Loaded:
             raise ValueError(f"the model was exported for {calling['takes']}, but got {form}")
         if self._widest is not None:
             precision.require_held(features.dtype, self._widest)
-        rows = inputs.batch_first(coordinates.detach(), calling)
-        if rows.device != features.device:
-            rows = rows.to(features.device)
+        rows = inputs.batch_first(coordinates.detach(), calling).to(features.device)
         if (own := form_of(arguments[0])) is not None:
             own.require_runnable(arguments[0], self._nodes, calling)
         if self._distinct and "stride" not in form and "size" not in form:
@@ -83,8 +80,14 @@ class Loaded:
             Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
             for at in range(0, len(tensors), 3)
         )
-        samples = 0 if calling["batch_first"] else inputs.samples_in(arguments[0], rows)
-        return outputs.rebuild(calling["returns"], Call(found, arguments[0], rows, samples))
+        return outputs.rebuild(calling["returns"], Call(found, arguments[0], rows))
 
     def __repr__(self) -> str:
         return f"<a loaded model that takes {self._calling['takes']}>"
+
+
+def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Callable[..., Any]:
+    """An exported model on the C++ runtime. It takes what the model took, runs where the
+    features are, and returns what it returned, in `dtype` or else the one that it was exported in.
+    """
+    return Loaded(path, dtype)

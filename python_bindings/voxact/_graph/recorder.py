@@ -10,17 +10,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from voxact._engine import entry
-from voxact._engine.torch_private import (
-    TorchDispatchMode,
-    declared_arguments,
-    intercepted,
-    tree_flatten,
-    tree_map,
-)
+from voxact._engine import entry, torch_private
+from voxact._engine.torch_private import declared_arguments, intercepted, tree_flatten, tree_map
 from voxact._graph import torch_rules
 from voxact._graph.row_counts import COUNTED, RowCount, Shape
-from voxact._tape import RULES, Node, Table, Tape, Unrecordable
+from voxact._tape import ENGINE, RULES, Node, Rule, Table, Tape, Unrecordable
 
 _BRANCHED = "it reads a tensor's values in Python, as a branch on the data does"
 _READERS = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
@@ -44,6 +38,17 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, Tensor)]
 
 
+def _rule_for(library: str, operator: str, inputs: list[Any]) -> Rule:
+    """`inputs` is what the tape knows of the operator's tensors."""
+    rule = RULES.get(library, {}).get(operator)
+    if library == ENGINE and not callable(rule):
+        raise Unrecordable(rule or f"it uses the engine's {operator}")
+    if not callable(rule) or not (inputs or library == ENGINE):
+        earlier = (content for content in inputs if isinstance(content, Unrecordable))
+        raise next(earlier, Unrecordable(f"torch's {operator} is an unknown operation"))
+    return rule
+
+
 class Recorder:
     """Voxact's own functions may read row counts and values, since their rules account for that.
     The user's code may not, and that is whatever runs outside an `eager` function or in a module
@@ -51,28 +56,26 @@ class Recorder:
 
     def __init__(self, model: torch.nn.Module, reduction: str) -> None:
         self.modules = {place_of(*named): named[1] for named in model.named_modules()}
-        self.tape = Tape(self.where, reduction)
+        self.tape = Tape(place_of("", model), reduction)
         # Sizes that were taken for constants, and where. A second cloud shows if they are not.
         self.sizes: list[tuple[str, int]] = []
-        self._place, self._in_user_code = place_of("", model), False
+        self._in_user_code = False
         self._refusal: ValueError | None = None
         self._count_read_in: str | None = None
-
-    def where(self) -> str:
-        return self._place
 
     def _run(self, place: str, is_users: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if entry.observers.get(get_ident()) is not self:
             return function(*args, **kwargs)
-        before, self._place, self._in_user_code = (self._place, self._in_user_code), place, is_users
+        before = self.tape.where, self._in_user_code
+        self.tape.where, self._in_user_code = place, is_users
         try:
             return function(*args, **kwargs)
         finally:
-            self._place, self._in_user_code = before
+            self.tape.where, self._in_user_code = before
 
     def refuse(self, cause: str, where: str | None = None) -> NoReturn:
         # Kept, in case the model catches it.
-        self._refusal = ValueError(f"export cannot record {where or self.where()}: {cause}")
+        self._refusal = ValueError(f"export cannot record {where or self.tape.where}: {cause}")
         raise self._refusal
 
     @contextmanager
@@ -94,7 +97,7 @@ class Recorder:
 
     def enter(self, function: Any, rule: entry.Rule, args: Any, kwargs: dict[str, Any]) -> Any:
         """One of Voxact's own functions."""
-        run = partial(self._run, self._place, False)
+        run = partial(self._run, self.tape.where, False)
         result = run(function, *args, **kwargs)
         try:
             return result if rule is None else run(rule, self.tape, result, *args, **kwargs)
@@ -106,7 +109,7 @@ class Recorder:
 
     def _read_count(self) -> None:
         if self._count_read_in is None and self._in_user_code:
-            self._count_read_in = self.where()
+            self._count_read_in = self.tape.where
 
     def _judge_counts(self) -> None:
         if self._count_read_in is not None:
@@ -137,7 +140,7 @@ class Recorder:
         def size(dim: int, value: int) -> int | RowCount:
             moved = isinstance(content, Table) and value == content.count and tensor.stride(dim) > 1
             if dim % tensor.dim() and not moved:
-                self.sizes.append((self.where(), value))
+                self.sizes.append((self.tape.where, value))
                 return value
             return self.stand_in(value, getattr(content, "rows", content))
 
@@ -150,11 +153,11 @@ class Recorder:
     def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An operator, below autograd."""
         result, tape = operator(*args, **kwargs), self.tape
-        is_engine = operator.namespace == "_voxact"
+        is_engine = operator.namespace == ENGINE
         inherited = [c for x in _tensors((args, kwargs)) if (c := tape.content(x)) is not None]
         if not (inherited or is_engine or torch.Tag.nondeterministic_seeded in operator.tags):
             return result
-        a = _by_name(operator, args, kwargs)
+        a = {**_by_name(operator, args, kwargs), "result": result}
         if operator.is_view or a["op"] == "_unsafe_view":
             if torch_rules.picks_rows(tape, a):
                 self.refuse("it picks rows by their number, or squeezes their axis")
@@ -164,43 +167,25 @@ class Recorder:
 
         declared = declared_arguments(operator)
         written = _tensors([a[x.name] for x in declared if x.alias_info and x.alias_info.is_write])
+        results = _tensors(result) or written
         try:
-            if is_engine:
-                self._operate_engine(a, result)
-            else:
-                self._operate_torch(a, _tensors(result), inherited)
+            value = _rule_for(operator.namespace, a["op"], inherited)(tape, a)
+            if isinstance(value, Node):
+                tape.write(results[0], value)
+            elif value is not None:
+                tape.hold(results[0], value)
+            for other in results[1:]:
+                tape.hold(other, Unrecordable(f"it uses a second result of {a['op']}", tape.where))
         except Unrecordable as error:
-            cause = error if error.where else Unrecordable(error.cause, self.where())
-            for tensor in _tensors(result) + written:
+            cause = error if error.where else Unrecordable(error.cause, tape.where)
+            for tensor in results + written:
                 tape.hold(tensor, cause)
-            for name in (name for name in a if is_engine and name.startswith("new_")):
-                tape.maps[a[name]] = cause
-                if name == "new_coordinates":
-                    tape.name_sites(
-                        a[name], result[0] if isinstance(result, tuple) else result, cause
-                    )
+            if is_engine:
+                tape.maps.update((a[name], cause) for name in a if name.startswith("new_"))
+            if is_engine and "new_coordinates" in a:
+                description = result[0] if isinstance(result, tuple) else result
+                tape.name_sites(a["new_coordinates"], description, cause)
         return result
-
-    def _operate_engine(self, a: dict[str, Any], result: Any) -> None:
-        rule = RULES.get(a["op"], f"it uses the engine's {a['op']}")
-        if isinstance(rule, str):
-            raise Unrecordable(rule)
-        rule(self.tape, a, result)
-
-    def _operate_torch(self, a: dict[str, Any], results: list[Tensor], inputs: list[Any]) -> None:
-        rule = torch_rules.RULES.get(a["op"])
-        if rule is None or not inputs:
-            earlier = (content for content in inputs if isinstance(content, Unrecordable))
-            raise next(earlier, Unrecordable(f"torch's {a['op']} is an unknown operation"))
-        value = rule(self.tape, a)
-        if isinstance(value, Node):
-            self.tape.write(results[0], value)
-        else:
-            self.tape.hold(results[0], value)
-        for other in results[1:]:
-            self.tape.hold(
-                other, Unrecordable(f"it uses a second result of {a['op']}", self.where())
-            )
 
 
 class _Functions(TorchFunctionMode):
@@ -212,7 +197,7 @@ class _Functions(TorchFunctionMode):
         return self._recorder.call(func, args, kwargs or {})
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(torch_private.TorchDispatchMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder

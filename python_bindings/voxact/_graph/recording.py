@@ -80,17 +80,14 @@ def record(model: torch.nn.Module, cloud: Cloud, reduction: str) -> Recording:
         ends = [_end_of(leaf, given, tape) for leaf in leaves]
         if not ends or tape.batch_column is None:
             raise Unrecordable("it returns no features, or never uses its coordinates")
+        nodes = model_file.needed_for(ends, tape.nodes)
+        back = next((x for x in nodes if x.op == "gather" and x.rows is tape.points), None)
+        kernels = ((at, x) for at, x in enumerate(nodes) if x.op in ("conv", "pool"))
+        layers = {at: recorder.modules[x.where] for at, x in kernels}
+        notes = {} if (form := form_of(arguments[0])) is None else form.notes(layers, back)
     except Unrecordable as error:
         recorder.refuse(error.cause, error.where)
 
-    nodes = model_file.needed_for(ends, tape.nodes)
-    back = next((x for x in nodes if x.op == "gather" and x.rows is tape.points), None)
-    form = form_of(arguments[0])
-    if back is not None and form is not None and form.no_way_back:
-        recorder.refuse(form.no_way_back, back.where)
-    layers = {
-        at: recorder.modules[x.where] for at, x in enumerate(nodes) if x.op in ("conv", "pool")
-    }
     held = (x.features if x.features.is_floating_point() else features for x in leaves)
     calling = {
         "takes": cloud.form,
@@ -98,11 +95,11 @@ def record(model: torch.nn.Module, cloud: Cloud, reduction: str) -> Recording:
         "batch_first": tape.batch_column == "first",
         # The model may round raw coordinates in a way that integers do not show.
         "integers": given is None and not coordinates.is_floating_point(),
-        "needs_points": back is not None and form is not None and form.keeps_points,
+        "needs_points": False,  # Whether a sparse tensor is taken apart into its own points.
         "returns": returns,
         "dtypes": [precision.name_of(x.dtype) for x in held],
         "computes_on_input": precision.computes_on_input(nodes),
-        **({} if form is None else form.notes(layers)),
+        **notes,
     }
     distinct = tape.needs_distinct_points
     return Recording(cloud, nodes, ends, leaves, calling, recorder.sizes, distinct)

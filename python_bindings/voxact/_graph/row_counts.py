@@ -18,7 +18,7 @@ class RowCount:
     def __init__(
         self, value: int, rows: object, refuse: Callable[[str], NoReturn], read: Callable[[], None]
     ) -> None:
-        self.value, self._rows, self._refuse, self._read = value, rows, refuse, read
+        self.value, self._counted, self._refuse, self._read = value, (rows, value), refuse, read
 
     def __index__(self) -> int:
         """Torch asks before it shows the call, so this use is judged afterwards."""
@@ -26,10 +26,7 @@ class RowCount:
         return self.value
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, RowCount) or (other._rows, other.value) != (
-            self._rows,
-            self.value,
-        ):
+        if not (isinstance(other, RowCount) and other._counted == self._counted):
             self._refuse(COUNTED)
         return True
 

@@ -1,50 +1,30 @@
 """From torch's operators on features to nodes. A rule takes the operator's arguments by name."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from voxact._engine import each
 from voxact._ops.normalization import MEASURES_THE_BATCH
-from voxact._tape import (
-    Arguments,
-    Coordinates,
-    Inverse,
-    Node,
-    Table,
-    Tape,
-    Unrecordable,
-    affine,
-    function,
-    per_channel,
-    standardised,
-)
+from voxact._tape import Arguments, Coordinates, Inverse, Node, Table, Tape, Unrecordable, records
+from voxact._tape.tape import RULES, Rule
 
-Rule = Callable[[Tape, Arguments], Node | Coordinates]
-AnyRule = TypeVar("AnyRule", bound=Rule)
-RULES: dict[str, Rule] = {}
-
-
-def rule(names: str) -> Callable[[AnyRule], AnyRule]:
-    def register(function: AnyRule) -> AnyRule:
-        RULES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
+rule = partial(records, library="aten")
 
 
 def _simple(name: str, *parameters: str | float) -> Rule:
     """A parameter is a number, or the name of an argument."""
-    return lambda tape, a: function(
-        tape, name, tape.read(a["self"]), *(a[p] if isinstance(p, str) else p for p in parameters)
+    return lambda tape, a: tape.function(
+        name, tape.read(a["self"]), *(a[p] if isinstance(p, str) else p for p in parameters)
     )
 
 
 _SAME_NAME = "abs cos exp hardsigmoid hardswish log mish sigmoid silu sin tanh"
-RULES.update({name: _simple(name) for name in _SAME_NAME.split()})
-RULES.update(
+RULES["aten"].update({name: _simple(name) for name in _SAME_NAME.split()})
+RULES["aten"].update(
     relu=_simple("relu", 0),
     leaky_relu=_simple("relu", "negative_slope"),
     elu=_simple("elu", "alpha", "scale", "input_scale"),
@@ -57,7 +37,7 @@ RULES.update(
     full_like=_simple("fill", "fill_value"),
     gelu=lambda tape, a: _simple("gelu_tanh" if a["approximate"] == "tanh" else "gelu")(tape, a),
     celu=lambda tape, a: _simple("elu", "alpha", 1, 1 / a["alpha"])(tape, a),
-    neg=lambda tape, a: affine(tape, tape.read(a["self"]), -1),
+    neg=lambda tape, a: tape.affine(tape.read(a["self"]), -1),
 )
 
 
@@ -65,7 +45,7 @@ RULES.update(
 def _power(tape: Tape, a: Arguments) -> Node:
     if not isinstance(a["self"], Tensor) or torch.as_tensor(a["exponent"]).numel() > 1:
         raise Unrecordable("it raises to a power that is not one number")
-    return function(tape, "pow", tape.read(a["self"]), a["exponent"])
+    return tape.function("pow", tape.read(a["self"]), a["exponent"])
 
 
 @rule("clamp clamp_min clamp_max hardtanh")
@@ -76,7 +56,7 @@ def _clamp(tape: Tape, a: Arguments) -> Node:
         if isinstance(bound, Tensor) and bound.numel() > 1:
             raise Unrecordable("it clamps to a bound that is not one number")
         if bound is not None and tape.constant(bound) != no_bound:
-            x = function(tape, f"clamp_{side}", x, bound)
+            x = tape.function(f"clamp_{side}", x, bound)
     return x
 
 
@@ -84,9 +64,9 @@ def _clamp(tape: Tape, a: Arguments) -> Node:
 def _prelu(tape: Tape, a: Arguments) -> Node:
     x = tape.read(a["self"])
     if a["weight"].numel() == 1:
-        return function(tape, "relu", x, a["weight"])
-    below = affine(tape, function(tape, "clamp_max", x, 0), a["weight"])
-    return tape.features("add", below, function(tape, "relu", x, 0))
+        return tape.function("relu", x, a["weight"])
+    below = tape.affine(tape.function("clamp_max", x, 0), a["weight"])
+    return tape.features("add", below, tape.function("relu", x, 0))
 
 
 @rule("clone _to_copy copy floor")
@@ -109,9 +89,8 @@ def _operands(tape: Tape, *tensors: Tensor) -> list[Node]:
     nodes = [tape.read(x[:, :1] if x.dim() == 2 and x.stride(1) == 0 else x) for x in tensors]
     if len({x.dim() for x in tensors}) > 1:
         raise Unrecordable("it broadcasts rows against channels")
-    fills = tensors[0].dim() == 1 or max(x.channels for x in nodes) == max(
-        x.shape[1] for x in tensors
-    )
+    widest = max(x.channels for x in nodes)
+    fills = tensors[0].dim() == 1 or widest == max(x.shape[1] for x in tensors)
     return nodes if fills else [tape.read(x) for x in tensors]
 
 
@@ -127,7 +106,7 @@ def _binary(tape: Tape, a: Arguments) -> Node:
     traced = [tape.content(side) is not None for side in sides]
     if all(traced):
         first, second = _operands(tape, *sides)
-        return tape.features(op, first, second if factor == 1 else affine(tape, second, factor))
+        return tape.features(op, first, second if factor == 1 else tape.affine(second, factor))
 
     given, other = sides if traced[0] else sides[::-1]
     x = tape.read(given)
@@ -135,14 +114,14 @@ def _binary(tape: Tape, a: Arguments) -> Node:
         return _clamp(tape, {"self": given, "min" if op == "maximum" else "max": other})
     if given.dim() == 2 and x.channels == 1 and isinstance(other, Tensor) and other.numel() > 1:
         x = tape.features("cat", *[x] * other.shape[-1], channels=other.shape[-1])
-    constant = per_channel(tape, other, x.channels)
+    constant = tape.per_channel(other, x)
     if op == "add":
-        return affine(tape, x, *((1, factor * constant) if traced[0] else (factor, constant)))
+        return tape.affine(x, *((1, factor * constant) if traced[0] else (factor, constant)))
     if op == "mul":
-        return affine(tape, x, constant)
+        return tape.affine(x, constant)
     if traced[0]:
-        return affine(tape, x, 1 / constant)
-    return affine(tape, function(tape, "pow", x, -1), constant)
+        return tape.affine(x, 1 / constant)
+    return tape.affine(tape.function("pow", x, -1), constant)
 
 
 def _matrix(tape: Tape, tensor: Tensor, dim: Any = 1) -> Node:
@@ -158,7 +137,7 @@ def _linear(tape: Tape, a: Arguments) -> Node:
     x, weight = _matrix(tape, a["mat1" if "mat1" in a else "self"]), tape.constant(a["mat2"])
     y = tape.features("linear", x, channels=weight.shape[1], weight=weight)
     return (
-        y if a["op"] == "mm" else affine(tape, y, a["alpha"], a["beta"] * tape.constant(a["self"]))
+        y if a["op"] == "mm" else tape.affine(y, a["alpha"], a["beta"] * tape.constant(a["self"]))
     )
 
 
@@ -187,8 +166,8 @@ def _batch_norm(tape: Tape, a: Arguments) -> Node:
     x = _matrix(tape, a["input"])
     if a.get("training"):
         raise Unrecordable(MEASURES_THE_BATCH)
-    x = standardised(tape, x, a["running_mean"], a["running_var"], a["eps"])
-    return affine(tape, x, a["weight"], a["bias"])
+    x = tape.standardised(x, a["running_mean"], a["running_var"], a["eps"])
+    return tape.affine(x, a["weight"], a["bias"])
 
 
 @rule("native_layer_norm native_group_norm")
@@ -196,9 +175,9 @@ def _layer_norm(tape: Tape, a: Arguments) -> Node:
     given = a["input"]
     _matrix(tape, given, len(a.get("normalized_shape", [0])))
     groups = (tape.read(part) for part in given.chunk(a.get("group", 1), dim=1))
-    parts = [function(tape, "layer_norm", group, a["eps"]) for group in groups]
+    parts = [tape.function("layer_norm", group, a["eps"]) for group in groups]
     x = parts[0] if len(parts) == 1 else tape.features("cat", *parts, channels=given.shape[1])
-    return affine(tape, x, a["weight"], a["bias"])
+    return tape.affine(x, a["weight"], a["bias"])
 
 
 @rule("index index_select")
@@ -224,10 +203,7 @@ def _index(tape: Tape, a: Arguments) -> Node | Coordinates:
 def picks_rows(tape: Tape, a: Arguments) -> bool:
     """Whether a view leaves out rows, or would on a larger cloud."""
     if a["op"] == "squeeze" and isinstance(tape.content(a["self"]), Table):
-        dims = a.get("dim", 0)
-        return any(
-            dim % a["self"].dim() == 0 for dim in (dims if isinstance(dims, list) else [dims])
-        )
+        return any(dim % a["self"].dim() == 0 for dim in each(a.get("dim", 0)))
     cuts = ("slice", "select", "split", "split_with_sizes", "unbind", "unfold", "as_strided")
     if a["op"] not in cuts or not isinstance(tape.content(a["self"]), Table | Coordinates):
         return False

@@ -105,13 +105,13 @@ def require_same_rows(operation: str, first: CoordinateMap, second: CoordinateMa
 
 
 @records("copy_coordinates")
-def _record_copy(tape: Tape, a: Arguments, _: None) -> None:
-    tape.hold(a["out"], Coordinates(tape.sites_at(a["map"]), tuple(a["out"].shape)))
+def _record_copy(tape: Tape, a: Arguments) -> Coordinates:
+    return Coordinates(tape.sites_at(a["map"]), a["out"].shape)
 
 
 @records("output_coordinates")
-def _record_after(tape: Tape, a: Arguments, description: list[int]) -> None:
-    sites = tape.sites.get(description[0]) or tape.rows(
+def _record_after(tape: Tape, a: Arguments) -> None:
+    sites = tape.sites.get(a["result"][0]) or tape.rows(
         "after", tape.sites_at(a["map"]), kernel=describe_shape(a["shape"])
     )
-    tape.name_sites(a["new_coordinates"], description, sites)
+    tape.name_sites(a["new_coordinates"], a["result"], sites)

@@ -143,7 +143,7 @@ def rows_by_segment(map: IndexMap) -> tuple[Tensor, ...]:
 
 
 @records("index_map")
-def _record(tape: Tape, a: Arguments, _: object) -> None:
+def _record(tape: Tape, a: Arguments) -> None:
     if a["sources"] is None or a["targets"] is not None or a["lengths"] is not None:
         raise Unrecordable("it moves rows by its own index lists")
     inverse = tape.whole(a["sources"], Inverse)
@@ -151,14 +151,14 @@ def _record(tape: Tape, a: Arguments, _: object) -> None:
 
 
 @records("reverse_index_map")
-def _record_reverse(tape: Tape, a: Arguments, _: object) -> None:
+def _record_reverse(tape: Tape, a: Arguments) -> None:
     match = tape.map_at(a["map"])
     tape.maps[a["new_index_map"]] = replace(match, inward=not match.inward)
 
 
 @records("copy_sources")
-def _record_index(tape: Tape, a: Arguments, _: None) -> None:
+def _record_index(tape: Tape, a: Arguments) -> Inverse:
     match = tape.map_at(a["map"])
     if match != Match(match.sites, match.rows):
         raise Unrecordable("it uses the lists of a map")
-    tape.hold(a["out"], Inverse(match.sites, match.rows, tuple(a["out"].shape)))
+    return Inverse(match.sites, match.rows, a["out"].shape)

@@ -112,8 +112,7 @@ def count_pairs(map: KernelMap) -> int:
     return handle.pairs
 
 
-@records("window_map")
-@records("kernel_map")
-def _record(tape: Tape, a: Arguments, _: object) -> None:
+@records("kernel_map window_map")
+def _record(tape: Tape, a: Arguments) -> None:
     ends = tape.sites_at(a["input"]), tape.sites_at(a["output"])
     tape.maps[a["new_map"]] = Window(*ends, describe_shape(a["shape"]))

@@ -83,14 +83,14 @@ class Points:
 
 
 @records("group_by_sample")
-def _record_samples(tape: Tape, a: Arguments, descriptions: tuple[list[int], ...]) -> None:
+def _record_samples(tape: Tape, a: Arguments) -> None:
     rows, samples = tape.rows_of(a["points"]), tape.rows("samples")
-    tape.name_sites(a["new_coordinates"], descriptions[0], samples)
+    tape.name_sites(a["new_coordinates"], a["result"][0], samples)
     tape.maps[a["new_index_map"]] = Match(samples, rows, "sample", inward=True)
 
 
 @records("locate")
-def _record_locate(tape: Tape, a: Arguments, _: object) -> None:
+def _record_locate(tape: Tape, a: Arguments) -> None:
     by = get_args(MatchBy)[a["match"]]
     rows = tape.rows_of(a["points"], exact=by == "corners")
     tape.maps[a["new_index_map"]] = Match(tape.sites_at(a["map"]), rows, by)

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from voxact._tape import Arguments, Node, Tape, affine, function, standardised
+from voxact._tape import Arguments, Node, Tape
 
 Activation = Literal["relu", "leaky_relu"] | None
 ACTIVATIONS: tuple[Activation, ...] = (None, "relu", "leaky_relu")
@@ -29,9 +29,9 @@ def through_activation(gradient: Tensor, result: Tensor, activation: int, slope:
 
 def record_terms(tape: Tape, x: Node, a: Arguments) -> Node:
     """What a convolution or a norm does to its sums, from its operator's arguments."""
-    x = standardised(tape, x, a.get("mean"), a.get("variance"), a["epsilon"])
-    x = affine(tape, x, a["scale"], a["bias"])
+    x = tape.standardised(x, a.get("mean"), a.get("variance"), a["epsilon"])
+    x = tape.affine(x, a["scale"], a["bias"])
     if a["residual"] is not None:
         x = tape.features("add", x, tape.read(a["residual"]))
     slope = a["negative_slope"] if a["activation"] == LEAKY_RELU else 0
-    return function(tape, "relu", x, slope) if a["activation"] else x
+    return tape.function("relu", x, slope) if a["activation"] else x

@@ -12,7 +12,7 @@ from voxact._maps import KernelMap
 from voxact._ops.activation import activate, hides_its_sign, record_terms, through_activation
 from voxact._ops.autocast import autocast, autocast_dtype, cast, narrowed, sum_dtype
 from voxact._ops.autograd import FEATURES, OUT, WEIGHTS, bilinear
-from voxact._tape import Arguments, Tape, records
+from voxact._tape import Arguments, Node, Tape, records
 
 
 class Epilogue(NamedTuple):
@@ -155,11 +155,11 @@ _apply = applier(_Convolve)
 
 
 @records("convolve")
-def _record(tape: Tape, a: Arguments, result: Tensor | None) -> None:
+def _record(tape: Tape, a: Arguments) -> Node:
     map, weight = tape.map_at(a["map"]), tape.constant(a["weights"])
     weight = weight.movedim(0, -1) if a["options"] & OUT_FIRST else weight
     weight = weight.reshape(-1, *weight.shape[-2:])
     sides = tape.read(a["features"]), map.source, map.onto
     attributes = {"kernel": map.kernel, "groups": a["groups"], "weight": weight}
     sums = tape.features("conv", *sides, channels=weight.shape[2], **attributes)
-    tape.write(a["out"] if result is None else result, record_terms(tape, sums, a))
+    return record_terms(tape, sums, a)

@@ -12,7 +12,7 @@ from voxact._ops.activation import activate, hides_its_sign, record_terms, throu
 from voxact._ops.autocast import sum_dtype
 from voxact._ops.distributed import Ranks
 from voxact._ops.pooling import pool
-from voxact._tape import Arguments, Tape, Unrecordable, cannot_record, function, records
+from voxact._tape import Arguments, Node, Tape, Unrecordable, cannot_record, records
 
 # The running mean and variance, the count of batches, and the momentum.
 Running = tuple[Tensor | None, Tensor | None, Tensor | None, float]
@@ -128,16 +128,16 @@ def _differentiable_gradients(
 
 
 @records("normalize")
-def _record(tape: Tape, a: Arguments, out: Tensor) -> None:
-    tape.write(out, record_terms(tape, tape.read(a["features"]), a))
+def _record(tape: Tape, a: Arguments) -> Node:
+    return record_terms(tape, tape.read(a["features"]), a)
 
 
 @records("standardize")
-def _record_measured(tape: Tape, a: Arguments, results: tuple[Tensor, ...]) -> None:
+def _record_measured(tape: Tape, a: Arguments) -> Node:
     x = tape.read(a["features"])
     if not a["samples"]:
         raise Unrecordable(MEASURES_THE_BATCH)
-    tape.write(results[0], record_terms(tape, function(tape, "instance_norm", x, a["epsilon"]), a))
+    return record_terms(tape, tape.function("instance_norm", x, a["epsilon"]), a)
 
 
 cannot_record("measure_moments", MEASURES_THE_BATCH)

@@ -10,7 +10,7 @@ from voxact._engine import index_in, ops, settings
 from voxact._engine.torch_private import wants_gradient
 from voxact._maps import IndexMap, KernelMap
 from voxact._ops.autograd import linear
-from voxact._tape import Arguments, Match, Tape, records
+from voxact._tape import Arguments, Match, Node, Tape, records
 
 Pooling = Literal["sum", "mean", "max"]
 _POOLINGS = get_args(Pooling)
@@ -82,9 +82,9 @@ def copy_rows(map: IndexMap, features: Tensor) -> Tensor:
 
 
 @records("pool")
-def _record(tape: Tape, a: Arguments, out: Tensor) -> None:
+def _record(tape: Tape, a: Arguments) -> Node:
     map, reduction = tape.map_at(a["map"]), _POOLINGS[a["reduction"] - 1]
     if isinstance(map, Match):
-        return tape.write(out, tape.move(a["features"], map, reduction))
+        return tape.move(a["features"], map, reduction)
     sides = tape.read(a["features"]), map.source, map.onto
-    return tape.write(out, tape.features("pool", *sides, kernel=map.kernel, reduction=reduction))
+    return tape.features("pool", *sides, kernel=map.kernel, reduction=reduction)

@@ -23,7 +23,7 @@ from voxact._engine.torch_private import wants_gradient
 from voxact._maps import CoordinateMap, IndexMap, Points, make_index_map
 from voxact._ops.autograd import linear
 from voxact._ops.pooling import along, pool
-from voxact._tape import Arguments, Inverse, Match, Tape, Unrecordable, cannot_record, records
+from voxact._tape import Arguments, Inverse, Match, Node, Tape, Unrecordable, cannot_record, records
 
 Reduction = Literal["first", "sum", "mean", "max"]
 
@@ -185,7 +185,7 @@ def _record_all_rows(tape: Tape, rows: CoordinateMap, voxels: Voxels) -> Coordin
     match = tape.maps.get(voxels._handle.id)
     if not isinstance(match, Match) or match.rows is not tape.points:
         cause = "it keeps repeated rows of coordinates that are not the input's"
-        tape.sites[rows._identity] = Unrecordable(cause, tape.where())
+        tape.sites[rows._identity] = Unrecordable(cause, tape.where)
         return rows
     if rows == voxels._map:
         rows = insert_coordinates(rows.coordinates(), stride=rows.stride).coordinate_map
@@ -204,23 +204,22 @@ def all_rows(voxels: Voxels) -> CoordinateMap:
 
 
 @records("insert")
-def _record_insert(tape: Tape, a: Arguments, description: list[int]) -> None:
-    rows = tape.rows_of(a["coordinates"])
+def _record_insert(tape: Tape, a: Arguments) -> None:
+    rows, description = tape.rows_of(a["coordinates"]), a["result"]
     sites = tape.rows("voxelize", rows, stride=description[2:])
     tape.name_sites(a["new_coordinates"], description, sites)
     tape.maps[a["new_voxels"]] = Match(sites, rows, inward=True)
 
 
 @records("copy_inverse")
-def _record_inverse(tape: Tape, a: Arguments, _: None) -> None:
+def _record_inverse(tape: Tape, a: Arguments) -> Inverse:
     match = tape.map_at(a["voxels"])
-    tape.hold(a["out"], Inverse(match.sites, match.rows, tuple(a["out"].shape)))
+    return Inverse(match.sites, match.rows, a["out"].shape)
 
 
 @records("reduce_points")
-def _record_reduce(tape: Tape, a: Arguments, _: None) -> None:
-    reduction = get_args(Reduction)[a["reduction"]]
-    tape.write(a["out"], tape.move(a["features"], tape.map_at(a["voxels"]), reduction))
+def _record_reduce(tape: Tape, a: Arguments) -> Node:
+    return tape.move(a["features"], tape.map_at(a["voxels"]), get_args(Reduction)[a["reduction"]])
 
 
 cannot_record("generate_voxels", "it generates voxels; export the part of the model after that")

@@ -6,41 +6,50 @@ one is seen through all the others.
 
 import itertools
 import json
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from voxact._tape.values import Content, Coordinates, Inverse, Match, Node, Table, Unrecordable
 
 Known = TypeVar("Known")
-Arguments = dict[str, Any]  # An operator's, by name.
-Rule = Callable[["Tape", Arguments, Any], None]
-RULES: dict[str, Rule | str] = {}
+Arguments = dict[str, Any]  # An operator's, by name; and its own name and value, "op" and "result".
+# It returns what the operator's first tensor, returned or written, then holds.
+Rule = Callable[["Tape", Arguments], Node | Coordinates | Inverse | None]
+AnyRule = TypeVar("AnyRule", bound=Rule)
+ENGINE = "_voxact"
+RULES: dict[str, dict[str, Rule | str]] = {ENGINE: {}, "aten": {}}
 
 
-def records(operator: str) -> Callable[[Rule], Rule]:
-    """Declares what one of the engine's operators adds to a tape, from its arguments and result."""
+def records(operators: str, library: str = ENGINE) -> Callable[[AnyRule], AnyRule]:
+    """Declares what the operators, separated by spaces, add to a tape."""
 
-    def register(rule: Rule) -> Rule:
-        RULES[operator] = rule
+    def register(rule: AnyRule) -> AnyRule:
+        RULES[library].update(dict.fromkeys(operators.split(), rule))
         return rule
 
     return register
 
 
 def cannot_record(operator: str, deed: str) -> None:
-    """`deed` says what the operator is to a user."""
-    RULES[operator] = deed
+    """`deed` says what the engine's operator is to a user."""
+    RULES[ENGINE][operator] = deed
+
+
+def _recorded(value: Known | Unrecordable) -> Known:
+    if isinstance(value, Unrecordable):
+        raise value
+    return value
 
 
 def _known(value: Known | Unrecordable | None) -> Known:
     if value is None:
         raise Unrecordable("it uses coordinates or a map that do not come from the input")
-    if isinstance(value, Unrecordable):
-        raise value
-    return value
+    return _recorded(value)
 
 
 def _key(tensor: Tensor) -> StorageWeakRef:
@@ -49,24 +58,22 @@ def _key(tensor: Tensor) -> StorageWeakRef:
 
 def _columns(tensor: Tensor, count: int, width: int) -> list[int]:
     if tensor.dim() in (1, 2) and tensor.shape[0] == count and tensor.numel():
-        step, channels = (tensor.stride(1), tensor.shape[1]) if tensor.dim() == 2 else (0, 1)
-        columns = [int(tensor.storage_offset()) + step * at for at in range(channels)]
+        stride, channels = (tensor.stride(1), tensor.shape[1]) if tensor.dim() == 2 else (0, 1)
+        columns = [int(tensor.storage_offset()) + stride * at for at in range(channels)]
         if columns[-1] < width and (count == 1 or tensor.stride(0) == width):
             return columns
     raise Unrecordable(f"it rearranges the rows, to the shape {list(tensor.shape)}")
 
 
 class Tape:
-    def __init__(self, where: Callable[[], str], reduction: str) -> None:
-        self.where = where
+    def __init__(self, where: str, reduction: str) -> None:
+        self.where = where  # The module that is running.
         self.reduction = reduction  # For the points of a model that allows one in a voxel.
         self.needs_distinct_points = False
         # Where the input's coordinates have their batch index, once something has used them.
         self.batch_column: str | None = None
         self.dimension = 0
-        self.maps: dict[
-            int, Any
-        ] = {}  # By handle: a Window, a Match, or a CoordinateMap's identity.
+        self.maps: dict[int, Any] = {}  # By handle: a Window, a Match, or a map's identity.
         self.sites: dict[int, Node | Unrecordable] = {}  # By that identity.
         self.points = Node("points")
         self.nodes = [self.points]
@@ -79,7 +86,7 @@ class Tape:
         key = op, inputs, json.dumps(attributes)
         if key not in self._rows:
             on = inputs[0].rows if op == "rescale" else self.points if op == "all_rows" else None
-            self._rows[key] = Node(op, inputs, attributes, self.where(), on=on)
+            self._rows[key] = Node(op, inputs, attributes, self.where, on=on)
             self.nodes.append(self._rows[key])
         return self._rows[key]
 
@@ -90,8 +97,27 @@ class Tape:
             raise Unrecordable("it matches the rows of two tensors by their order alone")
         rows = inputs[2 if moves else 0].rows if inputs else self.points
         channels = channels or max(x.channels for x in inputs)
-        self.nodes.append(Node(op, inputs, attributes, self.where(), channels, rows))
+        self.nodes.append(Node(op, inputs, attributes, self.where, channels, rows))
         return self.nodes[-1]
+
+    def function(self, name: str, x: Node, *parameters: Any) -> Node:
+        numbers = [float(self.constant(value)) for value in parameters]
+        if not all(map(math.isfinite, numbers)):
+            raise Unrecordable(f"it gives {name} {numbers}")
+        return self.features(name, x, parameters=numbers) if numbers else self.features(name, x)
+
+    def affine(self, x: Node, scale: Any = None, bias: Any = None) -> Node:
+        if scale is None and bias is None:
+            return x
+        scales = self.per_channel(1 if scale is None else scale, x)
+        biases = self.per_channel(0 if bias is None else bias, x)
+        return self.features("affine", x, scale=scales, bias=biases)
+
+    def standardised(self, x: Node, mean: Any, variance: Any, epsilon: float) -> Node:
+        if mean is None:
+            return x
+        scale = (self.per_channel(variance, x) + epsilon).rsqrt()
+        return self.affine(x, scale, -self.per_channel(mean, x) * scale)
 
     def move(self, features: Tensor, match: Match, reduction: str) -> Node:
         sides = (match.rows, match.sites) if match.inward else (match.sites, match.rows)
@@ -137,17 +163,13 @@ class Tape:
         self._contents.pop(_key(tensor), None)
 
     def whole(self, tensor: Tensor, kind: type[Coordinates | Inverse]) -> Any:
-        content = self.content(tensor)
-        if isinstance(content, Unrecordable):
-            raise content
+        content = _recorded(self.content(tensor))
         if not isinstance(content, kind) or content.shape != tuple(tensor.shape):
             raise Unrecordable("it uses coordinates or indices that are not the input's own")
         return content
 
     def read(self, tensor: Tensor) -> Node:
-        table = self.content(tensor)
-        if isinstance(table, Unrecordable):
-            raise table
+        table = _recorded(self.content(tensor))
         if not isinstance(table, Table):
             origin = "coordinates" if table else "values that do not come from the input"
             raise Unrecordable(f"it uses {origin} as features")
@@ -193,9 +215,15 @@ class Tape:
 
     def constant(self, value: Any) -> Any:
         """A copy on the CPU, of a tensor that must not depend on the input."""
-        content = self.content(value)
-        if isinstance(content, Unrecordable):
-            raise content
-        if content is not None:
+        if _recorded(self.content(value)) is not None:
             raise Unrecordable("it takes its weights from the input")
         return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
+
+    def per_channel(self, value: Any, x: Node) -> Tensor:
+        """A constant, as a float64 for each channel of `x`."""
+        values = torch.as_tensor(self.constant(value), dtype=torch.float64, device="cpu")
+        if values.numel() != 1 and values.shape not in ((x.channels,), (1, x.channels)):
+            raise Unrecordable(
+                f"a constant of the shape {list(values.shape)} is not one per channel"
+            )
+        return values.flatten().expand(x.channels)

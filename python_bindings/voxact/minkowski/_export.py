@@ -41,7 +41,7 @@ def _key_of(lineage: dict[str, Any] | None, output: Output, call: Call) -> Coord
 
 
 class _Sparse(Form):
-    kind, holder, keeps_points = "ME.SparseTensor", SparseTensor, True
+    kind, holder = "ME.SparseTensor", SparseTensor
 
     def leaf(self, x: SparseTensor) -> Leaf:
         return Leaf({"kind": self.kind}, x.F, x._rows())
@@ -76,10 +76,14 @@ class _Sparse(Form):
         own = "none" if x.quantization_mode == _DISTINCT else _reduction(x.quantization_mode)
         return x._rows()._reductions or {own: len(x.inverse_mapping)}
 
-    def notes(self, layers: dict[int, Any]) -> dict[str, Any]:
-        """The layers that make new rows, whatever their input's manager holds."""
+    def notes(self, layers: dict[int, Any], back: Any) -> dict[str, Any]:
+        """The layers that make new rows, whatever their input's manager holds; and whether the
+        tensor must be made from the points that it came from, since the model returns to them."""
         generators = {at: getattr(layer, "kernel_generator", None) for at, layer in layers.items()}
-        return {"expanding": [at for at, x in generators.items() if x and x.expand_coordinates]}
+        return {
+            "expanding": [at for at, x in generators.items() if x and x.expand_coordinates],
+            "needs_points": back is not None and self.holder is SparseTensor,
+        }
 
     def require_runnable(self, x: Any, nodes: list[Any], calling: dict[str, Any]) -> None:
         held: Any = dict(x._manager._levels.items())

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from voxact._dialect import Call, Cloud, Form, Leaf, Output
+from voxact._dialect import Call, Cloud, Form, Leaf, Output, Unrecordable
 from voxact.sparseconvnet._io import InputLayer
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._metadata import Metadata
@@ -12,9 +12,17 @@ from voxact.sparseconvnet._sizes import as_size, as_tensor
 from voxact.sparseconvnet._tensor import SparseConvNetTensor, level_of, like
 
 
+def _samples(call: Call) -> int:
+    """The batch size, which may count samples that have no points."""
+    given, points = call.given, call.points
+    if isinstance(given, SparseConvNetTensor):
+        return given.batch_size()
+    stated = int(given[2]) if isinstance(given, list | tuple) and len(given) > 2 else 0
+    return max(stated, int(points[:, 0].max()) + 1 if len(points) else 0)
+
+
 class _Sparse(Form):
     kind, holder = "SparseConvNetTensor", SparseConvNetTensor
-    no_way_back = "it returns to the points, so it must begin with their InputLayer"
 
     def leaf(self, x: SparseConvNetTensor) -> Leaf:
         size, level = level_of(x)
@@ -34,11 +42,14 @@ class _Sparse(Form):
         (features, coordinates, stride), size = output, as_size(form["size"])
         level = Level.at(coordinates // coordinates.new_tensor([1, *stride]))
         return SparseConvNetTensor(
-            features, Metadata._of(size, level, call.samples), as_tensor(size)
+            features, Metadata._of(size, level, _samples(call)), as_tensor(size)
         )
 
     def with_features(self, x: SparseConvNetTensor, features: Tensor) -> SparseConvNetTensor:
         return like(x, features)
 
-    def samples(self, x: SparseConvNetTensor) -> int:
-        return x.batch_size()
+    def notes(self, layers: dict[int, Any], back: Any) -> dict[str, Any]:
+        if back is not None:
+            cause = "it returns to the points, so it must begin with their InputLayer"
+            raise Unrecordable(cause, back.where)
+        return {}

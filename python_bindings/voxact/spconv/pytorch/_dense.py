@@ -17,7 +17,7 @@ def _require_inside(cells: Tensor, size: Size) -> None:
 
 
 def _record(tape: Tape, grid: Tensor, *_: object) -> Tensor:
-    tape.hold(grid, Unrecordable("it makes a dense grid", tape.where()))
+    tape.hold(grid, Unrecordable("it makes a dense grid", tape.where))
     return grid
 
 

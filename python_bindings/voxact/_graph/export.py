@@ -1,20 +1,25 @@
 """Records a model on two clouds, and writes a file only once it has given the same results."""
 
+import os
+import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
-from voxact._engine import allows_tf32
+from voxact._engine import allows_tf32, index_in, require
 from voxact._engine.torch_private import tree_map
 from voxact._graph import cloud_settings, inputs, model_file, outputs, precision
 from voxact._graph.forms import Leaf, as_leaf, form_of
 from voxact._graph.loaded import Loaded
+from voxact._graph.recorder import place_of
 from voxact._graph.recording import Recording, record
 from voxact._graph.replacing import replacing
 from voxact._graph.row_counts import COUNTED
 from voxact._maps import CoordinateMap
+from voxact._ops.voxelize import Reduction
 
 # By relative norm. The runtime rounds less often than the model, since it fuses.
 _TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, torch.float64: 1e-9}
@@ -91,28 +96,57 @@ def _tolerance(run: Recording) -> float:
 @torch.inference_mode(False)
 @torch.no_grad()
 def export(
-    model: torch.nn.Module, example: Any, path: Path, asked: str | None, settings: dict[str, Any]
+    model: torch.nn.Module,
+    example: Any,
+    path: str | os.PathLike[str],
+    *,
+    voxel_size: float | None = None,
+    fields: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    reduction: Reduction | None = None,
 ) -> None:
+    """Records `model` as it runs on `example`, and writes a file that C++ can run.
+
+    The file is first checked against the model, on the example and on a second cloud. If anything
+    fails, what was at `path` stays as it is.
+
+    Args:
+        example: The model's argument, or a tuple of its two tensors.
+        voxel_size: What a cloud file's coordinates are divided by.
+        fields: The point field for each input channel, such as "z" or "intensity"; "1" is a
+            constant.
+        classes: A name for each channel of the first output.
+        reduction: How the runtime combines the points of a voxel. The default is the example's own
+            way, and "mean" if the example does not show one.
+    """
+    require("model", model, torch.nn.Module)
+    if reduction is not None:
+        index_in("reduction", reduction, get_args(Reduction))
+    for name, module in model.named_modules():
+        if module.training:
+            where = place_of(name, module)
+            raise ValueError(f"export cannot record {where}: it is in training mode; call .eval()")
+    settings = cloud_settings.stated(voxel_size, fields, classes)
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {target.parent} to export into")
+
     arguments = example if type(example) is tuple else (example,)
     cloud = inputs.take_apart(arguments)
     features = cloud.features
-    if (
-        features.dim() != 2
-        or len(features) < 8
-        or not features.shape[1]
-        or features.dtype not in model_file.DTYPES
-    ):
+    is_matrix = features.dim() == 2 and len(features) >= 8 and features.shape[1] > 0
+    if not is_matrix or features.dtype not in model_file.DTYPES:
         raise ValueError(
             "the example's features must be floating [8 or more rows, channels], not "
             f"{features.dtype} {list(features.shape)}"
         )
     form = form_of(arguments[0])
     used = None if form is None else form.reductions(arguments[0])
-    reduction = cloud_settings.choose_reduction(asked, used or {}, "voxel_size" in settings)
-    first = record(model, cloud, reduction)
+    way = cloud_settings.choose_reduction(reduction, used or {}, "voxel_size" in settings)
+    first = record(model, cloud, way)
     if first.calling["needs_points"]:
-        first = record(model, inputs.take_apart(arguments, first.calling, reduction), reduction)
-    second = record(model, inputs.another(first.cloud, first.calling), reduction)
+        first = record(model, inputs.take_apart(arguments, first.calling, way), way)
+    second = record(model, inputs.another(first.cloud, first.calling), way)
     _require_alike(model, first, second)
     _require_self_contained(model, arguments[0], first)
     for key, channels in (("fields", features.shape[1]), ("classes", first.ends[0].channels)):
@@ -125,19 +159,27 @@ def export(
         "dtype": precision.name_of(precision.running_dtype(first.nodes, first.ends)),
         **settings,
     }
-    if used is None and asked is not None:
-        cloud_settings.require_used(asked, first.nodes)
+    if used is None and reduction is not None:
+        cloud_settings.require_used(reduction, first.nodes)
     forbids = first.needs_distinct_points or cloud.is_distinct
-    if asked is None and (forbids or "none" in (used or ())):
+    if reduction is None and (forbids or "none" in (used or ())):
         settings["distinct_points"] = True
     if "fields" in settings:
-        points = (used or {}).get("sum", len(features)) if reduction == "sum" else len(features)
+        points = (used or {}).get("sum", len(features)) if way == "sum" else len(features)
         per_point = features.double() * (len(features) / points)
         settings["ranges"] = cloud_settings.ranges(settings["fields"], per_point)
 
-    with replacing(path) as (file, partial):
+    with replacing(target) as (file, partial):
         model_file.write(file, first.nodes, first.ends, settings, first.calling)
         file.flush()
         loaded = Loaded(partial, None)
         for run in (first, second):
-            _require_same_results(loaded, run, reduction)
+            _require_same_results(loaded, run, way)
+
+
+def compile(model: torch.nn.Module, example: Any) -> Callable[..., Any]:
+    """`export` and then `load`. Later changes to the model do not reach the result."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.safetensors")
+        export(model, example, path)
+        return Loaded(path, None)
