@@ -73,11 +73,12 @@ def require_no_rounding(nodes: list[Node], returned: Iterable[torch.dtype]) -> N
 def computes_on_input(nodes: list[Node]) -> bool:
     """Whether the input meets arithmetic before a layer, where a wider input would keep more."""
     raw: set[Node] = set()
+    given = next((node.dtypes[0] for node in nodes if node.op == "input"), torch.float64)
     for node in nodes:
         if node.op == "input" or not raw.isdisjoint(node.inputs):
             if node.op in _SELECTIONS:
                 raw.add(node)
-            elif node.op not in ("conv", "linear"):
+            elif node.op not in ("conv", "linear") and _holds(node.dtypes[0], given):
                 return True
     return False
 
