@@ -9,6 +9,7 @@ import os
 import sys
 from contextlib import suppress
 
+import numpy
 import pytest
 import torch
 import torch.distributed as dist
@@ -85,6 +86,12 @@ assert "torch._dynamo" not in sys.modules
     assert run_python("-c", program).stderr == ""
 
 
+def input_batch(cells, features):
+    batch = scn.InputBatch(3, 5)
+    batch.set_locations(cells, features)
+    return batch
+
+
 def holders():
     cells, features = torch.randint(5, (60, 4)), torch.randn(60, 2)
     return {
@@ -94,6 +101,10 @@ def holders():
         "minkowski input": ME.SparseTensor(features, cells),
         "minkowski field": ME.TensorField(features, cells.float()),
         "sparseconvnet": scn.InputLayer(3, 5)([cells, features]),
+        "sparseconvnet batch": input_batch(cells, features),
+        "minkowski from numpy": ME.SparseTensor(
+            features, cells, coordinate_manager=ME.CoordinateManager(numpy.int64(3))
+        ),
         "spconv": spconv.SparseMaxPool3d(2, indice_key="a")(cloud()),
     }
 
@@ -115,6 +126,13 @@ def test_torch_load_opens_a_tensor_with_its_default_settings(device, name):
     assert loaded["x"].features.equal(x.features)
     assert coordinates_of(loaded["x"]).equal(coordinates_of(x))
     assert loaded["map"].index().tolist() == [1, 0]
+
+
+def test_torch_load_opens_an_input_layers_argument():
+    file = io.BytesIO()
+    torch.save(scn.InputLayerInput(torch.ones(1, 3), torch.tensor([[7.0]])), file)
+    file.seek(0)
+    assert scn.InputLayer(3, 2)(torch.load(file)).features.item() == 7
 
 
 @pytest.mark.parametrize("name", list(holders()))

@@ -53,6 +53,7 @@ EXAMPLES = [
     ("max", lambda: ME.SparseTensor(*cells(), quantization_mode=Mode.MAX_POOL) * torch.ones(3)),
     ("sum", lambda: ME.TensorField(*points(), quantization_mode=Mode.UNWEIGHTED_SUM).sparse()),
     ("mean", lambda: ME.TensorField(*points()).sparse()),
+    ("mean", lambda: pickle.loads(pickle.dumps(ME.TensorField(*points()).sparse()))),
     *[
         (reduction, lambda mode=mode: through_input_layer(mode, *cells()))
         for mode, reduction in enumerate(["first", "last", "sum", "mean"], 1)
@@ -86,6 +87,52 @@ def test_a_model_that_allows_one_point_in_a_voxel_still_does(tmp_path):
         voxact.compile(model, example)(twice)
     voxact.export(model, example, path, reduction="max")
     assert voxact.load(path)(twice).features.equal(features[:2].amax(0, keepdim=True))
+
+
+def unquantized(features, coordinates, kind=ME.SparseTensor):
+    return kind(features, coordinates, quantization_mode=Mode.NO_QUANTIZATION)
+
+
+def from_unquantized_field(features, coordinates, stride=1):
+    return unquantized(features, coordinates.double(), ME.TensorField).sparse(stride)
+
+
+@pytest.mark.parametrize("make", [unquantized, from_unquantized_field])
+def test_no_quantization_holds_inside_the_model_and_for_its_example(make, tmp_path):
+    model, path, example = Of(lambda _, *x: make(*x) * 2), tmp_path / "m", distinct_cells()
+    twice = example[0][:2], torch.ones(2, 4).int()
+    compiled = voxact.compile(model, example)
+    assert_same(compiled(*example), model(*example))
+    with pytest.raises(ValueError, match="repeat the voxel of another"):
+        compiled(*twice)
+    voxact.export(model, example, path, reduction="max")
+    assert voxact.load(path)(*twice).F.equal(2 * twice[0].amax(0, keepdim=True))
+    assert graph_of(Of(lambda _, x: x), model(*example), path)["distinct_points"]
+
+
+def test_no_quantization_asks_nothing_of_the_points_where_it_is_given_voxels():
+    def twice_over(_, *cloud):
+        x = ME.SparseTensor(*cloud)
+        return unquantized(x.F, x.C)
+
+    model, cloud = Of(twice_over), cells()
+    assert_same(voxact.compile(model, distinct_cells())(*cloud), model(*cloud))
+
+
+def test_no_quantization_in_wide_cells_is_refused():
+    features, coordinates = distinct_cells()
+    coordinates[:, 1:] *= 2
+    with pytest.raises(ValueError, match="NO_QUANTIZATION at a tensor stride above 1"):
+        voxact.compile(Of(lambda _, *x: from_unquantized_field(*x, 2)), (features, coordinates))
+
+
+@pytest.mark.parametrize("kind", [voxact.PointField, ME.TensorField])
+def test_a_splatted_example_is_refused_for_clouds_only(kind, tmp_path):
+    model, example = Of(lambda _, x: x * 2), kind(*points()).splat()
+    for x in (example, pickle.loads(pickle.dumps(example))):
+        with pytest.raises(ValueError, match=r"was splatted .* takes the field"):
+            voxact.export(model, x, tmp_path / "m", **FOR_CLOUDS)
+    assert_same(voxact.compile(model, example)(example), model(example))
 
 
 def centred(x):
@@ -125,6 +172,8 @@ def test_casts_that_only_round_keep_the_narrow_dtype(tmp_path):
     x = voxact.SparseTensor(*cells(dtype=torch.float32))
     assert graph_of(model.half(), x, tmp_path / "m")["dtype"] == "float16"
     assert voxact.load(tmp_path / "m")(x).dtype == torch.float32
+    model = Of(lambda m, x: narrowly(m, x, x.features.half() * 2), conv=nn.Conv(3, 4))
+    assert graph_of(model.half(), x, tmp_path / "m")["dtype"] == "float16"
     model = Of(lambda m, x: m.conv(x).features.half(), conv=nn.Conv(3, 4)).float()
     assert voxact.compile(model, x)(x).dtype == torch.float16
 
@@ -136,6 +185,39 @@ def test_a_network_under_autocast_runs_in_the_narrow_dtype(tmp_path):
             Of(lambda m, x: m.a(x).features[:, 1:], a=model).float(), x, tmp_path / "m"
         )
     assert graph["dtype"] == "bfloat16"
+
+
+def minkowski_u_net():
+    def run(m, x):
+        y = m.block(x)
+        return ME.cat(y, y + m.up(m.down(y)))
+
+    block = ME.modules.resnet_block.BasicBlock(3, 3, dimension=3)
+    down = ME.MinkowskiConvolution(3, 3, 2, 2, dimension=3)
+    up = ME.MinkowskiConvolutionTranspose(3, 3, 2, 2, dimension=3)
+    return Of(run, block=block, down=down, up=up), ME.SparseTensor
+
+
+def sparseconvnet_u_net():
+    stem = scn.SubmanifoldConvolution(3, 3, 4, 3, False)
+    model = scn.Sequential(stem, scn.UNet(3, 1, [4, 8], residual_blocks=True))
+    return model, lambda *cloud: through_input_layer(4, *cloud)
+
+
+@pytest.mark.parametrize("autocast", [True, False], ids=["autocast", "float32 norms"])
+@pytest.mark.parametrize(
+    "make", [lambda: (small_u_net(3), voxact.SparseTensor), minkowski_u_net, sparseconvnet_u_net]
+)
+def test_residual_additions_and_a_final_float_keep_the_narrow_dtype(make, autocast, tmp_path):
+    (network, holder), given = make(), torch.float32 if autocast else torch.bfloat16
+    model = Of(lambda m, x: m.a(x).features.float(), a=network).to(given)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm1d | scn.BatchNormalization):
+            module.float()
+    x = holder(*cells(dtype=given))
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        assert graph_of(model, x, tmp_path / "m")["dtype"] == "bfloat16"
+    assert voxact.load(tmp_path / "m")(x).dtype == torch.float32
 
 
 def test_casts_that_the_runtime_cannot_follow_are_refused():

@@ -13,6 +13,7 @@ import voxact.minkowski as ME
 OWNERS = {
     "package": lambda: ME,
     "utils": lambda: ME.utils,
+    "submodule": lambda: ME.MinkowskiPooling,
     "regions": lambda: ME.RegionType,
     "modes": lambda: ME.SparseTensorOperationMode,
     "tensor": lambda: line([0], [1]),
@@ -30,6 +31,8 @@ OWNERS = {
         ("package", "CoordsKey", "CoordinateMapKey"),
         ("package", "clear_global_coords_man", "clear_global_coordinate_manager"),
         ("utils", "get_coords_map", "stride_map"),
+        ("submodule", "MinkowskiMaxPoolingFunction", "MinkowskiLocalPoolingFunction"),
+        ("submodule", "CoordsKey", "CoordinateMapKey"),
         ("regions", "HYPERCUBE", "HYPER_CUBE"),
         ("regions", "HYBRID", "CUSTOM"),
         ("modes", "SHARE_COORDS_MANAGER", "SHARE_COORDINATE_MANAGER"),
@@ -78,7 +81,18 @@ def test_an_old_keyword_names_its_successor(message):
 def test_an_old_import_names_its_successor():
     with pytest.raises(ImportError, match=r"CoordsKey .* CoordinateMapKey"):
         from voxact.minkowski import CoordsKey  # noqa: F401
-    program = "import voxact; voxact.install_aliases(); import MinkowskiEngine.MinkowskiCoords"
+    with pytest.raises(ImportError, match=r"OperationType .* BroadcastMode"):
+        from voxact.minkowski.MinkowskiBroadcast import OperationType  # noqa: F401
+    program = """
+import pytest, voxact
+voxact.install_aliases()
+import MinkowskiEngineBackend
+with pytest.raises(AttributeError, match="0.5 has CoordinateMapKey"):
+    MinkowskiEngineBackend.CoordsKey
+with pytest.raises(ImportError, match="0.5 has PoolingMode"):
+    from MinkowskiEngine.MinkowskiPooling import GlobalPoolingMode
+import MinkowskiEngine.MinkowskiCoords
+"""
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "version 0.5 has MinkowskiCoordinateManager" in result.stderr
 

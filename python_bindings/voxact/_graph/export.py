@@ -161,8 +161,7 @@ def export(
     }
     if used is None and reduction is not None:
         cloud_settings.require_used(reduction, first.nodes)
-    forbids = first.needs_distinct_points or cloud.is_distinct
-    if reduction is None and (forbids or "none" in (used or ())):
+    if reduction is None and (first.needs_distinct_points or "none" in (used or ())):
         settings["distinct_points"] = True
     if "fields" in settings:
         points = (used or {}).get("sum", len(features)) if way == "sum" else len(features)

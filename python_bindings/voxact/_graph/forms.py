@@ -25,7 +25,6 @@ class Cloud(NamedTuple):
     coordinates: Tensor
     features: Tensor
     states_samples: bool = False  # Whether a list has the batch size as its third item.
-    is_distinct: bool = False  # Whether it forbids two points in one voxel.
 
 
 class Leaf(NamedTuple):

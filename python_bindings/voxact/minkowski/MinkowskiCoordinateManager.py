@@ -1,5 +1,6 @@
 """The coordinate manager: names for the engine's maps."""
 
+import operator
 from typing import Any, NoReturn
 
 import torch
@@ -115,7 +116,7 @@ class CoordinateManager:
     ) -> None:
         if D < 1:
             raise ValueError(f"give the number of spatial axes as D; got {D}")
-        self.D = D
+        self.D = operator.index(D)
         self.minkowski_algorithm = minkowski_algorithm or MinkowskiAlgorithm.DEFAULT
         self._levels = Levels()
         self._fields = Catalogue[Points]("point field")
@@ -330,11 +331,12 @@ class CoordinateManager:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        levels = self._levels.items()
+        levels = list(self._levels.items())
         return {
             "version": 1,
             "D": self.D,
             "levels": [(name, rows.coordinates(), rows.stride) for name, rows in levels],
+            "reductions": {name: rows._reductions for name, rows in levels},
             "fields": [(name, field.coordinates) for name, field in self._fields.items()],
             "fresh_names": (self._levels.fresh_names, self._fields.fresh_names),
         }
@@ -347,7 +349,9 @@ class CoordinateManager:
         CoordinateManager.__init__(self, state["D"])
         name: Name
         for name, coordinates, stride in state["levels"]:
-            self._levels.restore(name, self._voxels(coordinates, stride).coordinate_map)
+            rows = self._voxels(coordinates, stride).coordinate_map
+            rows._reductions.update(state.get("reductions", {}).get(name, {}))
+            self._levels.restore(name, rows)
         for name, coordinates in state["fields"]:
             self._fields.restore(name, Points(coordinates))
         self._levels.fresh_names, self._fields.fresh_names = state["fresh_names"]

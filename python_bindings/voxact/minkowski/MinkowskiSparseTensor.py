@@ -9,12 +9,10 @@ from voxact._dialect import (
     Points,
     Voxels,
     check_fit,
-    combine,
     copy_rows,
     eager,
     holds_features,
     interpolate,
-    reduction_index,
     require,
 )
 from voxact.minkowski import _conversions
@@ -25,6 +23,7 @@ from voxact.minkowski._enums import (
 )
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski._old_names import NOTHING, old_attributes, old_keywords
+from voxact.minkowski._quantize import quantize
 from voxact.minkowski.MinkowskiCommon import StrideType, _as_coordinates, _as_tensor
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiTensor import (
@@ -32,7 +31,6 @@ from voxact.minkowski.MinkowskiTensor import (
     _Binary,
     _lasting,
     _manager_for,
-    _reduction,
     _require_stride_of,
 )
 
@@ -93,7 +91,7 @@ class SparseTensor(Tensor):
         if coordinates is not None:
             check_fit(features, len(coordinates), coordinates.device)
             self._voxels = self._manager._voxels(coordinates, tensor_stride)
-            features = _quantize(features, self._voxels, quantization_mode)
+            features = quantize(features, self._voxels, quantization_mode)
             self.coordinate_map_key = self._manager._enter(self._voxels)
         elif coordinate_map_key is not None:
             self.coordinate_map_key = self._manager._levels.held(coordinate_map_key)
@@ -228,22 +226,6 @@ class SparseTensor(Tensor):
 
 
 torch.serialization.add_safe_globals([SparseTensor])
-
-
-def _quantize(features: torch.Tensor, voxels: Voxels, mode: _Mode) -> torch.Tensor:
-    reduction = _reduction(mode)
-    reduction_index(reduction, features)
-    distinct = len(voxels.coordinate_map) == len(features)
-    if mode == _Mode.NO_QUANTIZATION and not distinct:
-        rows = voxels.inverse()
-        point = int(torch.nonzero(rows != torch.arange(len(rows), device=rows.device))[0])
-        raise ValueError(
-            f"row {point} repeats the coordinates of row {int(rows[point])}, which NO_QUANTIZATION "
-            "does not allow; choose another quantization_mode"
-        )
-    combined = combine(voxels, features, reduction)
-    # A copy, as with repeats: layers that work in place must not reach the input.
-    return combined.clone() if distinct and mode != _Mode.NO_QUANTIZATION else combined
 
 
 Target = torch.Tensor | CoordinateMapKey | SparseTensor | None

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from voxact._dialect import Points, Reduction, check_fit, copy_features, eager, require
+from voxact._dialect import Points, check_fit, copy_features, eager, require
 from voxact.minkowski._enums import SparseTensorOperationMode, SparseTensorQuantizationMode
 from voxact.minkowski._key import CoordinateMapKey
 from voxact.minkowski.MinkowskiCommon import StrideType, convert_to_int_list
@@ -16,13 +16,6 @@ from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager, _rows
 AnyTensor = TypeVar("AnyTensor", bound="Tensor")
 Kept = TypeVar("Kept")
 _Binary = Callable[[Any, Any], Any]
-_REDUCTIONS: dict[SparseTensorQuantizationMode, Reduction] = {
-    SparseTensorQuantizationMode.RANDOM_SUBSAMPLE: "first",
-    SparseTensorQuantizationMode.UNWEIGHTED_AVERAGE: "mean",
-    SparseTensorQuantizationMode.UNWEIGHTED_SUM: "sum",
-    SparseTensorQuantizationMode.MAX_POOL: "max",
-    SparseTensorQuantizationMode.NO_QUANTIZATION: "first",
-}
 
 _operation_mode = SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
 _global_manager: CoordinateManager | None = None
@@ -81,13 +74,6 @@ def _require_stride_of(key: CoordinateMapKey, tensor_stride: StrideType) -> None
     own = key.get_tensor_stride()
     if convert_to_int_list(tensor_stride, len(own)) not in (own, [1] * len(own)):
         raise ValueError(f"got tensor_stride={tensor_stride} beside a key whose stride is {own}")
-
-
-def _reduction(mode: SparseTensorQuantizationMode) -> Reduction:
-    require("quantization_mode", mode, SparseTensorQuantizationMode)
-    if mode not in _REDUCTIONS:
-        raise ValueError(f"{mode} does not combine a voxel's points; call TensorField.splat()")
-    return _REDUCTIONS[mode]
 
 
 class MismatchError(ValueError, AssertionError):

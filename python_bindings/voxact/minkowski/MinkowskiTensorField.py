@@ -20,16 +20,11 @@ from voxact.minkowski._enums import (
     SparseTensorQuantizationMode,
 )
 from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski._quantize import quantize, reduction_of
 from voxact.minkowski.MinkowskiCommon import StrideType, _as_tensor, convert_to_int_list
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager, _first_entries
-from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, _quantize
-from voxact.minkowski.MinkowskiTensor import (
-    Tensor,
-    _Binary,
-    _manager_for,
-    _reduction,
-    _require_stride_of,
-)
+from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
+from voxact.minkowski.MinkowskiTensor import Tensor, _Binary, _manager_for, _require_stride_of
 
 _Mode = SparseTensorQuantizationMode
 
@@ -53,7 +48,7 @@ class TensorField(Tensor):
         device: Any = None,
     ) -> None:
         features = _as_tensor("the features", features, device)
-        _reduction(quantization_mode)
+        reduction_of(quantization_mode)
         self.quantization_mode = quantization_mode
         if coordinates is not None:
             coordinates = _as_tensor("the coordinates", coordinates, device)
@@ -103,13 +98,14 @@ class TensorField(Tensor):
         """Combines the points in each cell: of a new map, or of the one at `coordinate_map_key`."""
         mode, manager = quantization_mode or self.quantization_mode, self._manager
         if coordinate_map_key is None:
-            voxels = voxels_of(self._points(), convert_to_int_list(tensor_stride, manager.D))
-            features = _quantize(self._F, voxels, mode)
+            stride = convert_to_int_list(tensor_stride, manager.D)
+            voxels = voxels_of(self._points(), stride)
+            features = quantize(self._F, voxels, mode, max(stride) > 1)
             return SparseTensor._of(features, manager._enter(voxels), manager)
         key = manager._levels.held(coordinate_map_key)
         _require_stride_of(key, tensor_stride)
         map = manager._cells_of(self.coordinate_key, key).reversed()
-        reduction = _reduction(mode)
+        reduction = reduction_of(mode)
         if reduction == "first":
             return SparseTensor._of(copy_rows(_first_entries(map), self._F), key, manager)
         return SparseTensor._of(pool(map, self._F, reduction), key, manager)

@@ -285,6 +285,8 @@ for _name in (*_enums.__dict__, "CoordinateMapKey"):
     if _name in __all__:
         globals()[_name].__module__ = __name__
 
+_old_names.cover_submodules()
+
 
 def __getattr__(name: str) -> NoReturn:
     _old_names.refuse_global(name)

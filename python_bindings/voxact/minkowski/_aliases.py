@@ -4,6 +4,13 @@ import importlib
 import pkgutil
 import sys
 import types
+from typing import NoReturn
+
+from voxact.minkowski._old_names import refuse_global
+
+
+def _refuse_in_backend(name: str) -> NoReturn:
+    refuse_global(f"MinkowskiEngineBackend.{name}")
 
 
 def register() -> None:
@@ -19,4 +26,5 @@ def register() -> None:
 
     backend = types.ModuleType("MinkowskiEngineBackend")
     backend.__dict__.update(__path__=[], _C=importlib.import_module("voxact.minkowski._backend"))
+    backend.__dict__["__getattr__"] = _refuse_in_backend
     sys.modules.update({backend.__name__: backend, f"{backend.__name__}._C": backend._C})

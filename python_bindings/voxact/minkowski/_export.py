@@ -8,9 +8,9 @@ from voxact._dialect import Call, Cloud, Form, Leaf, Output, Points, insert_coor
 from voxact.minkowski._enums import SparseTensorQuantizationMode
 from voxact.minkowski._held_rows import require_own_rows
 from voxact.minkowski._key import CoordinateMapKey
+from voxact.minkowski._quantize import reduction_of
 from voxact.minkowski.MinkowskiCoordinateManager import CoordinateManager
 from voxact.minkowski.MinkowskiSparseTensor import SparseTensor
-from voxact.minkowski.MinkowskiTensor import _reduction
 from voxact.minkowski.MinkowskiTensorField import TensorField
 
 _DISTINCT = SparseTensorQuantizationMode.NO_QUANTIZATION
@@ -73,7 +73,7 @@ class _Sparse(Form):
         return x._like(features)
 
     def reductions(self, x: SparseTensor) -> dict[str, int]:
-        own = "none" if x.quantization_mode == _DISTINCT else _reduction(x.quantization_mode)
+        own = "none" if x.quantization_mode == _DISTINCT else reduction_of(x.quantization_mode)
         return x._rows()._reductions or {own: len(x.inverse_mapping)}
 
     def notes(self, layers: dict[int, Any], back: Any) -> dict[str, Any]:
@@ -103,8 +103,8 @@ class _Field(Form):
         return Leaf({"kind": self.kind}, x.F, x._points())
 
     def take_apart(self, x: TensorField, points_for: str | None) -> Cloud:
-        form, mode = {"kind": self.kind, "mode": x.quantization_mode.name}, x.quantization_mode
-        return Cloud(form, x._points().coordinates, x.F, is_distinct=mode == _DISTINCT)
+        form = {"kind": self.kind, "mode": x.quantization_mode.name}
+        return Cloud(form, x._points().coordinates, x.F)
 
     def put_together(self, cloud: Cloud, reduction: Any) -> TensorField:
         manager = CoordinateManager(cloud.coordinates.shape[1] - 1)

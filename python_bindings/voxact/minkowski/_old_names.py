@@ -14,6 +14,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)
 
 NOTHING = "nothing in its place"
+_PACKAGES = ("voxact.minkowski.", "MinkowskiEngine.")
 
 
 def advice(name: str, instead: str) -> str:
@@ -91,32 +92,50 @@ MEMBERS = {
     "SparseTensorOperationMode.SHARE_COORDS_MANAGER": "SHARE_COORDINATE_MANAGER",
 }
 
-# By their path inside the package.
-_GLOBALS = {
+_MODULES = {
     "Common": "MinkowskiCommon and MinkowskiKernelGenerator",
+    "MinkowskiCoords": "MinkowskiCoordinateManager",
+    "SparseTensor": "the module MinkowskiSparseTensor",
+}
+
+# Version 0.4's modules import these from each other, so programs find them in several.
+_GLOBALS = {
     "CoordsKey": "CoordinateMapKey",
     "GlobalPoolingMode": "PoolingMode",
     "MemoryManagerBackend": "GPUMemoryAllocatorType",
     "MinkowskiAvgPoolingFunction": "MinkowskiLocalPoolingFunction",
-    "MinkowskiCoords": "MinkowskiCoordinateManager",
     "MinkowskiGlobalMaxPoolingFunction": "MinkowskiGlobalPoolingFunction",
     "MinkowskiMaxPoolingFunction": "MinkowskiLocalPoolingFunction",
     "MinkowskiPoolingTransposeFunction": "MinkowskiLocalPoolingTransposeFunction",
     "OperationType": "BroadcastMode",
-    "SparseTensor": "the module MinkowskiSparseTensor",
     "clear_global_coords_man": "clear_global_coordinate_manager",
-    "utils.get_coords_map": "CoordinateManager.stride_map, and utils.coords.get_coords_map",
+    "get_coords_map": "CoordinateManager.stride_map, and utils.coords.get_coords_map",
+    "operation_type_to_int": "BroadcastMode",
 }
 
 
+def _successor(path: str) -> str | None:
+    return _MODULES.get(path) or _GLOBALS.get(path.rpartition(".")[2])
+
+
 def refuse_global(path: str) -> NoReturn:
-    """For a module's `__getattr__`."""
-    if path in _GLOBALS:
-        raise AttributeError(advice(path, _GLOBALS[path]))
+    """For a module's `__getattr__`. `path` is the name's, inside the package."""
+    if instead := _successor(path):
+        raise AttributeError(advice(path, instead))
     raise AttributeError(
         f"voxact.minkowski has no {path}; docs/minkowski.md lists what it leaves out of "
         "MinkowskiEngine 0.5.4"
     )
+
+
+def cover_submodules() -> None:
+    """Gives the same errors to each public module inside the package."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith(_PACKAGES[0]) and "._" not in name:
+            inside = name.removeprefix(_PACKAGES[0])
+            vars(module)["__getattr__"] = lambda x, inside=inside: refuse_global(f"{inside}.{x}")
+            # Only in a module with a path does `from module import name` ask the finders.
+            vars(module).setdefault("__path__", [])
 
 
 class _OldImports:
@@ -125,9 +144,10 @@ class _OldImports:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        for package in ("voxact.minkowski.", "MinkowskiEngine."):
-            if name.startswith(package) and (inside := name.removeprefix(package)) in _GLOBALS:
-                raise ImportError(advice(inside, _GLOBALS[inside]), name=name)
+        for package in _PACKAGES:
+            inside = name.removeprefix(package)
+            if inside != name and (instead := _successor(inside)):
+                raise ImportError(advice(inside, instead), name=name)
 
 
 sys.meta_path.append(_OldImports)

@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._dialect import require
+from voxact._dialect import holds_features, require
 from voxact.sparseconvnet._io import checked_sites
 from voxact.sparseconvnet._metadata import Metadata
 from voxact.sparseconvnet._sizes import as_size, positive_sizes
@@ -11,6 +11,7 @@ from voxact.sparseconvnet._tensor import SparseConvNetTensor
 from voxact.sparseconvnet.utils import pad_with_batch_idx
 
 
+@holds_features("features")
 class InputBatch(SparseConvNetTensor):
     """A batch that is built up site by site. A site keeps its first value unless `overwrite`."""
 
@@ -76,3 +77,6 @@ class InputBatch(SparseConvNetTensor):
     set_locations_ = setLocations = setLocations_ = set_locations
     addSample, addSampleFromTensor = add_sample, add_sample_from_tensor
     precomputeMetadata = precompute_metadata
+
+
+torch.serialization.add_safe_globals([(InputBatch, "voxact.sparseconvnet.InputBatch")])

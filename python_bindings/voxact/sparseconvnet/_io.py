@@ -241,6 +241,9 @@ class InputLayerInput:
         return self
 
 
+torch.serialization.add_safe_globals([(InputLayerInput, "voxact.sparseconvnet.InputLayerInput")])
+
+
 class SparseToDense(SameSize):
     """Gives [batch, planes, *spatial size]."""
 

@@ -1,8 +1,5 @@
 """Quantisation, collation and initialisation."""
 
-from typing import NoReturn
-
-from voxact.minkowski._old_names import refuse_global
 from voxact.minkowski.utils import coords, gradcheck
 from voxact.minkowski.utils.collation import (
     SparseCollation,
@@ -33,7 +30,3 @@ __all__ = [
     "summary",
     "unique_coordinate_map",
 ]
-
-
-def __getattr__(name: str) -> NoReturn:
-    refuse_global(f"utils.{name}")
