@@ -107,7 +107,7 @@ Cloud::Sites generated_sites(const Cloud::Sites& source, const Window& window, c
 /// A set is as large as its candidates were many. Where most were repeats, and that is megabytes, a
 /// copy of the right size is worth its four launches.
 Cloud::Sites trimmed(const Cloud::Sites& sites, const Window& window, Backend& backend) {
-  constexpr Row kManyCandidates = 1 << 20;
+  constexpr Row kManyCandidates = 1 << 18;
   if (sites->capacity() < kManyCandidates || sites->bound() > sites->capacity() / 4) return sites;
   return std::make_shared<const SiteSet>(
       rounded_down(*sites, window, backend),
