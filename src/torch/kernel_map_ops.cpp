@@ -21,15 +21,18 @@ void check_shape(const Ints& shape, std::int64_t dimension) {
   check_kernel_shape(decode_shape(shape), narrowed(dimension));
 }
 
+/// From here on a map takes megabytes, and a wait is short beside the work of a layer.
+constexpr std::int64_t kManyRows = 1 << 17;
+
 /// The two sides of a new map.
 struct Sides {
   Sides(std::int64_t input, std::int64_t output, std::int64_t options)
       : from(find<CoordinateMap>(input)),
         onto(find<CoordinateMap>(output)),
         context(Options(options).context_on(from.device())) {
-    // Generated rows are counted first, or their bound would make the map several times too large.
-    // Any others are counted afterwards, in the same wait as the map's verdict.
-    if (onto.capacity() > from.capacity()) std::ignore = onto.fetch_rows(context_on(onto.device()));
+    // Many rows are counted first, so that the map is no larger than they need. A few are counted
+    // afterwards, in the same wait as the map's verdict.
+    if (onto.capacity() >= kManyRows) std::ignore = onto.fetch_rows(context_on(onto.device()));
   }
 
   CoordinateMap from;
