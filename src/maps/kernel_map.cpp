@@ -3,10 +3,31 @@
 #include "maps/checked_map.h"
 #include "maps/cloud.h"
 #include "maps/order_steps.h"
+#include "maps/uncached_map.h"
 
 namespace voxact {
 
 using namespace detail;
+
+namespace {
+
+VerifiedMap map_between(const CoordinateMap& input, const CoordinateMap& output,
+                        const KernelShape& shape, const Context& context, bool cached) {
+  const Checks checks("kernel_map", context.device);
+  check_sides(input, output, checks);
+  const Cloud::Sites& from = Cloud::sites_of(input);
+  const Cloud::Sites& onto = Cloud::sites_of(output);
+  const Geometry geometry(shape, *from, *onto, checks);
+  const auto backend = make_backend(context, checks.operation());
+  const Clouds clouds{Cloud::of(input).weak_from_this(), Cloud::of(output).weak_from_this()};
+  VerifiedMap map =
+      cached ? Cloud::of(input).kernel_map(from, onto, clouds.output, geometry, *backend)
+             : CheckedMap::verify(build_map(from, onto, geometry, *backend), *backend, clouds);
+  if (context.verification == Verification::kFull) CheckedMap::of(map).require_passed(*backend);
+  return map;
+}
+
+}  // namespace
 
 int VerifiedMap::volume() const { return map_->volume(); }
 std::int64_t VerifiedMap::input_identity() const { return map_->input().identity(); }
@@ -31,15 +52,12 @@ void VerifiedMap::copy_table(const TensorView& out, const Context& context) cons
 
 VerifiedMap kernel_map(const CoordinateMap& input, const CoordinateMap& output,
                        const KernelShape& shape, const Context& context) {
-  const Checks checks("kernel_map", context.device);
-  check_sides(input, output, checks);
-  const Geometry geometry(shape, *Cloud::sites_of(input), *Cloud::sites_of(output), checks);
-  const auto backend = make_backend(context, checks.operation());
-  VerifiedMap map =
-      Cloud::of(input).kernel_map(Cloud::sites_of(input), Cloud::sites_of(output),
-                                  Cloud::of(output).weak_from_this(), geometry, *backend);
-  if (context.verification == Verification::kFull) CheckedMap::of(map).require_passed(*backend);
-  return map;
+  return map_between(input, output, shape, context, true);
+}
+
+VerifiedMap detail::uncached_kernel_map(const CoordinateMap& input, const CoordinateMap& output,
+                                        const KernelShape& shape, const Context& context) {
+  return map_between(input, output, shape, context, false);
 }
 
 }  // namespace voxact

@@ -1,6 +1,7 @@
 // Operators for kernel maps and their verification.
 #include <tuple>
 
+#include "maps/uncached_map.h"
 #include "operator.h"
 #include "options.h"
 #include "registry.h"
@@ -40,11 +41,12 @@ struct Sides {
   Context context;
 };
 
-/// Returns the output's rows.
+/// Returns the output's rows. A large map that will be used only `once` is left out of the cache.
 std::int64_t build(std::int64_t input, std::int64_t output, const Ints& shape, std::int64_t options,
-                   std::int64_t made) {
+                   std::int64_t made, bool once) {
   const auto [from, onto, context] = Sides(input, output, options);
-  hold(made, kernel_map(from, onto, decode_shape(shape), context));
+  const auto make = once && onto.capacity() >= kManyRows ? detail::uncached_kernel_map : kernel_map;
+  hold(made, make(from, onto, decode_shape(shape), context));
   return onto.fetch_rows(context);
 }
 
@@ -111,7 +113,9 @@ std::tuple<Ints, Tensor> check_pairs(const std::vector<Tensor>& lists, std::int6
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def("kernel_offsets(int[] shape, int dimension) -> int[]");
-  library.def("kernel_map(int input, int output, int[] shape, int options, int new_map) -> int");
+  library.def(
+      "kernel_map(int input, int output, int[] shape, int options, int new_map, bool once=False) "
+      "-> int");
   library.def("window_map(int input, int output, int[] shape, int options, int new_map) -> int[]");
   library.def("fetch_pairs(int map, int input) -> int");
   library.def("check_kernel_shape(int[] shape, int dimension) -> ()");

@@ -1,6 +1,7 @@
 // What the host is spared: a map for size 1, and a wait for each count and verdict.
 #include "maps/checked_map.h"
 #include "maps/cloud.h"
+#include "maps/uncached_map.h"
 #include "support/conv_case.h"
 
 namespace voxact::test {
@@ -50,6 +51,20 @@ TEST_P(Waits, SizeOneOnItsOwnRowsPoolsEachRowAlone) {
     EXPECT_EQ(values_of(out), values_of(features));
     EXPECT_EQ(values_of(back), values_of(features));
   }
+}
+
+TEST_P(Waits, AnUncachedMapIsRightAndIsNotKept) {
+  const CoordinateMap fine = sites(random_points({}));
+  const KernelShape shape{.size = 2, .stride = 2};
+  const CoordinateMap coarse = output_coordinates(fine, shape, context_);
+  const auto table_of = [&](const VerifiedMap& map) {
+    const Tensor out = tensor(DType::kInt32, {map.volume(), coarse.fetch_rows(context_)});
+    map.copy_table(out, context_);
+    return values_of(out);
+  };
+  const auto found = table_of(uncached_kernel_map(fine, coarse, shape, context_));
+  EXPECT_TRUE(Cloud::of(fine).kernel_maps().empty());
+  EXPECT_EQ(found, table_of(kernel_map(fine, coarse, shape, context_)));
 }
 
 TEST_P(Waits, OneReadsEveryCountAndVerdictOfTheCloud) {

@@ -234,3 +234,13 @@ def test_pair_lists_pool_and_go_back_and_are_verified():
     lists[0][0, 13, 0] = 60
     with pytest.raises((ValueError, RuntimeError), match="60"):
         ops.indice_maxpool(x.features, *lists, len(y.indices))
+
+
+def test_a_large_cloud_gives_the_same_result_from_maps_that_are_not_kept():
+    x = cloud(1, (1 << 19,), 1 << 18, samples=1)
+    layers = spconv.SparseSequential(
+        spconv.SparseConv1d(1, 1, 2, 2, indice_key="a"), spconv.SparseInverseConv1d(1, 1, 2, "a")
+    ).double()
+    with torch.no_grad():
+        found = layers(x)
+    assert found.features.equal(layers(fresh(x)).features)

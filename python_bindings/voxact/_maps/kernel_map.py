@@ -70,15 +70,18 @@ def output_of(
     return output
 
 
-def find_map(input: CoordinateMap, shape: KernelShape, onto: CoordinateMap | None) -> KernelMap:
-    """`kernel_map`, for code that is already `eager`."""
+def find_map(
+    input: CoordinateMap, shape: KernelShape, onto: CoordinateMap | None, once: bool = False
+) -> KernelMap:
+    """`kernel_map`, for code that is already `eager`. A large map that will be used only `once` is
+    not cached."""
     if onto is None or onto is input:
         known = input._maps_onto_itself.get(shape._key)
         if known is not None:
             return adopt_map(known, input, input, shape)
     output, handle = output_of(input, shape, onto), Handle()
     ends = input._handle.id, output._handle.id
-    output._rows = ops.kernel_map(*ends, shape._encoded, settings.get().packed, handle.id)
+    output._rows = ops.kernel_map(*ends, shape._encoded, settings.get().packed, handle.id, once)
     if output is input and shape._keeps_rows:
         input._maps_onto_itself[shape._key] = handle
     return adopt_map(handle, input, output, shape)

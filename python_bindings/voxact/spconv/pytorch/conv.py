@@ -164,7 +164,9 @@ class SparseConvolution(WindowLayer):
             if self.transposed:
                 out._shape = [*map(operator.add, out._shape, self.output_padding)]
         else:
-            pairs = find_map(*self._land(input, out))
+            # Only submanifold layers share a key, and only a backward pass reads the map again.
+            once = not (self.subm or torch.is_grad_enabled())
+            pairs = find_map(*self._land(input, out), once)
             features = convolve(pairs, features, weight, bias, self.groups, None, None, True)
         if add_input is not None:
             require("add_input", add_input, SparseConvTensor)
