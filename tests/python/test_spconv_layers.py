@@ -244,3 +244,37 @@ def test_a_large_cloud_gives_the_same_result_from_maps_that_are_not_kept():
     with torch.no_grad():
         found = layers(x)
     assert found.features.equal(layers(fresh(x)).features)
+
+
+def normed(layer):
+    norm = nn.BatchNorm1d(layer.out_channels)
+    for values in (norm.weight, norm.bias, norm.running_mean):
+        nn.init.normal_(values)
+    nn.init.uniform_(norm.running_var, 0.5, 2)
+    return spconv.SparseSequential(layer, norm, nn.ReLU()).double()
+
+
+def one_by_one(layers, x):
+    y = layers[0](x)
+    return y.replace_feature(layers[2](layers[1](y.features)))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_norm_and_its_relu_match_torchs(training):
+    layers, x = normed(spconv.SubMConv3d(2, 4, 3, bias=False)).train(training), cloud()
+    twin = copy.deepcopy(layers)
+    found, expected = layers(x), one_by_one(twin, x)
+    assert_same_tensor(found, expected)
+    (found.features.square().sum() + expected.features.square().sum()).backward()
+    torch.testing.assert_close(*([p.grad for p in m.parameters()] for m in (layers, twin)))
+    torch.testing.assert_close(layers.state_dict(), twin.state_dict())
+
+
+@pytest.mark.parametrize("hooked", range(3))
+def test_a_hook_in_a_sequence_sees_its_own_modules_result(hooked):
+    layers, x, seen = normed(spconv.SubMConv3d(2, 4, 3, bias=False)).eval(), cloud(), []
+    layers[hooked].register_forward_hook(lambda _, __, y: seen.append(getattr(y, "features", y)))
+    with torch.no_grad():
+        assert_same_tensor(layers(x), one_by_one(layers, x))
+    found, expected = seen
+    torch.testing.assert_close(found, expected)

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxact._dialect import batch_norm, eager, stock_test
+from voxact._dialect import NO_ACTIVATION, RELU, batch_norm, eager, stock_test
 from voxact.spconv.pytorch.core import SparseConvTensor
 
 _is_stock_norm = stock_test(nn.BatchNorm1d)
+_is_stock_relu = stock_test(nn.ReLU)
 
 
 class SparseModule(nn.Module):
@@ -98,17 +99,26 @@ class SparseSequential(SparseModule):
 
     @eager
     def forward(self, input: Any) -> Any:
-        module: Any
-        for module in self._modules.values():
+        waiting: list[Any] = [*reversed(self._modules.values())]
+        while waiting:
+            module = waiting.pop()
             if isinstance(module, _TAKE_SPARSE) or not isinstance(input, SparseConvTensor):
                 input = module(input)
             elif len(input._indices):
                 features = input._features
                 if _is_stock_norm(module) and features.dim() == 2:
-                    input = input.replace_feature(batch_norm(module, features))
+                    input = input.replace_feature(batch_norm(module, features, _take_relu(waiting)))
                 else:
                     input = input.replace_feature(module(features))
         return input
+
+
+def _take_relu(waiting: list[Any]) -> int:
+    """The activation for a norm's kernel, which spares the next module its own."""
+    if waiting and _is_stock_relu(waiting[-1]):
+        waiting.pop()
+        return RELU
+    return NO_ACTIVATION
 
 
 class PrintTensorMeta(nn.Module):
