@@ -278,3 +278,25 @@ def test_a_hook_in_a_sequence_sees_its_own_modules_result(hooked):
         assert_same_tensor(layers(x), one_by_one(layers, x))
     found, expected = seen
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("count", [0, 60])
+@pytest.mark.parametrize(
+    ("kind", "size", "options"),
+    [
+        (spconv.SubMConv3d, 3, {}),
+        (spconv.SubMConv3d, 1, {}),
+        (spconv.SubMConv3d, 1, {"groups": 2}),
+        (spconv.SparseConv3d, 3, {"stride": 2, "groups": 2, "indice_key": "b"}),
+        (spconv.SparseConvTranspose3d, 2, {"stride": 2}),
+        (spconv.SparseInverseConv3d, 2, {"indice_key": "a"}),
+    ],
+)
+def test_a_layer_with_its_norm_in_inference_matches_them_in_turn(kind, size, options, count, bias):
+    x = spconv.SparseMaxPool3d(2, indice_key="a")(cloud(count=count))
+    layers = normed(kind(2, 4, size, bias=bias, **options)).eval()
+    with torch.no_grad():
+        found, expected = layers(x), one_by_one(layers, x)
+    assert_same_tensor(found, expected)
+    assert found.indice_dict.keys() == expected.indice_dict.keys()

@@ -23,6 +23,10 @@ class SparseModule(nn.Module):
         self.name = name
         self._sparse_unique_name = ""
 
+    def _can_apply(self, norm: nn.BatchNorm1d) -> bool:
+        """Whether `_forward_normed` may stand for calling this module and then `norm`."""
+        return False
+
 
 def _on_features(function: Any, input: Any) -> Any:
     if isinstance(input, SparseConvTensor):
@@ -102,7 +106,9 @@ class SparseSequential(SparseModule):
         waiting: list[Any] = [*reversed(self._modules.values())]
         while waiting:
             module = waiting.pop()
-            if isinstance(module, _TAKE_SPARSE) or not isinstance(input, SparseConvTensor):
+            if waiting and _is_stock_norm(waiting[-1]) and _absorbs(module, waiting[-1]):
+                input = module._forward_normed(input, waiting.pop(), _take_relu(waiting))
+            elif isinstance(module, _TAKE_SPARSE) or not isinstance(input, SparseConvTensor):
                 input = module(input)
             elif len(input._indices):
                 features = input._features
@@ -111,6 +117,10 @@ class SparseSequential(SparseModule):
                 else:
                     input = input.replace_feature(module(features))
         return input
+
+
+def _absorbs(module: object, norm: nn.BatchNorm1d) -> bool:
+    return isinstance(module, SparseModule) and module._can_apply(norm)
 
 
 def _take_relu(waiting: list[Any]) -> int:
