@@ -40,7 +40,7 @@ from voxact._maps import (
 from voxact._ops.activation import LEAKY_RELU, NO_ACTIVATION, RELU
 from voxact._ops.batch_norm import batch_norm, take_over
 from voxact._ops.broadcast import broadcast
-from voxact._ops.convolution import Epilogue, convolve, dense_weight
+from voxact._ops.convolution import convolve, dense_weight
 from voxact._ops.dense import extent, gather_from_grid, occupied, scatter_to_grid
 from voxact._ops.interpolation import corners_of, interpolate
 from voxact._ops.normalization import normalize

@@ -9,16 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from voxact._dialect import (
-    Epilogue,
     KernelShape,
     convolve,
     eager,
     find_map,
-    norm_tensors,
     parameter,
     require,
     require_within_limit,
-    stock_test,
 )
 from voxact.cumm.tensorview.gemm import Activation
 from voxact.spconv import constants
@@ -157,7 +154,20 @@ class SparseConvolution(WindowLayer):
         """A subclass that computes its weight calls this, as in spconv."""
         if channel_scale is not None or output_scale is not None:
             refuse_int8()
-        out, features = self._convolve(input, weight, bias, None)
+        out = self._start(input)
+        features = input._features
+        if len(shape := features.shape) != 2 or shape[1] != self.in_channels:
+            raise UsageError(f"{self} takes features [rows, {self.in_channels}], not {list(shape)}")
+        if self.conv1x1 and not (self.inverse and self.indice_key in input._keys):
+            features = self._multiply(input, weight, bias)
+            out._indices = input._indices
+            if self.transposed:
+                out._shape = [*map(operator.add, out._shape, self.output_padding)]
+        else:
+            # Only submanifold layers share a key, and only a backward pass reads the map again.
+            once = not (self.subm or torch.is_grad_enabled())
+            pairs = find_map(*self._land(input, out), once)
+            features = convolve(pairs, features, weight, bias, self.groups, None, None, True)
         if add_input is not None:
             require("add_input", add_input, SparseConvTensor)
             features = features + add_input._features
@@ -167,53 +177,7 @@ class SparseConvolution(WindowLayer):
             features = activated(features, act_type, act_alpha)
         return self._finish(out, features)
 
-    def _can_apply(self, norm: nn.BatchNorm1d) -> bool:
-        if norm.training or torch.is_grad_enabled() or not _is_stock_conv(self):
-            return False
-        mean, variance, _, _ = norm_tensors(norm)
-        return (
-            mean is not None
-            and variance is not None
-            and norm.num_features == self.out_channels
-            and parameter(self, "bias") is None
-            and self.act_type is Activation.None_
-        )
-
-    def _forward_normed(
-        self, input: SparseConvTensor, norm: nn.BatchNorm1d, activation: int
-    ) -> SparseConvTensor:
-        """One kernel, which reads the norm's own tensors, so nothing can go stale."""
-        mean, variance, scale, bias = norm_tensors(norm)
-        epilogue = Epilogue(scale, None, activation, 0.0, mean, variance, norm.eps)
-        return self._finish(*self._convolve(input, parameter(self, "weight"), bias, epilogue))
-
-    def _convolve(
-        self,
-        input: SparseConvTensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        epilogue: Epilogue | None,
-    ) -> tuple[SparseConvTensor, Tensor]:
-        """The result, and the features that it is yet to be given."""
-        out = self._start(input)
-        features = input._features
-        if len(shape := features.shape) != 2 or shape[1] != self.in_channels:
-            raise UsageError(f"{self} takes features [rows, {self.in_channels}], not {list(shape)}")
-        if self.conv1x1 and not (self.inverse and self.indice_key in input._keys):
-            features = self._multiply(input, weight, bias, epilogue)
-            out._indices = input._indices
-            if self.transposed:
-                out._shape = [*map(operator.add, out._shape, self.output_padding)]
-        else:
-            # Only submanifold layers share a key, and only a backward pass reads the map again.
-            once = not (self.subm or torch.is_grad_enabled())
-            pairs = find_map(*self._land(input, out), once)
-            features = convolve(pairs, features, weight, bias, self.groups, epilogue, None, True)
-        return out, features
-
-    def _multiply(
-        self, x: SparseConvTensor, weight: Tensor, bias: Tensor | None, epilogue: Epilogue | None
-    ) -> Tensor:
+    def _multiply(self, x: SparseConvTensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """On the engine, since torch's product would allocate cuBLAS's workspaces."""
         features, level = x._features, x._indices.known
         # Each row reads only itself, so it does not matter if the indices have been edited.
@@ -222,9 +186,9 @@ class SparseConvolution(WindowLayer):
         pairs = find_map(level.on(features.device).rows, _SIZE_1, None)
         if self.groups == 1:
             matrix = weight.reshape(1, self.in_channels, self.out_channels)
-            return convolve(pairs, features, matrix, bias, 1, epilogue)
+            return convolve(pairs, features, matrix, bias)
         # spconv has no groups, so no checkpoint expects its reading of the memory.
-        return convolve(pairs, features, weight, bias, self.groups, epilogue, out_first=True)
+        return convolve(pairs, features, weight, bias, self.groups, out_first=True)
 
     def extra_repr(self) -> str:
         text = f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}"
@@ -401,4 +365,3 @@ DEFAULT_SPARSE_CONV_TYPES = {
     for kind in (_Regular, _Transposed, _Submanifold, _Inverse)
     for layer in kind.__subclasses__()
 } - {_Transposed}
-_is_stock_conv = stock_test(*DEFAULT_SPARSE_CONV_TYPES)

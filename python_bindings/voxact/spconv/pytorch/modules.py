@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxact._dialect import NO_ACTIVATION, RELU, batch_norm, eager, stock_test
+from voxact._dialect import batch_norm, eager, stock_test
 from voxact.spconv.pytorch.core import SparseConvTensor
 
 _is_stock_norm = stock_test(nn.BatchNorm1d)
-_is_stock_relu = stock_test(nn.ReLU)
 
 
 class SparseModule(nn.Module):
@@ -22,10 +21,6 @@ class SparseModule(nn.Module):
         super().__init__()
         self.name = name
         self._sparse_unique_name = ""
-
-    def _can_apply(self, norm: nn.BatchNorm1d) -> bool:
-        """Whether `_forward_normed` may stand for calling this module and then `norm`."""
-        return False
 
 
 def _on_features(function: Any, input: Any) -> Any:
@@ -103,32 +98,17 @@ class SparseSequential(SparseModule):
 
     @eager
     def forward(self, input: Any) -> Any:
-        waiting: list[Any] = [*reversed(self._modules.values())]
-        while waiting:
-            module = waiting.pop()
-            if waiting and _is_stock_norm(waiting[-1]) and _absorbs(module, waiting[-1]):
-                input = module._forward_normed(input, waiting.pop(), _take_relu(waiting))
-            elif isinstance(module, _TAKE_SPARSE) or not isinstance(input, SparseConvTensor):
+        module: Any
+        for module in self._modules.values():
+            if isinstance(module, _TAKE_SPARSE) or not isinstance(input, SparseConvTensor):
                 input = module(input)
             elif len(input._indices):
                 features = input._features
                 if _is_stock_norm(module) and features.dim() == 2:
-                    input = input.replace_feature(batch_norm(module, features, _take_relu(waiting)))
+                    input = input.replace_feature(batch_norm(module, features))
                 else:
                     input = input.replace_feature(module(features))
         return input
-
-
-def _absorbs(module: object, norm: nn.BatchNorm1d) -> bool:
-    return isinstance(module, SparseModule) and module._can_apply(norm)
-
-
-def _take_relu(waiting: list[Any]) -> int:
-    """The activation for a norm's kernel, which spares the next module its own."""
-    if waiting and _is_stock_relu(waiting[-1]):
-        waiting.pop()
-        return RELU
-    return NO_ACTIVATION
 
 
 class PrintTensorMeta(nn.Module):
