@@ -48,9 +48,9 @@ def _sites(leaf: Leaf) -> Tensor:
     return sites // sites.new_tensor([1, *leaf.rows.stride])
 
 
-def _difference(result: Any, run: Recording, tolerance: float) -> str | None:
+def _difference(result: Any, run: Recording) -> str | None:
     """From what the recorded run gave, in words."""
-    found: list[Leaf] = []
+    found, tolerance = list[Leaf](), _tolerance(run)
     outputs.flatten(result, found)
     for number, (ours, theirs) in enumerate(zip(found, run.leaves, strict=True)):
         wanted = theirs.features.double().cpu()
@@ -69,18 +69,11 @@ def _require_self_contained(model: torch.nn.Module, example: Any, run: Recording
     leaf = as_leaf(example)
     if leaf is None or not isinstance(leaf.rows, CoordinateMap):
         return
-    twin = tree_map(torch.clone, example)
-    if difference := _difference(model(twin), run, _tolerance(run)):
+    if difference := _difference(model(tree_map(torch.clone, example)), run):
         raise ValueError(
             f"export cannot record {type(model).__name__}: it uses more of the example than its "
             f"coordinates and features, such as a finer level. Without that, {difference}"
         )
-
-
-def _require_same_results(loaded: Loaded, run: Recording, reduction: str) -> None:
-    result = loaded._run(inputs.put_together(run.cloud, reduction), warn=False)
-    if difference := _difference(result, run, _tolerance(run)):
-        raise RuntimeError(f"export: the file does not give the model's results: {difference}")
 
 
 def _tolerance(run: Recording) -> float:
@@ -172,8 +165,10 @@ def export(
         model_file.write(file, first.nodes, first.ends, settings, first.calling)
         file.flush()
         loaded = Loaded(partial, None)
+        loaded._warned.add(features.device)
         for run in (first, second):
-            _require_same_results(loaded, run, way)
+            if fault := _difference(loaded(*inputs.put_together(run.cloud, way)), run):
+                raise RuntimeError(f"export: the file does not give the model's results: {fault}")
 
 
 def compile(model: torch.nn.Module, example: Any) -> Callable[..., Any]:

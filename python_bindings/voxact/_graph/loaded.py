@@ -40,7 +40,7 @@ class Loaded:
         self._nodes, self._distinct = graph["nodes"], graph.get("distinct_points", False)
         scatters = (x for x in self._nodes if x["op"] == "scatter")
         self._reduction = next((x["reduction"] for x in scatters), "mean")
-        self._devices: set[torch.device] = set()
+        self._warned: set[torch.device] = set()  # Where it has looked for a reason to warn.
         try:
             calling = json.loads(decode(ops.model_calling(self._handle.id)))
             self._calling = calling | {key: calling[key] for key in _KEYS}
@@ -54,9 +54,6 @@ class Loaded:
 
     @eager
     def __call__(self, *arguments: Any) -> Any:
-        return self._run(arguments, warn=True)
-
-    def _run(self, arguments: tuple[Any, ...], warn: bool) -> Any:
         calling = self._calling
         form, coordinates, features, *_ = inputs.take_apart(arguments, calling, self._reduction)
         if form != calling["takes"]:
@@ -69,10 +66,10 @@ class Loaded:
         if self._distinct and "stride" not in form and "size" not in form:
             _require_distinct(rows)
         features, tf32 = features.detach(), features.is_cuda and allows_tf32()
-        if warn and features.is_cuda and features.device not in self._devices:
-            self._devices.add(features.device)
+        if features.is_cuda and features.device not in self._warned:
+            self._warned.add(features.device)
             if obstacle := decode(ops.model_obstacle(self._handle.id, features, tf32)):
-                warnings.warn(f"this model runs without a CUDA graph: {obstacle}", stacklevel=4)
+                warnings.warn(f"this model runs without a CUDA graph: {obstacle}", stacklevel=3)
         tensors = ops.run_model(self._handle.id, rows, features, tf32)
         for at, dtype in enumerate(self._returned):
             tensors[3 * at] = tensors[3 * at].to(dtype)

@@ -10,12 +10,7 @@ from torch import Tensor
 from voxact._tape import Node
 
 FORMAT_VERSION = 2
-DTYPES = {
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.float32: "F32",
-    torch.float64: "F64",
-}
+DTYPES = {torch.float16: "F16", torch.bfloat16: "BF16", torch.float32: "F32", torch.float64: "F64"}
 
 
 def needed_for(outputs: list[Node], nodes: list[Node]) -> list[Node]:

@@ -49,12 +49,13 @@ def _rule_for(library: str, operator: str, inputs: list[Any]) -> Rule:
     return rule
 
 
-class Recorder:
+class Recorder(torch_private.TorchDispatchMode):
     """Voxact's own functions may read row counts and values, since their rules account for that.
     The user's code may not, and that is whatever runs outside an `eager` function or in a module
     that one calls."""
 
     def __init__(self, model: torch.nn.Module, reduction: str) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
         self.modules = {place_of(*named): named[1] for named in model.named_modules()}
         self.tape = Tape(place_of("", model), reduction)
         # Sizes that were taken for constants, and where. A second cloud shows if they are not.
@@ -85,7 +86,7 @@ class Recorder:
             entry.observers[get_ident()] = self
             for place, module in self.modules.items():
                 undo.enter_context(intercepted(module, partial(self._run, place, True)))
-            with _Functions(self), _Operators(self):
+            with _Functions(self), self:
                 yield
         if self._refusal is not None:
             raise self._refusal
@@ -150,8 +151,9 @@ class Recorder:
             return size(dims[0] if dims else 0, result)
         return Shape(size(dim, value) for dim, value in enumerate(result))
 
-    def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """An operator, below autograd."""
+        operator, kwargs = func, kwargs or {}
         result, tape = operator(*args, **kwargs), self.tape
         is_engine = operator.namespace == ENGINE
         inherited = [c for x in _tensors((args, kwargs)) if (c := tape.content(x)) is not None]
@@ -195,12 +197,3 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._recorder.call(func, args, kwargs or {})
-
-
-class _Operators(torch_private.TorchDispatchMode):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._recorder = recorder
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._recorder.operate(func, args, kwargs or {})
