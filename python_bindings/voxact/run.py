@@ -9,6 +9,7 @@ installed. `--alias spconv,cumm` replaces the packages that it names, installed 
 
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 
 from voxact import install_aliases
@@ -16,28 +17,24 @@ from voxact import install_aliases
 
 def _main(arguments: list[str]) -> None:
     if arguments[:1] in (["-h"], ["--help"]):
-        return print(__doc__, end="")
+        print(__doc__, end="")
+        return
     names: list[str] = []
     while arguments[:1] == ["--alias"] and len(arguments) > 1:
         names, arguments = names + arguments[1].split(","), arguments[2:]
     if arguments in ([], ["-m"], ["--alias"]):
         sys.exit(__doc__)
-    if arguments[0] == "-m":
-        install_aliases(*names)
-        sys.argv = arguments[1:]
-        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
-        return None
-    script = Path(arguments[0])
-    if not script.exists():
-        sys.exit(f"voxact.run: there is no script {script}")
-    # As Python itself would: the script's folder takes the place of the working directory.
-    sys.path[: 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1] = [
-        str(script.resolve().parent)
-    ]
+    is_module = arguments[0] == "-m"
+    sys.argv = arguments[1:] if is_module else arguments
+    if not is_module:
+        if not (script := Path(arguments[0])).exists():
+            sys.exit(f"voxact.run: there is no script {script}")
+        # As Python itself would: the script's folder takes the place of the working directory.
+        replaced = 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1
+        sys.path[:replaced] = [str(script.resolve().parent)]
     install_aliases(*names)
-    sys.argv = arguments
-    runpy.run_path(arguments[0], run_name="__main__")
-    return None
+    run = partial(runpy.run_module, alter_sys=True) if is_module else runpy.run_path
+    run(sys.argv[0], run_name="__main__")
 
 
 if __name__ == "__main__":
