@@ -1,5 +1,7 @@
 """Sparse convolution whose maps are verified before any kernel follows them."""
 
+import torch as _torch
+
 from voxact import functional, models, nn
 from voxact._cloud_file import PointCloud, read_cloud
 from voxact._dialect.aliases import install_aliases
@@ -48,3 +50,11 @@ __all__ = [
     "verify_table",
     "voxelize",
 ]
+
+# Pickles should name public homes, which do not move.
+for _kind in (IndexMap, KernelShape, PointCloud, PointField):
+    _kind.__module__ = __name__
+for _package in (functional, nn):
+    for _name in _package.__all__:
+        getattr(_package, _name).__module__ = _package.__name__
+_torch.serialization.add_safe_globals([IndexMap, PointField])

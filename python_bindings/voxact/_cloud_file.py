@@ -46,6 +46,3 @@ def read_cloud(path: str | os.PathLike[str], *, columns: int | None = None) -> P
     format, *both = bytes(names.tolist()).decode(errors="replace").split("\n")
     width = values.shape[1]
     return PointCloud(values, tuple(both[:width]), format, tuple(both[width:]))
-
-
-PointCloud.__module__ = "voxact"

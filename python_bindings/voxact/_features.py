@@ -140,6 +140,9 @@ class Features:
     def detach(self: Holder) -> Holder:
         return self.with_features(self._features.detach())
 
+    def __len__(self) -> int:
+        return len(self._features)
+
     def __neg__(self: Holder) -> Holder:
         return self.with_features(-self._features)
 

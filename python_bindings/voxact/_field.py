@@ -1,6 +1,5 @@
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from voxact._engine import PerAxis, eager, require
@@ -61,9 +60,6 @@ class PointField(Features):
         rows = corners_of(self._points, stride)
         return SparseTensor(interpolate(self._points, self._features, rows, splat=True), rows)
 
-    def __len__(self) -> int:
-        return len(self._points)
-
     def _require_same_rows(self, operation: str, other: "PointField") -> None:
         if other._points is not self._points:
             raise ValueError(
@@ -83,8 +79,3 @@ class PointField(Features):
             f"PointField(points={points}, channels={channels}, dtype={self._features.dtype}, "
             f"device={self._features.device})"
         )
-
-
-# Pickles should name its public home.
-PointField.__module__ = "voxact"
-torch.serialization.add_safe_globals([PointField])

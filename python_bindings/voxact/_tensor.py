@@ -34,7 +34,6 @@ class SparseTensor(Features):
     ) -> None:
         require("features", features, Tensor)
         if not isinstance(coordinates, CoordinateMap):
-            require("coordinates", coordinates, Tensor)
             reduction_index(reduction, features)
             voxels = insert_coordinates(coordinates, stride=1 if stride is None else stride)
             check_fit(features, len(coordinates), coordinates.device)
@@ -69,9 +68,6 @@ class SparseTensor(Features):
 
     def _require_same_rows(self, operation: str, other: "SparseTensor") -> None:
         require_same_rows(operation, self._map, other._map)
-
-    def __len__(self) -> int:
-        return len(self._map)
 
     # Copies keep the map, which cannot change, and with it the cloud's other levels.
     def __deepcopy__(self, memo: dict[int, Any]) -> "SparseTensor":

@@ -2,41 +2,23 @@
 layer's output rows; it reaches the engine through these names alone."""
 
 import voxact.functional as functional
-from voxact._engine import (
-    build_info,
-    count_rows,
-    each,
-    eager,
-    integers,
-    recorded_as,
-    require,
-    require_within_limit,
-)
+from voxact._engine.arguments import each, integers, require, require_within_limit
+from voxact._engine.entry import count_rows, eager, recorded_as
+from voxact._engine.library import build_info
 from voxact._engine.torch_private import (
-    add_part,
     in_backward_pass,
     norm_tensors,
     parameter,
     part,
+    parts,
     stock_test,
     write_count,
 )
 from voxact._features import check_fit, copy_features, holds_features, show_features
 from voxact._graph.forms import Call, Cloud, Form, Leaf, Output
-from voxact._maps import (
-    CoordinateMap,
-    IndexMap,
-    KernelMap,
-    KernelShape,
-    Points,
-    count_pairs,
-    entry_weights,
-    find_map,
-    find_windows,
-    kernel_map,
-    rows_by_segment,
-    united,
-)
+from voxact._maps import CoordinateMap, KernelShape, Points
+from voxact._maps.index_map import IndexMap, entry_weights, rows_by_segment, united
+from voxact._maps.kernel_map import KernelMap, count_pairs, find_map, find_windows, kernel_map
 from voxact._ops.activation import LEAKY_RELU, NO_ACTIVATION, RELU
 from voxact._ops.batch_norm import batch_norm, take_over
 from voxact._ops.broadcast import broadcast

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -14,6 +15,9 @@ from torch.utils._pytree import tree_map as tree_map
 
 Module = torch.nn.Module
 any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
+parts: Callable[[Module], dict[str, Any]] = attrgetter("_modules")  # Repeated ones too.
+entry_point = attrgetter("_op")  # An operator, less the Python in front of it.
+declared_arguments = attrgetter("_schema.arguments")
 _CALL = Module.__call__
 _GLOBAL_HOOKS = [
     getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
@@ -56,15 +60,6 @@ def hide_from_compiler(function: Any) -> Any:
 
 def operator_names(library: str) -> list[str]:
     return [x for x in torch._C._dispatch_get_all_op_names() if x.startswith(f"{library}::")]
-
-
-def entry_point(operator: Any) -> Callable[..., Any]:
-    """An operator, less the Python in front of it."""
-    return operator._op  # type: ignore[no-any-return]
-
-
-def declared_arguments(operator: Any) -> list[Any]:
-    return operator._schema.arguments  # type: ignore[no-any-return]
 
 
 def stock_test(*kinds: type[Module]) -> Callable[[Any], bool]:
@@ -133,8 +128,3 @@ def norm_tensors(module: Module) -> tuple[Any, Any, Any, Any]:
 def buffer(module: Module, name: str) -> Any:
     found = module.__dict__["_buffers"].get(name)
     return getattr(module, name) if found is None else found
-
-
-def add_part(module: Module, name: str, child: Any) -> None:
-    """Unlike `add_module`, this takes a plain function too."""
-    module._modules[name] = child

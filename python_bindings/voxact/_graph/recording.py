@@ -101,5 +101,5 @@ def record(model: torch.nn.Module, cloud: Cloud, reduction: str) -> Recording:
         "computes_on_input": precision.computes_on_input(nodes),
         **notes,
     }
-    distinct = tape.needs_distinct_points or cloud.is_distinct
+    distinct = tape.needs_distinct_points
     return Recording(cloud, nodes, ends, leaves, calling, recorder.sizes, distinct)

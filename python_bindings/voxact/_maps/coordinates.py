@@ -19,7 +19,7 @@ class CoordinateMap:
 
     _handle: Handle
     _identity: int
-    _rows: int  # -1 until the device's count is fetched.
+    _count: int  # -1 until the device's count is fetched.
     _stride: tuple[int, ...]
     _device: torch.device
     # Spares most layers a call into the engine. It holds no CoordinateMap, so it forms no cycle.
@@ -38,7 +38,7 @@ class CoordinateMap:
         self = cls.__new__(cls)
         self._handle, self._device = handle, device
         self._maps_onto_itself, self._reductions = {}, {}
-        self._identity, self._rows, self._stride = *description[:2], tuple(description[2:])
+        self._identity, self._count, self._stride = *description[:2], tuple(description[2:])
         return self
 
     @property
@@ -58,13 +58,13 @@ class CoordinateMap:
         """The number of rows. The first call may wait for the device."""
         if observers:
             count_rows()
-        if self._rows < 0:
-            self._fetch_rows()
-        return self._rows
+        if self._count < 0:
+            self._fetch_count()
+        return self._count
 
     @eager
-    def _fetch_rows(self) -> None:
-        self._rows = ops.fetch_rows(self._handle.id)
+    def _fetch_count(self) -> None:
+        self._count = ops.fetch_rows(self._handle.id)
 
     @eager
     def coordinates(self) -> Tensor:

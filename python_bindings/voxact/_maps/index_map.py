@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from voxact._engine import Handle, eager, ops, require
-from voxact._tape import Arguments, Inverse, Match, Tape, Unrecordable, records
+from voxact._maps.coordinates import CoordinateMap
+from voxact._tape import Arguments, Inverse, Match, Tape, Unrecordable, cannot_record, records
 
 
 class IndexMap:
@@ -24,7 +25,7 @@ class IndexMap:
         lengths: In place of those two: how many consecutive entries each segment has.
     """
 
-    __slots__ = ("_device", "_entries", "_gathers", "_handle", "_rows", "_segments")
+    __slots__ = ("_device", "_entries", "_gathers", "_handle", "_row_count", "_segments")
 
     @eager
     def __init__(
@@ -56,12 +57,12 @@ class IndexMap:
 
     def _take(self, handle: Handle, description: Sequence[int], device: torch.device) -> "IndexMap":
         self._handle, self._device, self._gathers = handle, device, False
-        self._entries, self._rows, self._segments = description
+        self._entries, self._row_count, self._segments = description
         return self
 
     @property
     def rows(self) -> int:
-        return self._rows
+        return self._row_count
 
     @property
     def num_segments(self) -> int:
@@ -95,12 +96,8 @@ class IndexMap:
         return self
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return (
-            self.index(),
-            self.rows,
-            None if self._gathers else self.segment_ids(),
-            self._segments,
-        )
+        segment_ids = None if self._gathers else self.segment_ids()
+        return self.index(), self.rows, segment_ids, self._segments
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         index, rows, segment_ids, num_segments = state
@@ -113,9 +110,7 @@ class IndexMap:
         )
 
 
-# Pickles should name its public home.
-IndexMap.__module__ = "voxact"
-torch.serialization.add_safe_globals([IndexMap])
+Derived = tuple[CoordinateMap, IndexMap]  # New rows, and the entries from old rows to them.
 
 
 def adopt_index_map(handle: Handle, description: Sequence[int], device: torch.device) -> IndexMap:
@@ -125,6 +120,21 @@ def adopt_index_map(handle: Handle, description: Sequence[int], device: torch.de
 def make_index_map(operator: Any, device: torch.device, *arguments: object) -> IndexMap:
     handle = Handle()
     return adopt_index_map(handle, operator(*arguments, handle.id), device)
+
+
+def derive(operator: Any, device: torch.device, *arguments: object) -> Derived:
+    rows, entries = Handle(), Handle()
+    of_rows, of_entries = operator(*arguments, rows.id, entries.id)
+    return CoordinateMap._adopt(rows, of_rows, device), adopt_index_map(entries, of_entries, device)
+
+
+def pruned(rows: CoordinateMap, keep: Tensor) -> Derived:
+    return derive(ops.prune, rows.device, rows._handle.id, keep.int())
+
+
+def united(maps: Sequence[CoordinateMap]) -> Derived:
+    """The old rows are those of each map in turn."""
+    return derive(ops.unite, maps[0].device, [rows._handle.id for rows in maps])
 
 
 def entry_weights(map: IndexMap, dtype: torch.dtype) -> Tensor:
@@ -162,3 +172,7 @@ def _record_index(tape: Tape, a: Arguments) -> Inverse:
     if match != Match(match.sites, match.rows):
         raise Unrecordable("it uses the lists of a map")
     return Inverse(match.sites, match.rows, a["out"].shape)
+
+
+cannot_record("prune", "it prunes rows")
+cannot_record("unite", "it unites tensors that lie on different coordinates")

@@ -81,7 +81,7 @@ def find_map(
             return adopt_map(known, input, input, shape)
     output, handle = output_of(input, shape, onto), Handle()
     ends = input._handle.id, output._handle.id
-    output._rows = ops.kernel_map(*ends, shape._encoded, settings.get().packed, handle.id, once)
+    output._count = ops.kernel_map(*ends, shape._encoded, settings.get().packed, handle.id, once)
     if output is input and shape._keeps_rows:
         input._maps_onto_itself[shape._key] = handle
     return adopt_map(handle, input, output, shape)
@@ -101,7 +101,7 @@ def find_windows(
     """The map to pool along. A large kernel gets an index map, whose cost follows its pairs."""
     output, handle = output_of(input, shape, onto), Handle()
     ends = input._handle.id, output._handle.id
-    output._rows, *sizes = ops.window_map(*ends, shape._encoded, settings.get().packed, handle.id)
+    output._count, *sizes = ops.window_map(*ends, shape._encoded, settings.get().packed, handle.id)
     if sizes:
         return adopt_index_map(handle, sizes, input.device)
     return adopt_map(handle, input, output, shape)

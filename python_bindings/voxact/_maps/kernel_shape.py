@@ -61,12 +61,12 @@ class KernelShape:
 
     @cached_property
     def _keeps_rows(self) -> bool:
-        return not self.generative and all(step == 1 for step in each(self.stride))
+        return not self.generative and all(stride == 1 for stride in each(self.stride))
 
     @cached_property
     def _encoded(self) -> tuple[int, ...]:
         encoded = [get_args(Region).index(self.region), int(self.transposed), int(self.generative)]
-        encoded += integers("samples", self.samples)[:1]
+        encoded += integers("samples", [self.samples])
         for given in (*(getattr(self, name) for name in _PER_AXIS), *self.offsets):
             values = (given,) if isinstance(given, int) else given
             encoded += [len(values), *values]
@@ -87,7 +87,3 @@ def describe_shape(encoded: Sequence[int]) -> dict[str, Any]:
     shape = dict(zip(_PER_AXIS, lists, strict=False), offsets=lists[len(_PER_AXIS) :])
     flags = {"transposed": bool(transposed), "generative": bool(generative), "samples": samples}
     return {"region": get_args(Region)[region], **shape, **flags}
-
-
-# Pickled models hold one, and should name its public home.
-KernelShape.__module__ = "voxact"

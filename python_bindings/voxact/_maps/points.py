@@ -5,10 +5,10 @@ from typing import Literal, get_args
 
 from torch import Tensor
 
-from voxact._engine import PerAxis, integers, ops, require, require_within_limit
+from voxact._engine import ops
+from voxact._engine.arguments import PerAxis, integers, require, require_within_limit
 from voxact._maps.coordinates import CoordinateMap
-from voxact._maps.index_map import IndexMap, make_index_map
-from voxact._maps.subsets import Derived, derive
+from voxact._maps.index_map import Derived, IndexMap, derive, make_index_map
 from voxact._tape import Arguments, Match, Tape, records
 
 MatchBy = Literal["cell", "sample", "corners"]
@@ -72,10 +72,10 @@ class Points:
 
     def cells(self, stride: PerAxis) -> tuple[Tensor, Tensor]:
         """Each point's cell of `stride`, and a cell's size in each column."""
-        points, steps = self.coordinates.detach().double(), integers("stride", stride)
-        if len(steps) not in (1, points.shape[1] - 1) or min(steps) < 1:
+        points, strides = self.coordinates.detach().double(), integers("stride", stride)
+        if len(strides) not in (1, points.shape[1] - 1) or min(strides) < 1:
             raise ValueError(f"stride must be positive, with one value or one per axis: {stride}")
-        sizes = points.new_tensor([1, *steps * ((points.shape[1] - 1) // len(steps))])
+        sizes = points.new_tensor([1, *strides * ((points.shape[1] - 1) // len(strides))])
         cells = (points / sizes).floor() * sizes
         # Left as it is, so that one which is not whole is refused.
         cells[:, 0] = points[:, 0]

@@ -1,6 +1,6 @@
 """Verification of maps that came from elsewhere."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,15 +62,11 @@ class Report:
 
 
 def _judge(
-    verify: Callable[..., Any],
-    data: object,
-    input: CoordinateMap,
-    output: CoordinateMap,
-    shape: KernelShape,
+    verify: Any, data: object, input: CoordinateMap, output: CoordinateMap, shape: KernelShape
 ) -> Report:
     handle, ends = Handle(), (input._handle.id, output._handle.id)
     numbers, text = verify(data, *ends, shape._encoded, handle.id)
-    len(output)
+    len(output)  # A map knows how many rows it writes.
     verified = None if numbers else adopt_map(handle, input, output, shape)
     *messages, summary = decode(text).split("\0")
     faults = []

@@ -10,20 +10,15 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype is dtype else tensor.to(dtype=dtype)
 
 
-def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
-    """None if autocast is off on the tensor's device."""
-    device = "cuda" if tensor.is_cuda else "cpu"
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-
-
-def narrowed(dtype: torch.dtype, narrow: torch.dtype | None) -> torch.dtype:
-    """Autocast leaves float64 and integers alone."""
-    return narrow if narrow is not None and dtype in _CASTABLE else dtype
+def autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """What autocast, if it is on, gives a convolution's operands."""
+    device, dtype = "cuda" if tensor.is_cuda else "cpu", tensor.dtype
+    narrows = dtype in _CASTABLE and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if narrows else dtype
 
 
 def autocast(tensor: Tensor) -> Tensor:
-    """In the dtype that autocast, if it is on, gives a convolution's operands."""
-    return cast(tensor, narrowed(tensor.dtype, autocast_dtype(tensor)))
+    return cast(tensor, autocast_dtype(tensor))
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:

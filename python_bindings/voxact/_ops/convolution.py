@@ -10,7 +10,7 @@ from voxact._engine import OUT_FIRST, TF32, ConvRecord, Settings, allows_tf32, d
 from voxact._engine.torch_private import any_autocast, applier, hide_from_compiler, wants_gradient
 from voxact._maps import KernelMap
 from voxact._ops.activation import activate, hides_its_sign, record_terms, through_activation
-from voxact._ops.autocast import autocast, autocast_dtype, cast, narrowed, sum_dtype
+from voxact._ops.autocast import autocast, autocast_dtype, cast, sum_dtype
 from voxact._ops.autograd import FEATURES, OUT, WEIGHTS, bilinear
 from voxact._tape import Arguments, Node, Tape, records
 
@@ -46,8 +46,9 @@ def convolve(
     """`weight` is [offsets..., in / groups, out], with any number of axes for the offsets; or, with
     `out_first`, [out, offsets..., in / groups]. It is read where it lies."""
     now, dtype = settings.get(), weight.dtype
-    if any_autocast() and (narrow := autocast_dtype(features)) is not None:
-        features, dtype = cast(features, narrowed(features.dtype, narrow)), narrowed(dtype, narrow)
+    if any_autocast():
+        dtype = autocast_dtype(weight)
+        features = features if features.dtype is dtype else autocast(features)
         if epilogue and epilogue.residual is not None:
             epilogue = epilogue._replace(residual=autocast(epilogue.residual))
     options = now.packed | OUT_FIRST if out_first else now.packed
@@ -58,7 +59,7 @@ def convolve(
     result: Tensor
     if not wants_gradient(features, weight, bias, out, *terms[:2]):
         weight = weight if weight.dtype is dtype else weight.to(dtype=dtype)
-        start = map._handle.id, map._output._rows, features, weight, options
+        start = map._handle.id, map._output._count, features, weight, options
         if out is not None:
             ops.convolve(*start, bias, groups, *epilogue or Epilogue(), out)
             torch.autograd.graph.increment_version(result := out)
@@ -82,11 +83,9 @@ def convolve(
 def _trace(now: Settings, map: KernelMap, features: Tensor, result: Tensor) -> None:
     name, level = decode(ops.map_name(map._handle.id)), "full" if now.full else "standard"
     path, reason = decode(ops.last_choice()).split(" ", 1)
-    rows, channels = result.shape
+    sizes = result.shape[0], features.shape[1], result.shape[1]
     for trace in now.traces:
-        trace.append(
-            ConvRecord(name, level, path, reason, rows, features.shape[1], channels, result.dtype)
-        )
+        trace.append(ConvRecord(name, level, path, reason, *sizes, result.dtype))
 
 
 # The map, the options, the groups and the dtype. The backward pass may run on another thread, so it
@@ -99,7 +98,9 @@ def _form(call: _Call, like: Tensor, wanted: int, first: Tensor, second: Tensor)
     map, options, groups, dtype = call
     first, second = cast(first, dtype), cast(second, dtype)
     if wanted == OUT:
-        return ops.convolve(map._handle.id, map._output._rows, first, second, options, None, groups)
+        return ops.convolve(
+            map._handle.id, map._output._count, first, second, options, None, groups
+        )
     given = (None, first) if wanted == FEATURES else (first, None)
     start = map._handle.id, len(map._input), second, like, options, groups
     return ops.conv_gradients(*start, *given)[wanted]
@@ -110,7 +111,7 @@ class _Convolve(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, features: Tensor, weight: Tensor, *terms: Any) -> Tensor:
         map, options, groups, dtype = ctx.call = call
         narrow = weight if weight.dtype is dtype else weight.to(dtype=dtype)
-        start = map._handle.id, map._output._rows, features, narrow, options
+        start = map._handle.id, map._output._count, features, narrow, options
         out: Tensor = ops.convolve(*start, terms[0], groups, *terms[1:])
         needed = weight.requires_grad
         kept: tuple[Any, ...] = ()

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from voxact._engine import ops, require_within_limit
+from voxact._engine import ops
+from voxact._engine.arguments import require_within_limit
 from voxact._maps import CoordinateMap, IndexMap, make_index_map
 from voxact._ops.pooling import copy_rows
 from voxact._tape import cannot_record
@@ -24,7 +25,7 @@ def extent(rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]) -
         return [0] * (1 + rows.dimension)
     highest = rows.coordinates().amax(0).tolist()
     ends = zip(highest, (0, *origin), (1, *spacing), strict=False)
-    return [max(0, (last - first) // step + 1) for last, first, step in ends]
+    return [max(0, (last - first) // gap + 1) for last, first, gap in ends]
 
 
 def scatter_to_grid(

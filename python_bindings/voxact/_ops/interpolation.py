@@ -21,11 +21,11 @@ def _record_corners(tape: Tape, made: CoordinateMap, points: Points, _: PerAxis)
 @recorded_as(_record_corners)
 def corners_of(points: Points, stride: PerAxis) -> CoordinateMap:
     """Every corner of the points' cells: by point, and then with the last axis varying fastest."""
-    cells, steps = points.cells(stride)
+    cells, sizes = points.cells(stride)
     width = cells.shape[1]
     bits = torch.arange(width - 1, -1, -1, device=cells.device)
     above = torch.arange(2 ** (width - 1), device=cells.device)[:, None] >> bits & 1
-    corners = (cells[:, None] + above * steps).flatten(0, 1)
+    corners = (cells[:, None] + above * sizes).flatten(0, 1)
     rows = insert_coordinates(corners, stride=stride).coordinate_map
     rows._reductions["splat"] = len(points)
     return rows

@@ -45,27 +45,24 @@ def normalize(
         rest = residual, running, samples, ranks
         result = normalize(features, moments, scale, bias, epsilon, 0, 0.0, *rest)
         return activate(result, activation, slope)
+    by = 0 if samples is None else samples._handle.id
     if wants_gradient(features, scale, bias, residual):
-        norm = (epsilon, activation, slope), moments, running, samples, ranks
+        norm = (epsilon, activation, slope), moments, running, by, samples, ranks
         return _apply(norm, features, scale, bias, residual)  # type: ignore[no-any-return]
     if moments is None:
         terms = scale, bias, epsilon, activation, slope, residual
-        return ops.standardize(features, _id_of(samples), *terms, *running)[0]  # type: ignore[no-any-return]
+        return ops.standardize(features, by, *terms, *running)[0]  # type: ignore[no-any-return]
     more = (activation, slope, residual) if activation or residual is not None else ()
     return ops.normalize(features, *moments, scale, bias, epsilon, *more)  # type: ignore[no-any-return]
-
-
-def _id_of(samples: IndexMap | None) -> int:
-    return 0 if samples is None else samples._handle.id
 
 
 class _Normalize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, norm: Any, features: Tensor, scale: Any, bias: Any, residual: Any) -> Any:
-        terms, moments, running, samples, _ = ctx.norm = norm
+        terms, moments, running, by, _, _ = ctx.norm = norm
         if moments is None:
             given = scale, bias, *terms, residual, *running
-            out, *moments = ops.standardize(features, _id_of(samples), *given)
+            out, *moments = ops.standardize(features, by, *given)
         else:
             out = ops.normalize(features, *moments, scale, bias, *terms, residual)
         # With no residual, the sign before the activation follows from the features.
@@ -78,8 +75,8 @@ class _Normalize(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         *tensors, out = ctx.saved_tensors
         _, _, for_scale, for_bias, for_residual = ctx.needs_input_grad
-        terms, moments, _, samples, ranks = ctx.norm
-        start = *tensors, *terms, _id_of(samples), gradient, out, for_residual and terms[1] != 0
+        terms, moments, _, by, samples, ranks = ctx.norm
+        start = *tensors, *terms, by, gradient, out, for_residual and terms[1] != 0
         if torch.is_grad_enabled():
             found = _differentiable_gradients(ctx.norm, gradient, out, tensors)
         elif ranks is None:
@@ -103,7 +100,7 @@ def _differentiable_gradients(
     norm: Any, gradient: Tensor, out: Tensor | None, tensors: list[Any]
 ) -> tuple[Any, ...]:
     """The operator's results, in operations that have gradients, for `create_graph=True`."""
-    (epsilon, activation, slope), moments, _, samples, ranks = norm
+    (epsilon, activation, slope), moments, _, _, samples, ranks = norm
     if ranks is not None:
         raise NotImplementedError("a synchronised batch norm has no second-order gradient")
     features, mean, variance, scale, _ = tensors

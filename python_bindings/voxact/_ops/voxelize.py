@@ -7,18 +7,8 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from voxact._engine import (
-    Handle,
-    PerAxis,
-    each,
-    eager,
-    index_in,
-    integers,
-    number,
-    ops,
-    recorded_as,
-    require,
-)
+from voxact._engine import Handle, eager, ops, recorded_as
+from voxact._engine.arguments import PerAxis, each, index_in, integers, number, require
 from voxact._engine.torch_private import wants_gradient
 from voxact._maps import CoordinateMap, IndexMap, Points, make_index_map
 from voxact._ops.autograd import linear
@@ -40,7 +30,7 @@ class Voxels:
     """A new cloud, and which of its rows each point fell into."""
 
     _handle: Handle
-    _points: int
+    _point_count: int
     _map: CoordinateMap
 
     def __init__(self) -> None:
@@ -51,7 +41,7 @@ class Voxels:
         self = cls.__new__(cls)
         self._handle, rows = Handle(), Handle()
         description = operator(points.detach(), *arguments, self._handle.id, rows.id)
-        self._points = len(points)
+        self._point_count = len(points)
         self._map = CoordinateMap._adopt(rows, description, points.device)
         return self
 
@@ -62,7 +52,7 @@ class Voxels:
     @eager
     def inverse(self) -> Tensor:
         """Each point's row: int64 [points]."""
-        out = torch.empty(self._points, dtype=torch.int64, device=self._map.device)
+        out = torch.empty(self._point_count, dtype=torch.int64, device=self._map.device)
         ops.copy_inverse(self._handle.id, out)
         return out
 
@@ -74,7 +64,7 @@ class Voxels:
         if not features.is_floating_point() and features.itemsize < 4:
             return self.reduce(features.int(), reduction).to(features.dtype)
         if features.is_floating_point():
-            self._map._reductions[reduction] = self._points
+            self._map._reductions[reduction] = self._point_count
         if reduction == "max" and wants_gradient(features):
             return pool(self._index_map, features, "max")
 
@@ -91,7 +81,7 @@ class Voxels:
 
     def _first_points(self) -> Tensor:
         """Each row's first point: int64 [rows]."""
-        points = torch.arange(self._points, device=self._map.device)
+        points = torch.arange(self._point_count, device=self._map.device)
         return self.reduce(points[:, None], "first")[:, 0]
 
     @cached_property
@@ -101,10 +91,10 @@ class Voxels:
 
     @cached_property
     def _firsts(self) -> IndexMap:
-        return IndexMap(self._first_points(), self._points)
+        return IndexMap(self._first_points(), self._point_count)
 
     def __repr__(self) -> str:
-        return f"Voxels(points={self._points}, coordinate_map={self._map})"
+        return f"Voxels(points={self._point_count}, coordinate_map={self._map})"
 
 
 @eager
@@ -134,7 +124,13 @@ def insert_coordinates(coordinates: Tensor, *, stride: PerAxis = 1) -> Voxels:
 
 @eager
 def generate_voxels(
-    points: Tensor, low: Any, size: Any, grid: Any, max_voxels: int, max_points: int, mean: bool
+    points: Tensor,
+    low: Any,
+    size: Any,
+    grid: Any,
+    max_voxels: int,
+    max_points: int,
+    mean: bool,
 ) -> tuple[Tensor, ...]:
     """The voxels, cells, counts and each point's voxel, as voxel_generator.h describes them."""
     room, cells = min(max_voxels, len(points)), integers("grid", grid)
@@ -176,8 +172,10 @@ def combine(voxels: Voxels, features: Tensor, reduction: Reduction) -> Tensor:
     """As `Voxels.reduce`, but `features` itself where no points coincide."""
     # "first" is the default, so it says something only where points coincide.
     if reduction != "first":
-        voxels._map._reductions[reduction] = voxels._points
-    return features if len(voxels._map) == voxels._points else voxels.reduce(features, reduction)
+        voxels._map._reductions[reduction] = voxels._point_count
+    return (
+        features if len(voxels._map) == voxels._point_count else voxels.reduce(features, reduction)
+    )
 
 
 def _record_all_rows(tape: Tape, rows: CoordinateMap, voxels: Voxels) -> CoordinateMap:
@@ -196,7 +194,7 @@ def _record_all_rows(tape: Tape, rows: CoordinateMap, voxels: Voxels) -> Coordin
 @recorded_as(_record_all_rows)
 def all_rows(voxels: Voxels) -> CoordinateMap:
     """A row for each point, so that points in one voxel repeat a site. See voxelize.h."""
-    if len(voxels._map) == voxels._points:
+    if len(voxels._map) == voxels._point_count:
         return voxels._map
     handle = Handle()
     description = ops.all_rows(voxels._handle.id, handle.id)

@@ -223,7 +223,5 @@ class Tape:
         """A constant, as a float64 for each channel of `x`."""
         values = torch.as_tensor(self.constant(value), dtype=torch.float64, device="cpu")
         if values.numel() != 1 and values.shape not in ((x.channels,), (1, x.channels)):
-            raise Unrecordable(
-                f"a constant of the shape {list(values.shape)} is not one per channel"
-            )
+            raise Unrecordable(f"a constant of the shape {[*values.shape]} is not one per channel")
         return values.flatten().expand(x.channels)

@@ -23,7 +23,3 @@ __all__ = [
     "to_dense",
     "union",
 ]
-
-# Pickles should name their public home.
-for _name in __all__:
-    globals()[_name].__module__ = __name__

@@ -5,15 +5,8 @@ import operator
 from torch import Tensor
 
 from voxact._engine import eager, index_in, number, require
-from voxact._maps import (
-    CoordinateMap,
-    KernelMap,
-    KernelShape,
-    find_map,
-    find_windows,
-    output_of,
-    require_same_rows,
-)
+from voxact._maps import CoordinateMap, KernelShape, require_same_rows
+from voxact._maps.kernel_map import KernelMap, find_map, find_windows, output_of
 from voxact._ops import pooling
 from voxact._ops.activation import ACTIVATIONS, Activation
 from voxact._ops.convolution import Epilogue, convolve

@@ -63,7 +63,7 @@ def union(tensors: Sequence[SparseTensor]) -> SparseTensor:
 
 @eager
 def to_dense(x: SparseTensor, shape: Sequence[int] | None = None, *, origin: PerAxis = 0) -> Tensor:
-    """A grid [batch, channels, x, ...], with a cell for each step of the stride from `origin`.
+    """A grid [batch, channels, x, ...], with cells one stride apart from `origin`.
 
     `shape` is (samples, cells on each axis), by default the least that holds every row. A row
     outside the grid is an error.
@@ -87,10 +87,10 @@ def from_dense(
     require("grid", grid, Tensor)
     if onto is None:
         cells = occupied(grid)
-        steps = _per_axis("stride", 1 if stride is None else stride, grid.dim() - 2)
+        strides = _per_axis("stride", 1 if stride is None else stride, grid.dim() - 2)
         first = _per_axis("origin", origin, grid.dim() - 2)
-        sites = cells * cells.new_tensor([1, *steps]) + cells.new_tensor([0, *first])
-        onto = insert_coordinates(sites, stride=steps).coordinate_map
+        sites = cells * cells.new_tensor([1, *strides]) + cells.new_tensor([0, *first])
+        onto = insert_coordinates(sites, stride=strides).coordinate_map
     elif stride is not None:
         raise ValueError("a CoordinateMap has its own stride; leave `stride` out")
     require("onto", onto, CoordinateMap)
@@ -103,9 +103,8 @@ def spmm(
     rows: Tensor, columns: Tensor, values: Tensor, size: Sequence[int], matrix: Tensor
 ) -> Tensor:
     """The product of a sparse matrix of `size` and a dense one. Repeated entries add."""
-    for name, tensor in zip(
-        ("rows", "columns", "values", "matrix"), (rows, columns, values, matrix), strict=True
-    ):
+    given = {"rows": rows, "columns": columns, "values": values, "matrix": matrix}
+    for name, tensor in given.items():
         require(name, tensor, Tensor)
     if len(size) != 2:
         raise ValueError(f"spmm: size must be (rows, columns), not {tuple(size)}")

@@ -60,9 +60,7 @@ def segment_reduce(
             raise ValueError("segment_reduce: an IndexMap has its own lists; leave the others out")
         map = segment_ids
         if num_segments is not None and num_segments != map.num_segments:
-            raise ValueError(
-                f"segment_reduce: num_segments is {num_segments}, but got {segment_ids}"
-            )
+            raise ValueError(f"segment_reduce: num_segments is {num_segments}, but got {map}")
     elif segment_ids is None and lengths is None:
         raise ValueError("segment_reduce: give segment_ids or lengths")
     else:

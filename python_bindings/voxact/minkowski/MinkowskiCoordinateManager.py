@@ -135,11 +135,11 @@ class CoordinateManager:
         return self._levels.add(voxels.coordinate_map, voxels.coordinate_map.stride, text)
 
     def _voxels(self, coordinates: Any, stride: StrideType) -> Voxels:
-        steps = convert_to_int_list(stride, self.D)
+        strides = convert_to_int_list(stride, self.D)
         rows = self._checked(coordinates)
         # The engine refuses a batch index that is not whole, and MinkowskiEngine floors it.
         rows = rows.floor() if rows.is_floating_point() else rows
-        return insert_coordinates(rows, stride=steps)
+        return insert_coordinates(rows, stride=strides)
 
     def _get_coordinate_map_key(self, key: CoordinateMapKey | StrideType) -> CoordinateMapKey:
         """A tensor stride stands for the first map that has it."""

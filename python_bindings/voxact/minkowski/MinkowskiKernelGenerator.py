@@ -71,10 +71,10 @@ def _hybrid(size: Sequence[int], axis_types: Sequence[RegionType], center: bool)
     for axis in cubes + crosses:
         first = -((size[axis] - 1) // 2) if center else 0
         offsets += [
-            (*start[:axis], step, *start[axis + 1 :])
+            (*start[:axis], shift, *start[axis + 1 :])
             for start in (offsets if axis in cubes else offsets[:1])
-            for step in range(first, first + size[axis])
-            if step
+            for shift in range(first, first + size[axis])
+            if shift
         ]
     return offsets
 
@@ -189,8 +189,8 @@ class KernelGenerator:
             return _whole_cell(cell, transposed)
         if not transposed:
             return shape
-        steps = [d * f for d, f in zip(self.kernel_dilation, fine, strict=True)]
-        return replace(shape, stride=coarse, dilation=steps)
+        gaps = [d * f for d, f in zip(self.kernel_dilation, fine, strict=True)]
+        return replace(shape, stride=coarse, dilation=gaps)
 
     def get_kernel(
         self, tensor_stride: StrideType, is_transpose: bool
@@ -207,9 +207,9 @@ class KernelGenerator:
             )
             if any(u < 1 or t % u for t, u in zip(coarse, up, strict=True)):
                 raise ValueError(f"up_stride {up} does not divide the tensor stride {coarse}")
-            steps = [d * t // u for d, t, u in zip(self.kernel_dilation, coarse, up, strict=True)]
+            gaps = [d * t // u for d, t, u in zip(self.kernel_dilation, coarse, up, strict=True)]
             scaled = [
-                [x * step for x, step in zip(offset, steps, strict=True)]
+                [x * gap for x, gap in zip(offset, gaps, strict=True)]
                 for offset in _hybrid(self.kernel_size, self.axis_types, center)
             ]
             offsets = torch.tensor(scaled, dtype=torch.int32, device="cpu")

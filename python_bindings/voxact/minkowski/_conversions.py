@@ -48,11 +48,11 @@ def to_coo(x: NativeTensor, minimum: Any, maximum: Any, contract: bool) -> tuple
     sizes = extent(rows, origin, spacing)
     if maximum is not None:
         ends = zip(_corner(maximum, rows.dimension), origin, spacing, strict=True)
-        sizes[1:] = [max(0, (last - first) // step + 1) for last, first, step in ends]
+        sizes[1:] = [max(0, (last - first) // gap + 1) for last, first, gap in ends]
     sites = rows.coordinates().long()
-    distances, steps = sites - sites.new_tensor([0, *origin]), sites.new_tensor([1, *spacing])
-    cells = distances // steps
-    outside = ((cells < 0) | (cells >= sites.new_tensor(sizes)) | (distances % steps != 0)).any(1)
+    distances, gaps = sites - sites.new_tensor([0, *origin]), sites.new_tensor([1, *spacing])
+    cells = distances // gaps
+    outside = ((cells < 0) | (cells >= sites.new_tensor(sizes)) | (distances % gaps != 0)).any(1)
     if bool(outside.any()):
         row = int(torch.nonzero(outside)[0])
         raise ValueError(

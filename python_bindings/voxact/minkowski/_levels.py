@@ -36,7 +36,7 @@ def _next_stride(
         return tuple(t * s for t, s in zip(before, stride, strict=True))
     if any(t % s for t, s in zip(before, stride, strict=True)):
         raise ValueError(
-            f"a transposed stride of {list(stride)} does not divide the tensor stride {list(before)}"
+            f"a transposed stride of {[*stride]} does not divide the tensor stride {[*before]}"
         )
     return tuple(t // s for t, s in zip(before, stride, strict=True))
 
@@ -97,8 +97,8 @@ class Levels(Catalogue[CoordinateMap]):
         if math.prod(wanted) > 1:
             sites = rows.coordinates()
             rests = (sites[:, 1:] % sites.new_tensor(wanted)).t()
-            steps = [t if not rest.any() else 1 for t, rest in zip(wanted, rests, strict=True)]
-            rows = insert_coordinates(sites, stride=steps).coordinate_map
+            strides = [t if not rest.any() else 1 for t, rest in zip(wanted, rests, strict=True)]
+            rows = insert_coordinates(sites, stride=strides).coordinate_map
         return self.add_derived(rows)
 
     def origin(self, points: Points) -> tuple[CoordinateMapKey, IndexMap]:

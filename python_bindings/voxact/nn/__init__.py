@@ -21,7 +21,3 @@ __all__ = [
     "ReLU",
     "SyncBatchNorm",
 ]
-
-# Pickled models should name their public home.
-for _name in __all__:
-    globals()[_name].__module__ = __name__

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from voxact._dialect import add_part, eager
+from voxact._dialect import eager, parts
 from voxact.sparseconvnet._sizes import as_size
 from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, level_of, like
 
@@ -19,7 +19,7 @@ AnyContainer = TypeVar("AnyContainer", bound="_Container")
 class _Container(torch.nn.Sequential):
     def add(self: AnyContainer, module: torch.nn.Module) -> AnyContainer:
         """Names the child by its index, and returns the container."""
-        add_part(self, str(len(self)), module)
+        parts(self)[str(len(self))] = module  # `add_module` would refuse a plain function.
         return self
 
 

@@ -136,10 +136,10 @@ def FullConvolutionalNetIntegratedLinear(
 
 
 def _detour(parts: _Parts, before: int, planes: int, depth: int) -> Sequential:
-    """Down `depth` times and back, with a convolution between each two steps."""
+    """Down `depth` times and back, with a convolution between each two resamplings."""
     layers = [parts.down(before, planes)]
-    for step in [parts.down] * (depth - 1) + [parts.up] * depth:
-        layers += [*parts.unit(planes, planes), parts.norm(planes), step(planes, planes)]
+    for resample in [parts.down] * (depth - 1) + [parts.up] * depth:
+        layers += [*parts.unit(planes, planes), parts.norm(planes), resample(planes, planes)]
     return Sequential(*layers)
 
 

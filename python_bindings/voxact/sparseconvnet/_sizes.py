@@ -93,8 +93,8 @@ def simplex(dimension: int) -> KernelShape:
 
     The centre comes first, except in two dimensions.
     """
-    steps = itertools.product(*[(-1, 0, 1)] * len(toLongTensor(dimension, 1)))
-    offsets = [step[::-1] for step in steps if max(step.count(-1), step.count(1)) <= 1]
+    shifts = itertools.product(*[(-1, 0, 1)] * len(toLongTensor(dimension, 1)))
+    offsets = [shift[::-1] for shift in shifts if max(shift.count(-1), shift.count(1)) <= 1]
     if dimension != 2:
         offsets.insert(0, offsets.pop(len(offsets) // 2))
     return KernelShape(1, region="custom", offsets=offsets)

@@ -37,9 +37,9 @@ def cells_of(rows: CoordinateMap) -> Tensor:
     cells, stride = rows.coordinates(), rows.stride
     # By numbers, since copying the strides to a GPU would wait for it.
     columns: Any = [slice(1, None)] if len(set(stride)) == 1 else range(1, 1 + len(stride))
-    for column, step in zip(columns, stride, strict=False):
-        if step > 1:
-            cells[:, column].floor_divide_(step)
+    for column, spacing in zip(columns, stride, strict=False):
+        if spacing > 1:
+            cells[:, column].floor_divide_(spacing)
     return cells
 
 

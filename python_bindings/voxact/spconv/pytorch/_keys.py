@@ -13,7 +13,7 @@ from voxact.spconv.pytorch._indices import Indices, Level
 
 def divisible(level: Level, stride: Size, device: torch.device) -> Level:
     """On a grid that a transposed layer can make `stride` times finer."""
-    fits = all(own % step == 0 for own, step in zip(level.rows.stride, stride, strict=True))
+    fits = all(own % by == 0 for own, by in zip(level.rows.stride, stride, strict=True))
     return level.on(device, None if fits else stride)
 
 

@@ -47,8 +47,8 @@ class HashTable:
 
     def _find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """The places in `keys` of those that are held, and their places in the table."""
-        links = Points(_as_sites(keys)).locate(self._sites, "cell")
-        return links.segment_ids(), links.index()
+        found = Points(_as_sites(keys)).locate(self._sites, "cell")
+        return found.segment_ids(), found.index()
 
     @eager
     def insert(self, keys: Tensor, values: Tensor | None = None) -> None:

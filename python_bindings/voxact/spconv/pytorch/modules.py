@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxact._dialect import batch_norm, eager, stock_test
+from voxact._dialect import batch_norm, eager, parts, stock_test
 from voxact.spconv.pytorch.core import SparseConvTensor
 
 _is_stock_norm = stock_test(nn.BatchNorm1d)
@@ -76,15 +76,15 @@ class SparseSequential(SparseModule):
         for name, module in args[0].items() if named else enumerate(args):
             self.add_module(str(name), module)
         for name, module in kwargs.items():
-            if name in self._modules:
+            if name in parts(self):
                 raise ValueError(f"there is already a module named {name!r}")
             self.add_module(name, module)
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(parts(self))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._modules.values())
+        return iter(parts(self).values())
 
     def __getitem__(self, idx: int) -> Any:
         if not -len(self) <= idx < len(self):
@@ -92,14 +92,14 @@ class SparseSequential(SparseModule):
         return list(self)[idx]
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
-        if name is None and str(len(self)) in self._modules:
+        if name is None and str(len(self)) in parts(self):
             raise KeyError(f"there is already a module named '{len(self)}'")
         self.add_module(str(len(self)) if name is None else name, module)
 
     @eager
     def forward(self, input: Any) -> Any:
         module: Any
-        for module in self._modules.values():
+        for module in parts(self).values():
             if isinstance(module, _TAKE_SPARSE) or not isinstance(input, SparseConvTensor):
                 input = module(input)
             elif len(input._indices):

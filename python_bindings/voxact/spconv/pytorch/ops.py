@@ -1,4 +1,4 @@
-"""Layers in two steps: pair lists, and then operations along them. The lists are verified at each
+"""Layers in two stages: pair lists, and then operations along them. The lists are verified at each
 use, since the caller may have changed them. The layers of `conv` are much faster."""
 
 from collections.abc import Callable
@@ -94,8 +94,8 @@ def indice_maxpool(
     features: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor, num_activate_out: int
 ) -> Tensor:
     sources, targets, _ = _listed(indice_pairs.to(features.device), indice_pair_num)
-    links = IndexMap(sources, len(features), segment_ids=targets, num_segments=num_activate_out)
-    return floored_max(links, features)
+    entries = IndexMap(sources, len(features), segment_ids=targets, num_segments=num_activate_out)
+    return floored_max(entries, features)
 
 
 def _gradients(function: Callable[..., Tensor], upstream: Tensor, *inputs: Tensor) -> Any:

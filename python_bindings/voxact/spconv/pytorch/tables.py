@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from voxact._dialect import add_part, eager
+from voxact._dialect import eager, parts
 from voxact.spconv.pytorch.core import SparseConvTensor
 from voxact.spconv.pytorch.functional import require_alike, sparse_add
 from voxact.spconv.pytorch.modules import SparseModule
@@ -47,13 +47,11 @@ class ConcatTable(SparseModule):
     """Gives its input to each child, and returns the list of their results."""
 
     def forward(self, input: Any) -> list[Any]:
-        children: Any = self._modules.values()
-        return [child(input) for child in children]
+        return [child(input) for child in parts(self).values()]
 
     def add(self, module: torch.nn.Module) -> "ConcatTable":
-        add_part(self, str(len(self._modules)), module)
+        parts(self)[str(len(parts(self)))] = module
         return self
 
     def input_spatial_size(self, out_size: Any) -> Any:
-        first: Any = self._modules["0"]
-        return first.input_spatial_size(out_size)
+        return parts(self)["0"].input_spatial_size(out_size)
