@@ -1,5 +1,6 @@
 """Exported models give what the model gives, on clouds other than the example."""
 
+import time
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
@@ -357,6 +358,22 @@ def test_threads_share_a_model_and_results_outlive_the_next_call():
             results = list(pool.map(compiled, clouds))
         for found, x in zip(results, clouds, strict=True):
             assert_same(found, model(x))
+
+
+def test_threads_may_export_one_model_at_once():
+    inner = small_u_net(3)
+
+    def forward(self, x):
+        time.sleep(0.01)  # Lets another thread in.
+        return self.inner(x)
+
+    model, x = Of(forward, inner=inner), sparse(100, 1)
+    attributes = [set(vars(module)) for module in model.modules()]
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda _: voxact.compile(model, x)(x), range(3)))
+    for found in results:
+        assert_same(found, model(x))
+    assert [set(vars(module)) for module in model.modules()] == attributes
 
 
 def test_a_loaded_model_refuses_other_input_and_then_works():

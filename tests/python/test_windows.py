@@ -1,5 +1,7 @@
 """Padded and bounded windows, large pools, repeated rows and the voxel generator."""
 
+import weakref
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -165,3 +167,17 @@ def test_the_voxel_generator_keeps_the_earliest_voxels_and_points():
     assert voxel_of_point.tolist() == [0, -1, 1, 0, 0, -1]
     assert generate_voxels(points, [0], [1], [3], 100, 2, False)[0].shape == (3, 2, 2)
     assert generate_voxels(points[:0], [0], [1], [3], 100, 2, False)[0].shape == (0, 2, 2)
+
+
+@pytest.mark.parametrize("samples", [(), (2, 3), 1.5])
+def test_samples_is_one_integer(samples):
+    with pytest.raises(TypeError, match="samples must be an integer"):
+        voxact.KernelShape(3, samples=samples).check(3)
+
+
+def test_a_kernel_map_can_key_a_weak_cache():
+    rows = voxact.insert_coordinates(torch.zeros(1, 4, dtype=torch.int32)).coordinate_map
+    map = voxact.kernel_map(rows, voxact.KernelShape(3))
+    cache = weakref.WeakKeyDictionary({map: 1})
+    del map
+    assert not cache

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from threading import get_ident
+from threading import RLock, get_ident
 from typing import Any, NoReturn
 
 import torch
@@ -20,6 +20,7 @@ _BRANCHED = "it reads a tensor's values in Python, as a branch on the data does"
 _READERS = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
 _SIZES = ("shape", "size", "numel", "nelement", "nbytes", "__len__")
 _RESHAPERS = ("view", "reshape", "expand")
+_TURN = RLock()  # Recordings take turns, since two may intercept the same module.
 
 
 def place_of(name: str, module: torch.nn.Module) -> str:
@@ -81,7 +82,7 @@ class Recorder(torch_private.TorchDispatchMode):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with ExitStack() as undo:
+        with _TURN, ExitStack() as undo:
             undo.callback(entry.observers.pop, get_ident(), None)
             entry.observers[get_ident()] = self
             for place, module in self.modules.items():

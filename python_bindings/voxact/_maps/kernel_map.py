@@ -5,13 +5,13 @@ from voxact._engine import Handle, decode, eager, ops, require, settings
 from voxact._maps.coordinates import CoordinateMap
 from voxact._maps.index_map import IndexMap, adopt_index_map
 from voxact._maps.kernel_shape import KernelShape, describe_shape
-from voxact._tape import Arguments, Tape, Window, records
+from voxact._tape import Arguments, Tape, records
 
 
 class KernelMap:
     """Which input row each output row reads at each offset. Verified and immutable."""
 
-    __slots__ = ("_handle", "_input", "_output", "_shape")
+    __slots__ = ("__weakref__", "_handle", "_input", "_output", "_shape")
     _handle: Handle
     _input: CoordinateMap
     _output: CoordinateMap
@@ -118,4 +118,4 @@ def count_pairs(map: KernelMap) -> int:
 @records("kernel_map window_map")
 def _record(tape: Tape, a: Arguments) -> None:
     ends = tape.sites_at(a["input"]), tape.sites_at(a["output"])
-    tape.maps[a["new_map"]] = Window(*ends, describe_shape(a["shape"]))
+    tape.maps[a["new_map"]] = *ends, describe_shape(a["shape"])

@@ -157,10 +157,10 @@ _apply = applier(_Convolve)
 
 @records("convolve")
 def _record(tape: Tape, a: Arguments) -> Node:
-    map, weight = tape.map_at(a["map"]), tape.constant(a["weights"])
+    (source, onto, kernel), weight = tape.map_at(a["map"]), tape.constant(a["weights"])
     weight = weight.movedim(0, -1) if a["options"] & OUT_FIRST else weight
     weight = weight.reshape(-1, *weight.shape[-2:])
-    sides = tape.read(a["features"]), map.source, map.onto
-    attributes = {"kernel": map.kernel, "groups": a["groups"], "weight": weight}
+    sides = tape.read(a["features"]), source, onto
+    attributes = {"kernel": kernel, "groups": a["groups"], "weight": weight}
     sums = tape.features("conv", *sides, channels=weight.shape[2], **attributes)
     return record_terms(tape, sums, a)

@@ -86,5 +86,5 @@ def _record(tape: Tape, a: Arguments) -> Node:
     map, reduction = tape.map_at(a["map"]), _POOLINGS[a["reduction"] - 1]
     if isinstance(map, Match):
         return tape.move(a["features"], map, reduction)
-    sides = tape.read(a["features"]), map.source, map.onto
-    return tape.features("pool", *sides, kernel=map.kernel, reduction=reduction)
+    x, (source, onto, kernel) = tape.read(a["features"]), map
+    return tape.features("pool", x, source, onto, kernel=kernel, reduction=reduction)

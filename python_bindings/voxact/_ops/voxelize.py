@@ -157,11 +157,9 @@ def voxels_of(points: Points, stride: PerAxis) -> Voxels:
     return voxels
 
 
-def _record_combine(
-    tape: Tape, result: Tensor, voxels: Voxels, features: Tensor, how: str
-) -> Tensor:
+def _record_combine(tape: Tape, out: Tensor, voxels: Voxels, features: Tensor, how: str) -> Tensor:
     """Even where no points of the example coincide."""
-    out = result.clone(memory_format=torch.contiguous_format)
+    out = out.clone(memory_format=torch.contiguous_format)
     tape.forget(out)
     tape.write(out, tape.move(features, tape.map_at(voxels._handle.id), how))
     return out

@@ -73,7 +73,8 @@ class Tape:
         # Where the input's coordinates have their batch index, once something has used them.
         self.batch_column: str | None = None
         self.dimension = 0
-        self.maps: dict[int, Any] = {}  # By handle: a Window, a Match, or a map's identity.
+        # By handle: a Match, a kernel map's (source, onto, kernel), or a CoordinateMap's identity.
+        self.maps: dict[int, Any] = {}
         self.sites: dict[int, Node | Unrecordable] = {}  # By that identity.
         self.points = Node("points")
         self.nodes = [self.points]

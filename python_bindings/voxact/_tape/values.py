@@ -1,7 +1,7 @@
 """What a tensor or a map stands for while a model is recorded."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -55,14 +55,6 @@ class Inverse:
     sites: Node
     rows: Node
     shape: tuple[int, ...]
-
-
-class Window(NamedTuple):
-    """A kernel map."""
-
-    source: Node
-    onto: Node
-    kernel: dict[str, Any]
 
 
 @dataclass(frozen=True)
