@@ -6,6 +6,7 @@ from voxact._engine.arguments import each, integers, require, require_within_lim
 from voxact._engine.entry import count_rows, eager, recorded_as
 from voxact._engine.library import build_info
 from voxact._engine.torch_private import (
+    Upgrading,
     in_backward_pass,
     norm_tensors,
     parameter,

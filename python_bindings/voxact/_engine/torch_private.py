@@ -96,6 +96,14 @@ def intercepted(module: Module, around: Callable[..., Any]) -> Iterator[None]:
         own.pop(name) if before is None else own.update({name: before})
 
 
+class Upgrading(Module):
+    """Its `_upgrade(state_dict, prefix)` rewrites an old checkpoint before that is loaded."""
+
+    def _load_from_state_dict(self: Any, state_dict: Any, prefix: str, *args: Any) -> None:
+        self._upgrade(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[no-untyped-call]
+
+
 # A module's own lookup of a part is ten times as slow as these. Replicas, parametrisations and
 # shards keep their tensors elsewhere, and a part may also be a function or a property.
 

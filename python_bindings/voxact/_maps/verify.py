@@ -12,17 +12,9 @@ from voxact._maps.coordinates import CoordinateMap
 from voxact._maps.kernel_map import KernelMap, adopt_map, output_of
 from voxact._maps.kernel_shape import KernelShape
 
-_KINDS = (
-    "wrong_shape",
-    "input_out_of_range",
-    "output_out_of_range",
-    "other_sample",
-    "wrong_neighbour",
-    "repeated_pair",
-    "missing_pair",
-    "broken_layout",
-    "out_of_bounds",
-)
+# In the engine's order.
+_KINDS = """wrong_shape input_out_of_range output_out_of_range other_sample wrong_neighbour
+    repeated_pair missing_pair broken_layout out_of_bounds"""
 
 PairList = Tensor | Sequence[Tensor]
 
@@ -72,7 +64,7 @@ def _judge(
     faults = []
     for index, message in enumerate(messages):
         kind, count, offset, row, value, bound = numbers[6 * index : 6 * index + 6]
-        faults.append(Fault(_KINDS[kind], count, offset, row, value, bound, message))
+        faults.append(Fault(_KINDS.split()[kind], count, offset, row, value, bound, message))
     return Report(tuple(faults), verified, summary)
 
 

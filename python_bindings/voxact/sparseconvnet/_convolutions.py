@@ -9,6 +9,7 @@ from torch import Tensor
 from voxact._dialect import (
     KernelMap,
     KernelShape,
+    Upgrading,
     convolve,
     count_pairs,
     dense_weight,
@@ -63,7 +64,7 @@ def _normal(deviation: float, *shape: int) -> torch.nn.Parameter:
     return torch.nn.Parameter(torch.empty(shape, dtype=torch.float32).normal_(0, deviation))
 
 
-class _Weights(SameSize):
+class _Weights(SameSize, Upgrading):
     """Has no `bias` attribute unless it has a bias. Weights start at a variance of `gain` / fan."""
 
     def __init__(
@@ -84,14 +85,13 @@ class _Weights(SameSize):
         features, map = features_of(x, self.nIn), find_map(*landing[:3])
         return landing.arrive(_convolve(map, features, *_parameters_of(self)))
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+    def _upgrade(self, state_dict: Any, prefix: str) -> None:
         # Before it had groups, SparseConvNet saved [offsets, nIn, nOut], and before that
         # [offsets * nIn, nOut].
         saved, volume = state_dict.get(prefix + "weight"), self.filter_volume
         early = (volume, self.nIn, self.nOut), (volume * self.nIn, self.nOut)
         if isinstance(saved, Tensor) and saved.shape in early and self.groups == 1:
             state_dict[prefix + "weight"] = saved.reshape(volume, 1, self.nIn, self.nOut)
-        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[no-untyped-call]
 
 
 class PermutohedralSubmanifoldConvolution(_Weights):

@@ -5,11 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._dialect import LEAKY_RELU, NO_ACTIVATION, RELU, eager, norm_tensors, normalize
+from voxact._dialect import (
+    LEAKY_RELU,
+    NO_ACTIVATION,
+    RELU,
+    Upgrading,
+    eager,
+    norm_tensors,
+    normalize,
+)
 from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features_of, like
 
 
-class BatchNormalization(SameSize):
+class BatchNormalization(SameSize, Upgrading):
     """Over all rows of all samples; the result is multiplied by `leakiness` where it is <= 0."""
 
     running_mean: Tensor
@@ -44,12 +52,11 @@ class BatchNormalization(SameSize):
         moved = *running, None, 1.0 - self.momentum
         return like(input, normalize(features, None, *terms, running=moved))
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+    def _upgrade(self, state_dict: Any, prefix: str) -> None:
         # The names in SparseConvNet's oldest checkpoints.
         for old, new in (("runningMean", "running_mean"), ("runningVar", "running_var")):
             if prefix + old in state_dict and prefix + new not in state_dict:
                 state_dict[prefix + new] = state_dict.pop(prefix + old)
-        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         return (
