@@ -1,7 +1,6 @@
 """Layers and functions that drop or join sites."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,9 +57,9 @@ class Sparsify(SameSize):
         self.net = Sequential(score, _GATES[activation]()) if activation else score
         self.threshold = 0.5 if activation else 0
 
-    def forward(self, input: SparseConvNetTensor) -> Any:
+    def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
         mask = self.net(input).features[:, 0]
-        output: Any = _keep(input, mask > self.threshold)
+        output = _keep(input, mask > self.threshold)
         output.mask = mask
         return output
 

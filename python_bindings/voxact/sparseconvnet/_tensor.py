@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ class SparseConvNetTensor:
     features: Any = None
     metadata: Any = None
     spatial_size: Any = None
+    # The scores of `Sparsify`. DistributedDataParallel finds a result's tensors among its fields.
+    mask: Any = field(default=None, kw_only=True)
 
     def get_spatial_locations(self, spatial_size: Any = None) -> Tensor:
         """int64 [rows, D + 1] on the CPU, with the sample last."""
