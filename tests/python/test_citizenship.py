@@ -16,7 +16,8 @@ import torch.distributed as dist
 from helpers import random_cloud, run_python
 from spconv_helpers import cloud, hourglass
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.utils._pytree import tree_map
 
 import voxact
 import voxact.minkowski as ME
@@ -84,6 +85,29 @@ voxact.nn.Conv(1, 2)(x).features.sum().backward()
 assert "torch._dynamo" not in sys.modules
 """
     assert run_python("-c", program).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("native", voxact.nn.Linear),
+        ("minkowski", ME.MinkowskiLinear),
+        ("minkowski", ME.MinkowskiSinusoidal),
+        ("minkowski", lambda *widths: ME.MinkowskiPReLU(init=1 / widths[1])),
+        ("sparseconvnet", lambda *widths: scn.SparseGroupNorm(1, 2, eps=1 / widths[1])),
+    ],
+)
+def test_layers_of_many_widths_do_not_use_up_the_compilers_limit(name, layer):
+    model, x = torch.nn.Sequential(*(layer(n, n + 1) for n in range(2, 6))), holders()[name]
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    assert torch.compile(model, backend=backend)(x).features.equal(model(x).features)
+    assert not graphs
 
 
 def input_batch(cells, features):
@@ -186,3 +210,33 @@ def test_fsdp_shards_blocks_and_changes_no_gradient(mesh, make):
         network(x).features.sin().sum().backward()
     found = [parameter.grad.full_tensor() for parameter in model.parameters()]
     torch.testing.assert_close(found, [parameter.grad for parameter in whole.parameters()])
+
+
+def spconv_sequence():
+    """Torch's own batch norm on the CPU takes no bfloat16 weights beside float32 moments."""
+    block = spconv.SparseSequential(spconv.SparseConv3d(2, 2, 2), torch.nn.BatchNorm1d(2))
+    return spconv.SparseSequential(block, spconv.SubMConv3d(2, 2, 3)), [block], cloud(2)
+
+
+@pytest.mark.parametrize(
+    "make", [native_blocks, minkowski_blocks, sparseconvnet_blocks, spconv_sequence]
+)
+def test_fsdps_mixed_precision_gives_the_gradients_of_narrow_parameters(mesh, make):
+    model, blocks, x = make()
+    narrow = copy.deepcopy(model)
+    for parameter in narrow.parameters():
+        parameter.data = parameter.data.bfloat16()
+    for block in (*blocks, model):
+        fully_shard(block, mesh=mesh, mp_policy=MixedPrecisionPolicy(torch.bfloat16))
+    for network, given in ((model, x), (narrow, tree_map(torch.Tensor.bfloat16, x))):
+        network(given).features.sin().sum().backward()
+    found = [parameter.grad.full_tensor().bfloat16() for parameter in model.parameters()]
+    torch.testing.assert_close(found, [parameter.grad for parameter in narrow.parameters()])
+
+
+def test_data_parallel_finds_the_layer_that_only_a_mask_depends_on(mesh):
+    model = scn.Sequential(scn.NetworkInNetwork(2, 2, False), scn.Sparsify(3, 2))
+    together = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+    y = together(holders()["sparseconvnet"])
+    y.mask.sum().backward()
+    assert model[1].net.bias.grad.item() == len(y.mask)

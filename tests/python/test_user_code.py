@@ -1,15 +1,19 @@
 """No shortcut skips a user's code: with or without gradients, in training, or in an export."""
 
+import copy
 from contextlib import contextmanager
 from unittest import mock
 
 import pytest
 import torch
+from export_helpers import shaken
 from helpers import random_cloud
 from spconv_helpers import cloud, hourglass
+from torch.nn.utils import parametrizations, parametrize, prune
 
 import voxact
 import voxact.minkowski as ME
+import voxact.sparseconvnet as scn
 
 
 def shifted(y):
@@ -97,6 +101,41 @@ def test_a_change_to_any_module_acts_as_a_wrapper_around_it_would(make, change):
                 found += [] if training else [voxact.compile(model, x)(x)]
             for y in found:
                 torch.testing.assert_close(y.features, expected, msg=name)
+
+
+def sparseconvnet():
+    x, model = random_cloud(2, torch.float64), scn.UNet(3, 1, [2])
+    cells = x.coordinates().roll(-1, 1)
+    return model, (), scn.InputLayer(3, 64)([cells - cells.amin(0), x.features])
+
+
+REWRITES = {
+    "parametrisation": lambda m, name: parametrize.register_parametrization(
+        m, name, torch.nn.Tanh()
+    ),
+    "pruning": lambda m, name: prune.l1_unstructured(m, name, 0.5),
+    "weight norm": lambda m, name: parametrizations.weight_norm(m, name, dim=None),
+}
+
+
+@pytest.mark.parametrize("rewrite", list(REWRITES))
+@pytest.mark.parametrize("make", [native, minkowski, sparseconvnet, spconv])
+def test_layers_use_the_parameters_that_torch_computes_for_them(make, rewrite):
+    model, _, x = make()
+    plain = copy.deepcopy(shaken(model))
+    places = [name.rpartition(".")[::2] for name, _ in model.named_parameters()]
+    for owner, name in places:
+        REWRITES[rewrite](model.get_submodule(owner), name)
+    for training in (True, False):
+        # As an optimiser's step would.
+        for parameter in model.parameters():
+            parameter.data *= 1.5
+        found = model.train(training)(x).features
+        for owner, name in places:
+            used = getattr(model.get_submodule(owner), name)
+            getattr(plain.get_submodule(owner), name).data.copy_(used)
+        torch.testing.assert_close(found, plain.train(training)(x).features)
+    torch.testing.assert_close(voxact.compile(model, x)(x).features, found)
 
 
 @pytest.mark.parametrize("kind", ["forward_pre", "full_backward_pre", "full_backward"])

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from voxact._dialect import part, require, stock_test
+from voxact._dialect import eager, part, require, stock_test
 from voxact.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from voxact.minkowski.MinkowskiTensor import AnyTensor, Tensor
 
@@ -18,6 +18,7 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
         super().__init__()
         self.module = self.MODULE(*args, **kwargs)
 
+    @eager
     def forward(self, input: AnyTensor) -> AnyTensor:
         require("the input", input, Tensor)
         features = part(self, "module")(input._F)
@@ -161,6 +162,7 @@ class MinkowskiSinusoidal(MinkowskiModuleBase):
             torch.nn.Parameter(torch.rand(rows, out_channel)) for rows in (in_channel, 1, 1)
         )
 
+    @eager
     def forward(self, input: AnyTensor) -> AnyTensor:
         require("the input", input, Tensor)
         return input._like(torch.addmm(self.bias, input._F, self.kernel).sin() * self.coef)

@@ -19,6 +19,7 @@ class MinkowskiLinear(torch.nn.Module):
         super().__init__()
         self.linear = torch.nn.Linear(in_features, out_features, bias=bias)
 
+    @eager
     def forward(self, input: AnyTensor) -> AnyTensor:
         require("the input", input, Tensor)
         return input._like(self.linear(input._F))

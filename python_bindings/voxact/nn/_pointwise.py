@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from voxact._engine import require
+from voxact._engine import eager, require
 from voxact._features import Features, Holder
 from voxact._tensor import SparseTensor
 
@@ -29,6 +29,7 @@ class Pointwise(torch.nn.Module):
 
 
 class Linear(torch.nn.Linear):
+    @eager
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
         require("the input", x, SparseTensor)
         if (channels := x.features.shape[1]) != self.in_features:

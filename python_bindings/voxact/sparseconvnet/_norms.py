@@ -108,5 +108,6 @@ class MeanOnlyBNLeakyReLU(SameSize):
 class SparseGroupNorm(torch.nn.GroupNorm, SameSize):
     """Torch's, on each row."""
 
+    @eager
     def forward(self, x: SparseConvNetTensor) -> SparseConvNetTensor:  # type: ignore[override]
         return like(x, super().forward(features_of(x, self.num_channels)))
