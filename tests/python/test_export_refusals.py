@@ -64,6 +64,8 @@ CASES = [
     ("second result of max", lambda x, f: f.max(1).indices),
     ("prunes rows", lambda x, f: functional.prune(x, f[:, 0] > 0)),
     ("dense grid", lambda x, f: functional.to_dense(x)),
+    ("dense grid", lambda x, f: f * (1 / functional.to_dense(x).size(2))),
+    ("dense grid", lambda x, f: f * functional.to_dense(x).shape[-1]),
     ("unites tensors", lambda x, f: functional.union([x, x])),
 ]
 
@@ -196,3 +198,17 @@ def test_export_does_not_keep_the_model_until_a_collection():
         assert weight() is None
     finally:
         gc.enable()
+
+
+def test_the_offsets_that_a_managers_kernel_map_has_are_not_frozen():
+    model = Of(lambda _, x: x * len(x.coordinate_manager.kernel_map(1, 1, kernel_size=3)))
+    with pytest.raises(ValueError, match="reads a kernel map's pairs"):
+        voxact.compile(model, ME.SparseTensor(*cells()))
+
+
+def test_a_model_that_voxelises_a_slice_refuses_another_quantization_mode():
+    model, x = Of(lambda _, x: x.slice(x).sparse()), ME.SparseTensor(*cells())
+    compiled, summing = voxact.compile(model, x), ME.SparseTensorQuantizationMode.UNWEIGHTED_SUM
+    assert compiled(x).F.equal(x.F)
+    with pytest.raises(ValueError, match="not exported for UNWEIGHTED_SUM"):
+        compiled(ME.SparseTensor(*cells(), quantization_mode=summing))

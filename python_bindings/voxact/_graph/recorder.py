@@ -140,6 +140,9 @@ class Recorder(torch_private.TorchDispatchMode):
 
     def _guarded(self, tensor: Tensor, content: Any, result: Any, dims: list[int]) -> Any:
         def size(dim: int, value: int) -> int | RowCount:
+            if isinstance(content, Unrecordable) and dim % tensor.dim() > 1:  # A grid's extent.
+                why = content.cause, content.where
+                return RowCount(value, content, lambda _: self.refuse(*why), self._read_count)
             moved = isinstance(content, Table) and value == content.count and tensor.stride(dim) > 1
             if dim % tensor.dim() and not moved:
                 self.sizes.append((self.tape.where, value))

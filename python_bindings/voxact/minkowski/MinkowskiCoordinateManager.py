@@ -71,6 +71,10 @@ def _refuse_lists(*_: object) -> NoReturn:
     raise Unrecordable("it makes a list with an entry for each sample; use global pooling")
 
 
+def _refuse_pairs(*_: object, **named: object) -> NoReturn:
+    raise Unrecordable("it reads a kernel map's pairs, which differ from cloud to cloud")
+
+
 @recorded_as(_refuse_lists)
 def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
     """The batch indices that have rows; and a list of rows for every index up to the last."""
@@ -270,7 +274,7 @@ class CoordinateManager:
     def get_unique_coordinate_map_key(self, tensor_stride: StrideType) -> tuple[list[int], str]:
         return convert_to_int_list(tensor_stride, self.D), self._levels.fresh()
 
-    @eager
+    @recorded_as(_refuse_pairs)
     @old_keywords(
         in_key_or_tensor_strides="in_key=", out_key_or_tensor_strides="out_key=", on_gpu=NOTHING
     )

@@ -40,6 +40,16 @@ def _key_of(lineage: dict[str, Any] | None, output: Output, call: Call) -> Coord
     return key
 
 
+def _require_mode(mode: SparseTensorQuantizationMode, nodes: list[Any]) -> None:
+    """A slice at a sparse tensor's points inherits its mode, and a model may voxelise that."""
+    ways = [node["reduction"] for node in nodes if node["op"] == "scatter"]
+    if "first" in ways[1:] and reduction_of(mode) not in ("first", ways[0]):
+        raise ValueError(
+            f"the model voxelises its input's points again, and was not exported for {mode.name}; "
+            "give the input the example's quantization_mode"
+        )
+
+
 class _Sparse(Form):
     kind, holder = "ME.SparseTensor", SparseTensor
 
@@ -88,6 +98,8 @@ class _Sparse(Form):
     def require_runnable(self, x: Any, nodes: list[Any], calling: dict[str, Any]) -> None:
         held: Any = dict(x._manager._levels.items())
         own = x.coordinate_map_key._named()[1] if isinstance(x, SparseTensor) else None
+        if own is not None and calling["needs_points"]:
+            _require_mode(x.quantization_mode, nodes)
         if held:
             rows = x._points() if own is None else x._rows()
             require_own_rows(rows, own, held, nodes, calling.get("expanding", ()))
