@@ -41,6 +41,7 @@ struct Shape {
     Element staging[kTileRows][kPitch];
     Affine<float> affines[kColumns];
     Row rows[kTileRows];
+    Row live_rows;  ///< Read once: warps that disagreed on it would wait for each other for ever.
   };
   static constexpr int kSharedBytes = Stages::kBytes + sizeof(Scratch);
   static_assert(kSharedBytes <= 227 * 1024, "drop a stage");
@@ -239,7 +240,7 @@ __global__ void __launch_bounds__(kRingThreads, 1)
   auto& scratch = *reinterpret_cast<typename Shape::Scratch*>(shared + Shape::Stages::kBytes);
   const int column = blockIdx.x % column_tiles * Shape::kColumns;
   // Stop at the device's count, which is 0 if the map failed verification.
-  const auto live_rows = static_cast<Row>(ptx::load_now(args.map.live_rows));
+  if (threadIdx.x == kRingThreads - 1) scratch.live_rows = *args.map.live_rows;
   if (threadIdx.x < Shape::kColumns) {
     const int own = min(column + static_cast<int>(threadIdx.x), args.output.channels - 1);
     scratch.affines[threadIdx.x] = args.output.epilogue.affine<float>(own);
@@ -249,7 +250,7 @@ __global__ void __launch_bounds__(kRingThreads, 1)
   const auto schedule = [&] {
     return Schedule{.worker = static_cast<int>(blockIdx.x) / column_tiles,
                     .workers = static_cast<int>(gridDim.x) / column_tiles,
-                    .live_rows = uniform(live_rows)};
+                    .live_rows = uniform(scratch.live_rows)};
   };
   take_roles<120>(
       [&] {

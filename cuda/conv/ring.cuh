@@ -38,7 +38,7 @@ class Ring {
     if (threadIdx.x == 0) {
       for (int at = 0; at < kStages; ++at, advance()) {
         ptx::init_barrier(full(), arrivals);
-        ptx::init_barrier(empty(), kConsumers * kGroupThreads / 32);
+        ptx::init_barrier(empty(), kConsumers * kGroupThreads);
       }
       ptx::publish_barriers();
     }
@@ -106,9 +106,10 @@ class Ring {
     parity_ ^= 1;
   }
 
+  /// Each thread arrives for its own reads. One for a warp would do, but racecheck cannot follow
+  /// that.
   static __device__ __forceinline__ void release(std::uint32_t barrier) {
-    __syncwarp();
-    if (barrier != kNone && threadIdx.x % 32 == 0) ptx::arrive(barrier);
+    if (barrier != kNone) ptx::arrive(barrier);
   }
 
   std::uint32_t first_;
