@@ -73,7 +73,9 @@ struct WarpOutput {
     } else if (to.piece == 4 || sizeof(Element) == 4) {
       write_out<std::uint32_t>(to);
     } else if constexpr (sizeof(Element) == 2) {
-      write_out<std::uint16_t>(to);
+      for_each_run<2, 4>(to.channels, [&](const Element* staged, Row row, int at) {
+        (&to.out.at<Element>(row, 0))[at] = *staged;
+      });
     }
   }
 
@@ -95,11 +97,11 @@ struct WarpOutput {
   }
 
   /// Calls `visit(staged, row, column)` for each run of `kBytes` that the output has.
-  template <int kBytes, class Visit>
+  template <int kBytes, int kUnroll = 1, class Visit>
   __device__ __forceinline__ void for_each_run(int channels, const Visit& visit) const {
     constexpr int kRun = kBytes / sizeof(Element);
     constexpr int kRuns = kColumns / kRun;
-#pragma unroll 1
+#pragma unroll kUnroll
     for (int first = 0; first < kRows * kRuns; first += 32) {
       const unsigned run = first + threadIdx.x % 32;
       const int across = run % kRuns * kRun;

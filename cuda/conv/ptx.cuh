@@ -114,7 +114,6 @@ VOXACT_STORE_IF(uint4, "v4.u32 [%0], {%2, %3, %4, %5}", "r"(value.x), "r"(value.
                 "r"(value.w))
 VOXACT_STORE_IF(uint2, "v2.u32 [%0], {%2, %3}", "r"(value.x), "r"(value.y))
 VOXACT_STORE_IF(std::uint32_t, "u32 [%0], %2", "r"(value))
-VOXACT_STORE_IF(std::uint16_t, "u16 [%0], %2", "h"(value))
 
 #undef VOXACT_STORE_IF
 
