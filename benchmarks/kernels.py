@@ -1,16 +1,19 @@
-"""Times wide, float32, odd and depthwise layers on a GPU, and compares two builds.
+"""Times single layers of every kind on a GPU, and compares two builds.
 
     python -m benchmarks.kernels FOLDER --save before.json       # with one build on the path
     python -m benchmarks.kernels FOLDER --against before.json    # with the other
 
-FOLDER holds bunny.npy, shell.npy, kitti4.npy and kitti11.npy, as integer rows (batch, x, y, z).
+FOLDER holds nus10, kitti, bunny, shell, kitti4 and kitti11, each as a .npy file of integer rows
+(batch, x, y, z).
 """
 
 import argparse
 import json
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -38,20 +41,27 @@ class Layer:
     stride: int = 1  # That the cloud is coarsened by.
     size: int = 3
     depthwise: bool = False
+    path: Literal["auto", "mma_sync"] = "auto"
 
     def __str__(self) -> str:
         cloud = self.cloud if self.stride == 1 else f"{self.cloud} / {self.stride}"
         kind = f", depthwise, size {self.size}" if self.depthwise else ""
-        return f"{cloud}, {self.channels}, {self.precision}{kind}"
+        path = "" if self.path == "auto" else f", {self.path}"
+        return f"{cloud}, {self.channels}, {self.precision}{kind}{path}"
 
 
+_USUAL = list(product(("nus10", "kitti", "bunny", "kitti11"), (32, 64, 128, 256)))
 LAYERS = [
-    *(Layer(cloud, width) for cloud in ("bunny", "shell", "kitti11") for width in (128, 256, 512)),
+    *(Layer(cloud, width) for cloud, width in _USUAL),
+    *(Layer(cloud, width, path="mma_sync") for cloud, width in _USUAL),
+    *(Layer(cloud, width) for cloud, width in product(("kitti", "bunny"), (96, 384))),
+    *(Layer("shell", width) for width in (128, 256)),
+    *(Layer(cloud, 512) for cloud in ("bunny", "kitti11", "shell")),
     Layer("shell", 512, stride=2),
     Layer("shell", 1024, stride=4),
     *(Layer("kitti4", width, kind) for kind in ("float32", "tf32") for width in (64, 128, 256)),
     *(Layer("kitti4", width) for width in (16, 36, 54, 108, 252)),
-    *(Layer("kitti4", 96, size=size, depthwise=True) for size in (3, 7)),
+    *(Layer("kitti4", 96, size=size, depthwise=True) for size in (3, 5, 7)),
 ]
 
 
@@ -59,7 +69,7 @@ LAYERS = [
 def _coordinates(file: Path, stride: int) -> Tensor:
     rows = torch.from_numpy(np.load(file)).cuda()
     rows[:, 1:] //= stride
-    return rows if stride == 1 else rows.unique(dim=0)
+    return rows if stride == 1 else torch.unique(rows, dim=0)
 
 
 def _reference(
@@ -68,11 +78,11 @@ def _reference(
     """The result and both gradients, in float64."""
     x, weight, upstream = x.detach().double(), weight.detach().double(), upstream.double()
     out, of_x, of_weight = torch.zeros_like(x), torch.zeros_like(x), torch.zeros_like(weight)
-    product = torch.mul if layer.depthwise else torch.matmul
+    multiply = torch.mul if layer.depthwise else torch.matmul
     for k, (inputs, outputs) in enumerate(baseline.neighbour_pairs(coordinates.long(), layer.size)):
         rows, above = x[inputs], upstream[outputs]
-        out.index_add_(0, outputs, product(rows, weight[k]))
-        of_x.index_add_(0, inputs, product(above, weight[k] if layer.depthwise else weight[k].T))
+        out.index_add_(0, outputs, multiply(rows, weight[k]))
+        of_x.index_add_(0, inputs, multiply(above, weight[k] if layer.depthwise else weight[k].T))
         of_weight[k] = (rows * above).sum(0) if layer.depthwise else rows.T @ above
     return out, of_x, of_weight
 
@@ -122,8 +132,9 @@ def main() -> None:
     times = {}
     print("| Layer | Forward, µs | Weight gradient | Forward and backward |\n|---|---|---|---|")
     for layer in LAYERS:
-        own = times[str(layer)] = time_layer(layer, arguments.folder)
-        cells = [f"{time:,.0f}" for time in own]
+        with voxact.options(path=layer.path):
+            own = times[str(layer)] = time_layer(layer, arguments.folder)
+        cells = [f"{time:,.{int(time < 20)}f}" for time in own]
         for at, other in enumerate(before.get(str(layer), ())):
             cells[at] += f" ({other / own[at]:.2f}x)"
         print(f"| {layer} | {' | '.join(cells)} |", flush=True)
