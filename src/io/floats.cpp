@@ -32,14 +32,14 @@ struct Table {
     return true;
   }
 
-  /// Of x, y and z in every `step`th row: the mean distance from 0.
-  [[nodiscard]] double reach(int first, int step) const {
+  /// Of x, y and z in every `nth` row: the mean distance from 0.
+  [[nodiscard]] double reach(int first, int nth) const {
     double sum = 0;
-    for (std::int64_t row = first; row < rows(); row += step) {
+    for (std::int64_t row = first; row < rows(); row += nth) {
       const double distance = std::hypot(at(row, 0), at(row, 1), at(row, 2));
       if (std::isfinite(distance)) sum += distance;
     }
-    return sum * step / static_cast<double>(rows());
+    return sum * nth / static_cast<double>(rows());
   }
 
   /// Wider records, cut into rows of this width, give two or three kinds of row in turn.

@@ -79,7 +79,7 @@ std::vector<Column> record_columns(const Words& parts) {
     }
   }
   if (columns.empty()) refuse("its records have no numbers");
-  for (Column& column : columns) column.step = size;
+  for (Column& column : columns) column.spacing = size;
   return columns;
 }
 
@@ -99,7 +99,7 @@ PointCloud parse_npy(std::string_view bytes) {
     const auto columns = record_columns(split(description, '\''));
     if (shape.size() != 1)
       refuse("its records have the shape ", tuple_text(shape), ", not (points)");
-    require_end(after_records(data, shape[0], columns[0].step), shape[0]);
+    require_end(after_records(data, shape[0], columns[0].spacing), shape[0]);
     return decode("NPY", data, shape[0], columns);
   }
   const Words quoted = split(description, '\'');

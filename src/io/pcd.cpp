@@ -162,15 +162,15 @@ std::vector<Column> columns_of(const Header& header, bool by_field) {
   std::int64_t first = 0;
   for (const Field& field : header.fields) {
     const std::int64_t size = field.count * field.type.bytes;
-    const std::int64_t step = by_field ? size : header.bytes;
+    const std::int64_t spacing = by_field ? size : header.bytes;
     if (field.is_colour()) {
       int byte = 3;
       for (const char* const name : {"red", "green", "blue"})
-        columns.push_back({name, {'u', 1}, first + --byte, step});
+        columns.push_back({name, {'u', 1}, first + --byte, spacing});
     } else if (field.name != "_") {
       for (std::int64_t i = 0; i < field.count; ++i) {
         columns.push_back({field.count == 1 ? field.name : text(field.name, '_', i), field.type,
-                           first + i * field.type.bytes, step});
+                           first + i * field.type.bytes, spacing});
       }
     }
     first += by_field ? size * header.points : size;

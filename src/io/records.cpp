@@ -78,7 +78,7 @@ PointCloud decode(std::string format, std::string_view bytes, std::int64_t count
   cloud.values.reserve(count * columns.size());
   for (std::int64_t point = 0; point < count; ++point) {
     for (const Column& column : columns) {
-      cloud.values.push_back(column.type.load(&bytes[column.first + point * column.step]));
+      cloud.values.push_back(column.type.load(&bytes[column.first + point * column.spacing]));
     }
   }
   return cloud;

@@ -31,12 +31,12 @@ struct Scalar {
   [[nodiscard]] double load(const char* at) const;
 };
 
-/// Point i's value is at byte `first + i * step`.
+/// Point i's value is at byte `first + i * spacing`.
 struct Column {
   std::string name;
   Scalar type;
   std::int64_t first;
-  std::int64_t step;
+  std::int64_t spacing;
 };
 
 /// `word`, on the last line that `lines` gave, as a value of the type that a header declares.

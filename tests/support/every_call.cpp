@@ -11,9 +11,9 @@ namespace {
 constexpr int kChannels = 8;
 constexpr DType kInt = DType::kInt32;
 
-class Step {
+class Training {
  public:
-  Step(const Context& context, DType dtype) : context_(context), dtype_(dtype) {}
+  Training(const Context& context, DType dtype) : context_(context), dtype_(dtype) {}
 
   std::vector<double> run(bool libraries) {
     const Voxels voxels = voxelize(counting(kInt, {kEveryCallRows, 2}), {1.5}, context_);
@@ -175,7 +175,7 @@ class Step {
 }  // namespace
 
 std::vector<double> make_every_call(const Context& context, bool libraries, DType dtype) {
-  return Step(context, dtype).run(libraries);
+  return Training(context, dtype).run(libraries);
 }
 
 }  // namespace voxact::test

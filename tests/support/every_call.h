@@ -1,4 +1,4 @@
-// A training step that goes through every public function that takes a Context.
+// A pass of training that goes through every public function that takes a Context.
 #pragma once
 
 #include <vector>
