@@ -1,6 +1,7 @@
 # Each dependency comes from the system if it is there, and else from a pinned release.
 include(FetchContent)
 find_package(Threads REQUIRED)
+find_package(Iconv REQUIRED GLOBAL)
 
 function(voxact_fetch package repository tag)
   string(TOUPPER FETCHCONTENT_SOURCE_DIR_${package} source)

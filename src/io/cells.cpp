@@ -1,34 +1,16 @@
 #include "io/cells.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <utility>
+
+#include "io/utf16.h"
 
 namespace voxact::detail {
 namespace {
 
 constexpr auto kSigns = std::to_array<std::pair<std::string_view, char>>(
     {{"\u2212", '-'}, {"\u2019", '\''}, {"\u202f", ' '}, {"\u00a0", ' '}, {"\ufeff", ' '}});
-
-/// The byte-order mark tells iconv the order.
-std::string from_utf16(std::string_view bytes) {
-  std::string utf8(bytes.size() / 2 * 3, '\0');
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1)
-    refuse("this system's iconv cannot read UTF-16; save it as UTF-8");
-  char* from = const_cast<char*>(bytes.data());
-  char* to = utf8.data();
-  std::size_t left = bytes.size();
-  std::size_t room = utf8.size();
-  iconv(converter, &from, &left, &to, &room);
-  iconv_close(converter);
-  if (left != 0) refuse("its UTF-16 is damaged or cut short at byte ", bytes.size() - left);
-  utf8.resize(utf8.size() - room);
-  return utf8;
-}
 
 /// Where the first cell ends. Quotes count only if the cell begins with one, so 12" is a word.
 std::size_t cell_end(std::string_view line, char delimiter) {
