@@ -32,23 +32,16 @@ Optional run(std::int64_t map, std::int64_t rows, const Tensor& features, const 
   const ConstTensorView input = read(features, "the features tensor");
   const Weights kernel(weights, options);
   const Tensor result = out ? *out : new_features("conv", rows, kernel.view.shape[2], input);
-  last_choice() =
-      convolve(find<VerifiedMap>(map),
-               {.features = input,
-                .weights = kernel.view,
-                .out = write(result, "out"),
-                .epilogue = {.mean = read(mean, "the mean"),
-                             .variance = read(variance, "the variance"),
-                             .epsilon = epsilon,
-                             .scale = read(scale, "the scale"),
-                             .bias = read(bias, "the bias"),
-                             .residual = read(residual, "the residual"),
-                             .activation = enumerator(activation, Activation::kLeakyRelu),
-                             .negative_slope = negative_slope},
-                .path = options.path,
-                .allow_tf32 = options.allow_tf32,
-                .groups = narrowed(groups)},
-               options.context_on(input.device));
+  last_choice() = convolve(find<VerifiedMap>(map),
+                           {.features = input,
+                            .weights = kernel.view,
+                            .out = write(result, "out"),
+                            .epilogue = terms_of(mean, variance, scale, bias, epsilon, activation,
+                                                 negative_slope, residual),
+                            .path = options.path,
+                            .allow_tf32 = options.allow_tf32,
+                            .groups = narrowed(groups)},
+                           options.context_on(input.device));
   return out ? std::nullopt : Optional(result);
 }
 

@@ -17,19 +17,6 @@ Normalization norm_of(const Tensor& features, std::int64_t samples) {
           .samples = samples != 0 ? std::optional(find<IndexMap>(samples)) : std::nullopt};
 }
 
-Epilogue terms_of(const Tensor& mean, const Tensor& variance, const Optional& scale,
-                  const Optional& bias, double epsilon, std::int64_t activation,
-                  double negative_slope, const Optional& residual = std::nullopt) {
-  return {.mean = read(mean, "the mean"),
-          .variance = read(variance, "the variance"),
-          .epsilon = epsilon,
-          .scale = read(scale, "the scale"),
-          .bias = read(bias, "the bias"),
-          .residual = read(residual, "the residual"),
-          .activation = enumerator(activation, Activation::kLeakyRelu),
-          .negative_slope = negative_slope};
-}
-
 Tensor shaped_like(const ConstTensorView& features) {
   return new_features("normalize", features.shape[0], features.shape[1], features);
 }

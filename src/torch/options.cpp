@@ -18,6 +18,20 @@ Context Options::context_on(Device device) const {
   return context;
 }
 
+Epilogue terms_of(const std::optional<Tensor>& mean, const std::optional<Tensor>& variance,
+                  const std::optional<Tensor>& scale, const std::optional<Tensor>& bias,
+                  double epsilon, std::int64_t activation, double negative_slope,
+                  const std::optional<Tensor>& residual) {
+  return {.mean = read(mean, "the mean"),
+          .variance = read(variance, "the variance"),
+          .epsilon = epsilon,
+          .scale = read(scale, "the scale"),
+          .bias = read(bias, "the bias"),
+          .residual = read(residual, "the residual"),
+          .activation = enumerator(activation, Activation::kLeakyRelu),
+          .negative_slope = negative_slope};
+}
+
 PathChoice& last_choice() {
   thread_local PathChoice choice{Path::kCpu, "no convolution has run on this thread"};
   return choice;

@@ -38,4 +38,9 @@ Enum enumerator(std::int64_t index, Enum last) {
   return static_cast<Enum>(index);
 }
 
+Epilogue terms_of(const std::optional<Tensor>& mean, const std::optional<Tensor>& variance,
+                  const std::optional<Tensor>& scale, const std::optional<Tensor>& bias,
+                  double epsilon, std::int64_t activation, double negative_slope,
+                  const std::optional<Tensor>& residual = std::nullopt);
+
 }  // namespace voxact::binding
