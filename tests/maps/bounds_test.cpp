@@ -1,8 +1,7 @@
 // Kernel maps with padding and bounds.
 #include "maps/checked_map.h"
 #include "maps/cloud.h"
-#include "support/conv_case.h"
-#include "support/window_oracle.h"
+#include "support/window_rig.h"
 
 namespace voxact::test {
 namespace {
@@ -10,31 +9,8 @@ namespace {
 using detail::CheckedMap;
 using ::testing::ElementsAre;
 
-class Bounded : public ConvRig {
+class Bounded : public WindowRig {
  protected:
-  /// At the full level, with both gradients, which take the reversed map.
-  void expect_right(const CoordinateMap& input, const CoordinateMap& output,
-                    const KernelShape& shape) {
-    context_.verification = Verification::kFull;
-    const VerifiedMap map = kernel_map(input, output, shape, context_);
-    SCOPED_TRACE(map.name());
-    const WindowSides sides{points_of(input), points_of(output),
-                            std::min(input.stride()[0], output.stride()[0]), output.stride()[0],
-                            input.identity() == output.identity()};
-    const Table table = window_table(sides, shape);
-    ASSERT_EQ(table_of(map, output), table);
-    std::int64_t pairs = 0;
-    for (const auto& rows : table) pairs += std::ssize(rows) - std::ranges::count(rows, -1);
-    EXPECT_EQ(map.fetch_pairs(context_), pairs);
-    expect_gradients({}, {input,
-                          output,
-                          map,
-                          random(DType::kFloat32, {std::ssize(sides.inputs), 8}),
-                          random(DType::kFloat32, {map.volume(), 8, 8}),
-                          tensor(DType::kFloat32, {std::ssize(sides.outputs), 8}),
-                          {}});
-  }
-
   const CheckedMap* address(const CoordinateMap& input, const CoordinateMap& output,
                             const KernelShape& shape) {
     return &CheckedMap::of(kernel_map(input, output, shape, context_));

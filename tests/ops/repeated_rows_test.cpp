@@ -1,31 +1,13 @@
 // Layers on coordinates whose rows repeat sites.
-#include "support/conv_case.h"
-#include "support/window_oracle.h"
+#include "support/window_rig.h"
 
 namespace voxact::test {
 namespace {
 
 using ::testing::ElementsAre;
 
-class RepeatedRows : public ConvRig {
+class RepeatedRows : public WindowRig {
  protected:
-  void expect_right(const CoordinateMap& input, const CoordinateMap& output,
-                    const KernelShape& shape) {
-    context_.verification = Verification::kFull;
-    const VerifiedMap map = kernel_map(input, output, shape, context_);
-    SCOPED_TRACE(map.name());
-    const WindowSides sides{points_of(input), points_of(output), 1, output.stride()[0],
-                            input.identity() == output.identity()};
-    ASSERT_EQ(table_of(map, output), window_table(sides, shape));
-    expect_gradients({}, {input,
-                          output,
-                          map,
-                          random(DType::kFloat32, {std::ssize(sides.inputs), 8}),
-                          random(DType::kFloat32, {map.volume(), 8, 8}),
-                          tensor(DType::kFloat32, {std::ssize(sides.outputs), 8}),
-                          {}});
-  }
-
   CoordinateMap all_rows(const Points& points) { return insert(points).all_rows(context_); }
   Tensor column(const std::vector<double>& values) {
     return tensor(DType::kFloat32, {std::ssize(values), 1}, values);

@@ -1,13 +1,12 @@
 // Pools of large windows, which follow links and not a kernel map.
-#include "support/conv_case.h"
-#include "support/window_oracle.h"
+#include "support/window_rig.h"
 
 namespace voxact::test {
 namespace {
 
 using ::testing::ElementsAre;
 
-class LargeWindows : public ConvRig {
+class LargeWindows : public WindowRig {
  protected:
   /// Each output's inputs, in the order in which they are reduced.
   Table inputs_of(const IndexMap& map) {
@@ -23,12 +22,10 @@ class LargeWindows : public ConvRig {
     return inputs;
   }
 
-  void expect_right(const CoordinateMap& input, const CoordinateMap& output,
+  void expect_links(const CoordinateMap& input, const CoordinateMap& output,
                     const KernelShape& shape) {
     context_.verification = Verification::kFull;
-    const WindowSides sides{points_of(input), points_of(output),
-                            std::min(input.stride()[0], output.stride()[0]), output.stride()[0],
-                            input.identity() == output.identity()};
+    const WindowSides sides = sides_of(input, output);
     Table expected(sides.outputs.size());
     for (const auto& rows : window_table(sides, shape)) {
       for (std::size_t row = 0; row < rows.size(); ++row) {
@@ -56,8 +53,8 @@ TEST_P(LargeWindows, LinkEachOutputToItsInputsInRisingOrder) {
         dense_like(15, 15, 0), within(dense_like(13, 1, 6), {20, 9}, 1),
         generating(within(dense_like(14, 5, 4, 2), {4}))}) {
     const CoordinateMap coarse = output_coordinates(fine, shape, context_);
-    expect_right(fine, coarse, shape);
-    expect_right(coarse, fine, transposing(within(shape, {})));
+    expect_links(fine, coarse, shape);
+    expect_links(coarse, fine, transposing(within(shape, {})));
   }
 }
 
@@ -66,16 +63,16 @@ TEST_P(LargeWindows, ServeEveryDimensionAndRepeatedRows) {
     const Voxels voxels = insert(
         random_points({.points = 150, .dimension = dimension, .extent = dimension == 1 ? 300 : 4}));
     for (const CoordinateMap& rows : {voxels.map(), voxels.all_rows(context_)})
-      expect_right(rows, rows, {.size = size});
+      expect_links(rows, rows, {.size = size});
   }
 }
 
 TEST_P(LargeWindows, NeverWrapRoundInt32) {
   const CoordinateMap ends =
       sites({{0, INT32_MAX}, {0, INT32_MIN}, {0, INT32_MAX - 66}, {0, INT32_MIN + 3}});
-  expect_right(ends, ends, {.size = 201});
-  expect_right(ends, ends, {.size = 200, .dilation = 3});
-  expect_right(ends, ends, transposing(dense_like(200, 1, 500, 3)));
+  expect_links(ends, ends, {.size = 201});
+  expect_links(ends, ends, {.size = 200, .dilation = 3});
+  expect_links(ends, ends, transposing(dense_like(200, 1, 500, 3)));
 }
 
 TEST_P(LargeWindows, GiveTheResultsAndGradientsOfAKernelMap) {
