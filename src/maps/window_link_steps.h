@@ -29,10 +29,12 @@ struct StageBlocks {
   Staging staging;
   SiteSetView outputs;
   Lattice lattice;
+  Bounds bounds;  ///< An output outside them is in no block.
 
   VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
     if (row >= *outputs.count) return staging.skip(row);
     Site site = outputs[row];
+    if (!bounds.holds(site)) return staging.skip(row);
     VOXACT_UNROLL
     for (int lane = 1; lane < kLanes; ++lane) {
       site[lane] = static_cast<std::int32_t>(block_of(lattice, lane, site[lane]));
@@ -46,6 +48,31 @@ struct WindowSides {
   SiteSetView output;
   Lattice lattice;
   RuleView rule;
+};
+
+/// Counts some of the pairs without visiting any. In blocks of half the window's size, all outputs
+/// in the block at the middle of an input's reach read that input. One item per input row.
+struct CountSurePairs {
+  WindowSides sides;
+  Lattice halved;
+  SiteSetView blocks;
+  Segments members;
+  Word64* total;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const auto input = static_cast<Row>(item);
+    Site block = sides.input[input];
+    if (sides.rule.first_input[input] != input || !sides.rule.rule.inputs.holds(block)) return;
+    VOXACT_UNROLL
+    for (int lane = 1; lane < kLanes; ++lane) {
+      const std::int64_t middle = block[lane] - halved.delta(lane, halved.size[lane] - 1);
+      const std::int64_t own = block_of(halved, lane, middle);
+      if (!fits_int32(own)) return;
+      block[lane] = static_cast<std::int32_t>(own);
+    }
+    const Row found = blocks.table.find(block);
+    if (found != kNoRow && found < members.count) atomic_add(total, members.length(found));
+  }
 };
 
 /// An item is an input row and one of the 2^dimension blocks round it.

@@ -12,20 +12,41 @@ namespace {
 
 /// The blocks that hold an output, and each one's outputs.
 struct Blocks {
-  Blocks(const SiteSet& output, const Lattice& lattice, Backend& backend)
-      : sites(staged(output, lattice, backend),
+  Blocks(const SiteSet& output, const Lattice& lattice, const Bounds& bounds, Backend& backend)
+      : sites(staged(output, lattice, bounds, backend),
               {SiteSet::Origin::kPoints, std::vector(output.dimension(), 1)}, backend),
         members(link_candidates(sites, sites.capacity(), backend)) {}
 
-  static Candidates staged(const SiteSet& output, const Lattice& lattice, Backend& backend) {
+  static Candidates staged(const SiteSet& output, const Lattice& lattice, const Bounds& bounds,
+                           Backend& backend) {
     Candidates candidates(output.bound(), output.dimension(), backend);
-    backend.run(StageBlocks{candidates.staging(), output.view(backend), lattice}, output.bound());
+    backend.run(StageBlocks{candidates.staging(), output.view(backend), lattice, bounds},
+                output.bound());
     return candidates;
   }
 
   SiteSet sites;
   IndexMap members;
 };
+
+void require_few_pairs(Word64 count, const Checks& checks) {
+  if (count <= kMaxRows) return;
+  checks.fail("the windows hold at least ", count, " pairs of rows, but the limit is ", kMaxRows,
+              "; use a smaller window or a larger stride");
+}
+
+/// A lower bound, at a cost that follows the rows. Waits.
+Word64 fetch_sure_pairs(const WindowSides& sides, Row inputs, const SiteSet& output,
+                        Backend& backend) {
+  Lattice halved = sides.lattice;
+  for (int lane = 1; lane < kLanes; ++lane) halved.size[lane] -= halved.size[lane] / 2;
+  const Blocks blocks(output, halved, sides.rule.rule.outputs, backend);
+  const auto total = backend.allocate_zeros<Word64>(1);
+  backend.run(CountSurePairs{sides, halved, blocks.sites.view(backend),
+                             CheckedLinks::grouped(blocks.members, backend).targets, total.data()},
+              inputs);
+  return backend.fetch(total.data());
+}
 
 void require_complete(const IndexMap& map, const WindowSides& sides, Backend& backend) {
   const std::int64_t volume = capped_product(sides.lattice.size);
@@ -61,7 +82,12 @@ IndexMap window_links(const SiteSet& input, const SiteSet& output, const Window&
   const Lattice lattice = window.lattice.value_or(Lattice{});
   const WindowSides sides{input.view(backend), output.view(backend), lattice,
                           view_of(rule_between(input, output, window.bounds), input, output)};
-  const Blocks blocks(output, lattice, backend);
+  // Counting visits each pair, which takes hours where they are far too many.
+  if (capture == nullptr &&
+      inputs * std::min<std::int64_t>(outputs, capped_product(lattice.size)) > kMaxRows) {
+    require_few_pairs(fetch_sure_pairs(sides, inputs, output, backend), checks);
+  }
+  const Blocks blocks(output, lattice, {}, backend);
   const BlockSearch search{sides, blocks.sites.view(backend),
                            CheckedLinks::grouped(blocks.members, backend), input.dimension()};
 
@@ -74,10 +100,7 @@ IndexMap window_links(const SiteSet& input, const SiteSet& output, const Window&
           {ends.data(), DType::kInt32, 1}, static_cast<Row>(searches), ends.data(), verdict.data()},
       ceil_div(searches, CheckLengths::kRun));
   const Word64 count = capture != nullptr ? most_links : backend.fetch(&verdict.data()->total);
-  if (count > kMaxRows) {
-    checks.fail("the windows hold ", count, " pairs of rows, but the limit is ", kMaxRows,
-                "; use a smaller window or a larger stride");
-  }
+  require_few_pairs(count, checks);
   backend.inclusive_scan(ends.data(), static_cast<Row>(searches));
 
   const Row spare = capture != nullptr ? 1 : 0;

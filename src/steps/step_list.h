@@ -31,7 +31,8 @@ using Steps = StepList<
     BeginMap, ProbePairs, LinkParents, ApplyRule, ImportTable, ImportPairs, KeyRows, MaskGroups,
     PackEntries, ExportTable,
     // Large windows
-    StageBlocks, CountWindowPairs, WriteWindowPairs, CheckWindowLinks, CheckWindowsComplete,
+    StageBlocks, CountSurePairs, CountWindowPairs, WriteWindowPairs, CheckWindowLinks,
+    CheckWindowsComplete,
     // Pair lists and weight gradients
     MarkPresent, CountRunPairs, WritePairs, CheckListedPairs, SumPartials,
     // Index maps

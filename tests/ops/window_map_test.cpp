@@ -109,6 +109,17 @@ TEST_P(LargeWindows, MayHaveMoreOffsetsThanMemoryCouldList) {
               fails_with("size (33, 33, 33)", "more than 32768 offsets"));
 }
 
+TEST_P(LargeWindows, RefuseTooManyPairsBeforeVisitingThem) {
+  Points line;
+  for (std::int64_t x = 0; x < 50'000; ++x) line.push_back({0, x});
+  const CoordinateMap rows = sites(line);
+  // Each input is sure of the 25,000 outputs in its half of the line. It has 37,500 on average.
+  EXPECT_THAT([&] { window_map(rows, rows, {.size = 49'999}, context_); },
+              fails_with("at least 1250000000 pairs", "the limit is 1073741824"));
+  const WindowMap few = window_map(rows, rows, {.size = 49'999, .dilation = 25'000}, context_);
+  EXPECT_EQ(std::get<IndexMap>(few).links(), 100'000);
+}
+
 TEST_P(LargeWindows, TakeNoRowsAndAreCached) {
   const CoordinateMap rows = sites(random_points({}));
   const CoordinateMap none = sites({});
