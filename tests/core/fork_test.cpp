@@ -50,13 +50,19 @@ TEST(Fork, WaitsForAChangeThatAnotherThreadIsMaking) {
   Mutex inner;
   int halves = 0;
   std::latch begun(1);
-  const std::jthread other([&] {
+  std::latch forked(1);
+  const auto change = [&] {
     const std::scoped_lock lock(outer);
     ++halves;
     begun.count_down();
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     const std::scoped_lock nested(inner);
     ++halves;
+  };
+  const std::jthread other([&] {
+    change();
+    // ThreadSanitizer fails a child that inherits a thread which has ended and is not joined.
+    forked.wait();
   });
   begun.wait();
   EXPECT_TRUE(holds_in_a_child([&] {
@@ -64,6 +70,7 @@ TEST(Fork, WaitsForAChangeThatAnotherThreadIsMaking) {
     const std::scoped_lock nested(inner);
     return halves == 2 && fork_depth() == 1;
   }));
+  forked.count_down();
   const std::scoped_lock lock(outer);
   EXPECT_EQ(fork_depth(), 0);
 }
