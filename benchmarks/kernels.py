@@ -69,7 +69,8 @@ LAYERS = [
 def _coordinates(file: Path, stride: int) -> Tensor:
     rows = torch.from_numpy(np.load(file)).cuda()
     rows[:, 1:] //= stride
-    return rows if stride == 1 else torch.unique(rows, dim=0)
+    distinct: Tensor = rows if stride == 1 else torch.unique(rows, dim=0)
+    return distinct
 
 
 def _reference(
