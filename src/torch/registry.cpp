@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/fork.h"
+#include "lasting.h"
 #include "operator.h"
 #include "tensors.h"
 
@@ -16,7 +17,8 @@ struct Registry {
 };
 
 /// Never destroyed: what is left at exit holds memory from allocators that may be gone by then.
-Registry& registry = *new Registry;
+Lasting<Registry> lasting;
+Registry& registry = lasting.value;
 
 void release(std::int64_t id) noexcept {
   std::unique_lock lock(registry.mutex);
@@ -40,9 +42,9 @@ Tensor build_text() { return text_tensor(build_info()); }
 
 void hold(std::int64_t id, Object object) {
   const std::scoped_lock lock(registry.mutex);
-  if (!registry.objects.try_emplace(id, std::move(object)).second) {
+  if (registry.objects.contains(id))
     throw InvalidArgument("id " + std::to_string(id) + " is taken");
-  }
+  registry.objects.insert({id, std::move(object)});
 }
 
 Ints describe(std::int64_t id, const CoordinateMap& map, std::int64_t rows) {

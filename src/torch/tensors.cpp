@@ -11,6 +11,7 @@
 #include "core/checks.h"
 #include "core/fork.h"
 #include "cpu/threads.h"
+#include "lasting.h"
 
 // CPU-only builds of torch lack these.
 #pragma weak aoti_torch_get_current_cuda_stream
@@ -27,9 +28,11 @@ namespace {
 }
 
 /// Torch's codes, in the order of DType.
-const std::array kDtypeCodes{aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(),
-                             aoti_torch_dtype_float32(), aoti_torch_dtype_float64(),
-                             aoti_torch_dtype_int32(),   aoti_torch_dtype_int64()};
+std::array<std::int32_t, 6> dtype_codes() noexcept {
+  return {aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(), aoti_torch_dtype_float32(),
+          aoti_torch_dtype_float64(), aoti_torch_dtype_int32(),    aoti_torch_dtype_int64()};
+}
+const auto kDtypeCodes = dtype_codes();
 
 DType dtype_of(const Tensor& tensor, std::string_view name) {
   std::int32_t code = 0;
@@ -150,8 +153,8 @@ class TorchThreads final : public ThreadPool {
 };
 
 // Never destroyed, since maps that are left at exit still point to them.
-TorchAllocator& torch_allocator = *new TorchAllocator;
-TorchThreads& torch_threads = *new TorchThreads;
+Lasting<TorchAllocator> torch_allocator;
+Lasting<TorchThreads> torch_threads;
 
 void* current_stream(int device) {
   if (aoti_torch_get_current_cuda_stream == nullptr) {
@@ -254,8 +257,8 @@ Tensor dense_copy(std::string_view operation, const Tensor& tensor) {
 Context context_on(Device device) {
   return {.device = device,
           .stream = device.type == DeviceType::kCuda ? current_stream(device.index) : nullptr,
-          .allocator = detail::unowned(torch_allocator),
-          .threads = detail::unowned(torch_threads)};
+          .allocator = detail::unowned(torch_allocator.value),
+          .threads = detail::unowned(torch_threads.value)};
 }
 
 Tensor text_tensor(std::string_view text) {
