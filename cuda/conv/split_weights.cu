@@ -1,6 +1,7 @@
 // wgmma reads TF32 weights only as [out][in], from shared memory, so they are split beforehand.
 #include "conv/fused.h"
 #include "conv/split.cuh"
+#include "core/capture.h"
 #include "launch.h"
 
 namespace voxact::detail::gpu {
@@ -49,14 +50,18 @@ Operand split_weights(const Operand& weights, bool exact, Backend& backend) {
   const int planes = weights.planes * (exact ? 2 : 1);
   const int quads = ceil_div(static_cast<int>(weights.rows), 4);
   const std::int64_t rows = weights.columns;
-  const OwnedMatrix parts = backend.allocate_matrix(DType::kFloat32, planes * rows, quads * 4);
+  const std::int64_t bytes = planes * rows * quads * std::int64_t{sizeof(uint4)};
+  Capture* const capture = backend.capture();
+  const Buffer<std::byte> memory =
+      capture != nullptr ? capture->workspace(bytes, backend) : backend.allocate<std::byte>(bytes);
+  const Matrix parts{memory.data(), DType::kFloat32, quads * 4, 1};
   const dim3 grid(static_cast<unsigned>(ceil_div(round_up(rows, kOuts) * quads, kThreads)),
                   weights.planes);
   launch(exact ? split_planes<true> : split_planes<false>, {"a split of weights", grid, kThreads},
          backend,
          {weights.matrix, weights.plane_stride, static_cast<int>(weights.rows), weights.columns,
-          quads, static_cast<uint4*>(parts.matrix.data)});
-  return {parts.matrix.read_only(), rows, quads * 4, planes, rows * quads * 4, parts.memory};
+          quads, static_cast<uint4*>(parts.data)});
+  return {parts.read_only(), rows, quads * 4, planes, rows * quads * 4, memory};
 }
 
 }  // namespace voxact::detail::gpu

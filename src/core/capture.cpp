@@ -25,6 +25,12 @@ Capture::Branch::~Branch() {
   if (capture_ != nullptr) capture_->strands_.pop_back();
 }
 
+Buffer<std::byte> Capture::workspace(std::int64_t bytes, Backend& backend) {
+  if (strands_.size() > 1) return backend.allocate<std::byte>(bytes);
+  if (workspace_.size() < bytes) workspace_ = backend.allocate<std::byte>(bytes);
+  return workspace_;
+}
+
 std::unique_ptr<Fence> Capture::fence() {
   return std::make_unique<Mark>(*this, strands_.back().last);
 }

@@ -31,6 +31,9 @@ class Capture {
   virtual ~Capture() = default;
 
   void keep(std::shared_ptr<void> memory) { memory_.push_back(std::move(memory)); }
+  /// Memory that only one operation needs. Operations outside any branch run in turn, so they
+  /// share it.
+  Buffer<std::byte> workspace(std::int64_t bytes, Backend& backend);
 
   /// What `make_backend` gives for a context that captures here.
   virtual std::unique_ptr<Backend> backend(const Context& context) = 0;
@@ -60,6 +63,7 @@ class Capture {
   void follow(int node);
 
   std::vector<std::shared_ptr<void>> memory_;
+  Buffer<std::byte> workspace_;
   std::vector<const Word64*> alarms_;
   std::vector<Strand> strands_{1};
   std::vector<bool> is_followed_;

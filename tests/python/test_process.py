@@ -81,9 +81,10 @@ assert os.waitpid(child, 0)[1] == 0
 @pytest.mark.gpu
 @needs_torchs_cache
 def test_a_loaded_models_weights_lie_in_torchs_memory():
-    x = random_cloud(512, points=20)
-    compiled = voxact.compile(voxact.nn.Conv(512, 512, 3).eval(), x)
-    weights, x = 27 * 512 * 512 * 4, x.to("cuda")
+    """On Hopper each stream also has one workspace, of twice a layer's weights, for all layers."""
+    x, layers = random_cloud(256, points=20), [voxact.nn.Conv(256, 256, 3) for _ in range(6)]
+    compiled = voxact.compile(torch.nn.Sequential(*layers).eval(), x)
+    weights, x = 6 * 27 * 256 * 256 * 4, x.to("cuda")
     gc.collect()
     before = torch.cuda.memory_allocated()
     compiled(x)
