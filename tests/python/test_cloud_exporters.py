@@ -23,9 +23,9 @@ def read(folder, text, name="a.txt"):
 
 READ = {
     "pandas": ",x,y,z\n0,1.5,2.25,3.0\n1,,,\n2,289814.15,1e-07,100000.0\n",
-    "pandas, no index": "x,y,z\n1.5,2.25,3.0\n,,\n289814.15,1e-07,100000.0\n",
+    "pandas, no index": "x,y,z\n1.5,2.25,3.0\nNA,NA,NA\n289814.15,1e-07,100000.0\n",
     "pandas, tabs": "\tx\ty\tz\n0\t1.5\t2.25\t3.0\n1\t\t\t\n2\t289814.15\t1e-07\t100000.0\n",
-    "pandas, quoted": '"x","y","z"\n"1.5","2.25","3.0"\n"","",""\n"289814.15","1e-07","100000.0"\n',
+    "pandas, quoted": '"x","y","z"\n"1.5","2.25","3.0"\n"NA","",""\n"289814.15","1e-07","1e5"\n',
     "pandas, words": "x,y,z,ok,note\n1.5,2.25,3.0,True,\n,,,True,a\n289814.15,1e-07,1e5,False,b\n",
     "NumPy": savetxt(),
     "NumPy, a header and a footer": savetxt(header="Scan of my room\nx, y, z", footer="end of 3"),
@@ -36,8 +36,8 @@ READ = {
         '"x"\t"y"\t"z"\t"k"\n"1"\t1,5\t2,25\t3\t"a b"\n"2"\tNA\tNA\tNA\t"c"\n'
         '"3"\t289814,15\t1e-07\t1e+05\t"d"\n'
     ),
-    "German Excel": "\ufeffX;Y;Z\r\n1,5;2,25;3\r\n;;\r\n289.814,15;1,00E-07;100.000\r\n;;\r\n",
-    "French Excel": "X;Y;Z\r\n1,5;2,25;3\r\n;;\r\n289\u202f814,15;1,00E-07;100\u00a0000\r\n",
+    "German Excel": "\ufeffX;Y;Z\r\n1,5;2,25;3\r\nNA;;\r\n289.814,15;1,00E-07;100.000\r\n;;\r\n",
+    "French Excel": "X;Y;Z\r\n1,5;2,25;3\r\nNA;;\r\n289\u202f814,15;1,00E-07;100\u00a0000\r\n",
     "CloudCompare": "//X Y Z Scalar_field\n3\n1.5 2.25 3 1\nnan nan nan 1\n289814.15 1e-7 1e5 1\n",
     "ArcGIS": (
         "\ufeffOID_,Shape,POINT_X,POINT_Y,POINT_Z,POINT_M\r\n1,Point ZM,1.5,2.25,3,\r\n"
@@ -70,6 +70,9 @@ REFUSED = {
     "R, row names and no header": ('"1" 1.5 2.25 3\n"2" 4 5 6\n', "a row's name; add a header"),
     "R, a matrix": ("V1 V2 V3\n1 1.5 2.25 3\n", "does not say which columns are x, y and z"),
     "pandas, an index among blanks": (" x y z\n0 1.5 2.25 3\n", "4 values, but the header has 3"),
+    "pandas, a missing point": ("x,y,z\n1.5,2.25,3.0\n,,\n4,5,6\n", "line 3: this empty row"),
+    "pandas, a quoted one": ('"x","y","z"\n"1","2","3"\n"","",""\n"4","5","6"\n', "line 3: this"),
+    "German Excel, a gap": ("X;Y;Z\r\n1,5;2,25;3\r\n;;\r\n4;5;6\r\n", "line 3: this empty row"),
     "German Excel, sums": ("Name;X;Y;Z\nA;1,5;2;3\nSumme;1,5;2;3\n", "marks a row of sums"),
     "an Esri grid": (
         "ncols 3\nnrows 1\nxllcorner 100.0\nyllcorner 200.0\ncellsize 1\n1.5 2.5 3.5\n",
