@@ -78,9 +78,13 @@ def check_fit(features: Tensor, rows: int, device: torch.device) -> None:
         )
 
 
+def _kind(subclass: type) -> type:
+    return next(base for base in subclass.__mro__ if Features in base.__bases__)
+
+
 def _arithmetic(function: Callable[[Any, Any], Any], swapped: bool = False) -> Any:
     def method(self: "Features", other: object) -> Any:
-        if isinstance(other, type(self)):
+        if isinstance(other, Features) and _kind(type(other)) is _kind(type(self)):
             other = self._aligned(function.__name__, other)
         elif not isinstance(other, Number | Tensor):
             return NotImplemented

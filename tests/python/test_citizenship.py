@@ -240,3 +240,20 @@ def test_data_parallel_finds_the_layer_that_only_a_mask_depends_on(mesh):
     y = together(holders()["sparseconvnet"])
     y.mask.sum().backward()
     assert model[1].net.bias.grad.item() == len(y.mask)
+
+
+def test_a_mode_that_an_interrupted_export_leaves_behind_does_nothing():
+    modes = []
+
+    class Interrupted(torch.nn.Module):
+        def forward(self, x):
+            modes.append(torch.overrides._get_current_function_mode())
+            if modes[-1] is not None:
+                range(x.features.shape[0])
+                raise KeyboardInterrupt
+            return x
+
+    with pytest.raises(KeyboardInterrupt):
+        voxact.compile(Interrupted().eval(), random_cloud(2))
+    with modes[-1]:
+        assert torch.ones(2).sum().item() == 2

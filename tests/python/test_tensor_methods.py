@@ -50,6 +50,14 @@ def test_arithmetic_is_that_of_the_features(x, function):
     assert sum([x, -x, x]).features.equal(x.features)
 
 
+def test_tensors_of_two_subclasses_add(device):
+    x = random_cloud(3)
+    first, second = (
+        type(name, (voxact.SparseTensor,), {})(x.features, x.coordinate_map) for name in "AB"
+    )
+    assert torch.equal((first + second).features, 2 * x.features)
+
+
 def test_arithmetic_refuses_what_does_not_line_up(x):
     gate = x.with_features(x.features[:, :1])
     assert (x * gate).features.equal(x.features * gate.features)

@@ -200,4 +200,7 @@ class _Functions(TorchFunctionMode):
         self._recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Ctrl-C inside torch's own handling of modes can leave this one on its stack.
+        if entry.observers.get(get_ident()) is not self._recorder:
+            return func(*args, **kwargs or {})
         return self._recorder.call(func, args, kwargs or {})
