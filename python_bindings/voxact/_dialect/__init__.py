@@ -39,5 +39,5 @@ from voxact._ops.voxelize import (
     voxelize,
     voxels_of,
 )
-from voxact._tape import Coordinates, Match, Tape, Unrecordable
+from voxact._tape import Content, Coordinates, Match, Node, Tape, Unrecordable
 from voxact._tensor import SparseTensor as NativeTensor

@@ -20,6 +20,7 @@ from voxact._graph.replacing import replacing
 from voxact._graph.row_counts import COUNTED
 from voxact._maps import CoordinateMap
 from voxact._ops.voxelize import Reduction
+from voxact._tape import Tape
 
 # By relative norm. The runtime rounds less often than the model, since it fuses.
 _TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, torch.float64: 1e-9}
@@ -93,7 +94,7 @@ def export(
     example: Any,
     path: str | os.PathLike[str],
     *,
-    voxel_size: float | None = None,
+    voxel_size: float | Sequence[float] | None = None,
     fields: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     reduction: Reduction | None = None,
@@ -105,7 +106,7 @@ def export(
 
     Args:
         example: The model's argument, or a tuple of its two tensors.
-        voxel_size: What a cloud file's coordinates are divided by.
+        voxel_size: What a cloud file's coordinates are divided by: one size, or one for each axis.
         fields: The point field for each input channel, such as "z" or "intensity"; "1" is a
             constant.
         classes: A name for each channel of the first output.
@@ -136,10 +137,10 @@ def export(
     form = form_of(arguments[0])
     used = None if form is None else form.reductions(arguments[0])
     way = cloud_settings.choose_reduction(reduction, used or {}, "voxel_size" in settings)
-    first = record(model, cloud, way)
+    first = record(model, cloud, Tape(way))
     if first.calling["needs_points"]:
-        first = record(model, inputs.take_apart(arguments, first.calling, way), way)
-    second = record(model, inputs.another(first.cloud, first.calling), way)
+        first = record(model, inputs.take_apart(arguments, first.calling, way), Tape(way))
+    second = record(model, inputs.another(first.cloud, first.calling), Tape(way))
     _require_alike(model, first, second)
     _require_self_contained(model, arguments[0], first)
     for key, channels in (("fields", features.shape[1]), ("classes", first.ends[0].channels)):

@@ -1,13 +1,32 @@
 """A model's result, as the runtime's outputs and a description that rebuilds it from them."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from voxact._graph.forms import Call, Leaf, as_leaf, form_named
+from voxact._graph.forms import Call, Description, Leaf, Output, as_leaf, form_named
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, list, dict, OrderedDict)}
+Rebuilder = Callable[[Description, Output, Call], torch.Tensor]
+_TENSORS: dict[str, Rebuilder] = {}
+
+
+def rebuilds(kind: str) -> Callable[[Rebuilder], Rebuilder]:
+    """Declares how a kind of plain tensor, as `Content.end` names it, is made from its output."""
+    return lambda rebuilder: _TENSORS.setdefault(kind, rebuilder)
+
+
+@rebuilds("Tensor")
+def _features(form: Description, output: Output, call: Call) -> torch.Tensor:
+    return output.features if form["axes"] == 2 else output.features[:, 0]
+
+
+@rebuilds("cells")
+def _cells(form: Description, output: Output, call: Call) -> torch.Tensor:
+    cells = output.coordinates // output.coordinates.new_tensor([1, *output.stride])
+    return cells.to(getattr(torch, form["dtype"]))
 
 
 def flatten(result: Any, leaves: list[Leaf]) -> Any:
@@ -36,11 +55,8 @@ def rebuild(form: Any, call: Call) -> Any:
     if items is not None:
         return _CONTAINERS[form["kind"]](rebuild(x, call) for x in items)
     output = next(call.outputs)
-    if form["kind"] == "Tensor":
-        return output.features if form["axes"] == 2 else output.features[:, 0]
-    if form["kind"] == "cells":
-        cells = output.coordinates // output.coordinates.new_tensor([1, *output.stride])
-        return cells.to(getattr(torch, form["dtype"]))
+    if form["kind"] in _TENSORS:
+        return _TENSORS[form["kind"]](form, output, call)
     if form["on_input"]:
         return form_named(form["kind"]).with_features(call.given, output.features)
     return form_named(form["kind"]).rebuild(form, output, call)

@@ -14,7 +14,7 @@ from voxact._engine import entry, torch_private
 from voxact._engine.torch_private import declared_arguments, intercepted, tree_flatten, tree_map
 from voxact._graph import torch_rules
 from voxact._graph.row_counts import COUNTED, RowCount, Shape
-from voxact._tape import ENGINE, RULES, Node, Rule, Table, Tape, Unrecordable
+from voxact._tape import ENGINE, Node, Tape, Unrecordable
 
 _BRANCHED = "it reads a tensor's values in Python, as a branch on the data does"
 _READERS = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
@@ -39,26 +39,15 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, Tensor)]
 
 
-def _rule_for(library: str, operator: str, inputs: list[Any]) -> Rule:
-    """`inputs` is what the tape knows of the operator's tensors."""
-    rule = RULES.get(library, {}).get(operator)
-    if library == ENGINE and not callable(rule):
-        raise Unrecordable(rule or f"it uses the engine's {operator}")
-    if not callable(rule) or not (inputs or library == ENGINE):
-        earlier = (content for content in inputs if isinstance(content, Unrecordable))
-        raise next(earlier, Unrecordable(f"torch's {operator} is an unknown operation"))
-    return rule
-
-
 class Recorder(torch_private.TorchDispatchMode):
     """Voxact's own functions may read row counts and values, since their rules account for that.
     The user's code may not, and that is whatever runs outside an `eager` function or in a module
     that one calls."""
 
-    def __init__(self, model: torch.nn.Module, reduction: str) -> None:
+    def __init__(self, model: torch.nn.Module, tape: Tape) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.modules = {place_of(*named): named[1] for named in model.named_modules()}
-        self.tape = Tape(place_of("", model), reduction)
+        self.tape, tape.where = tape, place_of("", model)
         # Sizes that were taken for constants, and where. A second cloud shows if they are not.
         self.sizes: list[tuple[str, int]] = []
         self._in_user_code = False
@@ -143,11 +132,10 @@ class Recorder(torch_private.TorchDispatchMode):
             if isinstance(content, Unrecordable) and dim % tensor.dim() > 1:  # A grid's extent.
                 why = content.cause, content.where
                 return RowCount(value, content, lambda _: self.refuse(*why), self._read_count)
-            moved = isinstance(content, Table) and value == content.count and tensor.stride(dim) > 1
-            if dim % tensor.dim() and not moved:
+            if (rows := content.counted(tensor, dim % tensor.dim())) is None:
                 self.sizes.append((self.tape.where, value))
                 return value
-            return self.stand_in(value, getattr(content, "rows", content))
+            return self.stand_in(value, rows)
 
         if tensor.dim() == 0:
             return result
@@ -161,12 +149,17 @@ class Recorder(torch_private.TorchDispatchMode):
         result, tape = operator(*args, **kwargs), self.tape
         is_engine = operator.namespace == ENGINE
         inherited = [c for x in _tensors((args, kwargs)) if (c := tape.content(x)) is not None]
+        a = {**_by_name(operator, args, kwargs), "result": result}
+        tape.watch(operator, a)
         if not (inherited or is_engine or torch.Tag.nondeterministic_seeded in operator.tags):
             return result
-        a = {**_by_name(operator, args, kwargs), "result": result}
         if operator.is_view or a["op"] == "_unsafe_view":
             if torch_rules.picks_rows(tape, a):
                 self.refuse("it picks rows by their number, or squeezes their axis")
+            try:
+                inherited[0].view(tape, a)
+            except Unrecordable as error:
+                self.refuse(error.cause, error.where)
             return result
         if isinstance(result, bool | int | float) and not is_engine and self._in_user_code:
             self.refuse(_BRANCHED)
@@ -175,12 +168,14 @@ class Recorder(torch_private.TorchDispatchMode):
         written = _tensors([a[x.name] for x in declared if x.alias_info and x.alias_info.is_write])
         results = _tensors(result) or written
         try:
-            value = _rule_for(operator.namespace, a["op"], inherited)(tape, a)
-            if isinstance(value, Node):
-                tape.write(results[0], value)
-            elif value is not None:
-                tape.hold(results[0], value)
-            for other in results[1:]:
+            given = tape.apply(operator.namespace, a, inherited)
+            values = given if isinstance(given, tuple) else (given,)
+            for tensor, value in zip(results, values, strict=False):
+                if isinstance(value, Node):
+                    tape.write(tensor, value)
+                elif value is not None:
+                    tape.hold(tensor, value)
+            for other in results[len(values) :]:
                 tape.hold(other, Unrecordable(f"it uses a second result of {a['op']}", tape.where))
         except Unrecordable as error:
             cause = error if error.where else Unrecordable(error.cause, tape.where)

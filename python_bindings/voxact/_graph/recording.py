@@ -22,6 +22,8 @@ class Recording:
     calling: dict[str, Any]  # What `Loaded` needs.
     sizes: list[tuple[str, int]]
     needs_distinct_points: bool
+    arguments: tuple[Any, ...]  # What the model was given,
+    result: Any  # and what it returned.
 
 
 def _lineage(sites: Node) -> dict[str, Any] | None:
@@ -48,9 +50,10 @@ def _end_of(leaf: Leaf, given: Leaf | None, tape: Tape) -> Node:
         rows = tape.whole(leaf.features, Coordinates).rows.rows
         leaf.form.update(kind="cells", dtype=precision.name_of(leaf.features.dtype))
         return next(x for x in reversed(tape.nodes) if x.channels and x.rows is rows)
+    if leaf.rows is None and cells is not None:
+        return cells.end(tape, leaf.features, leaf.form)
     end = tape.read(leaf.features)
-    if leaf.rows is None:
-        return end
+    assert leaf.rows is not None
     rows = node_of(leaf.rows)
     if rows.rows is not end.rows:
         raise Unrecordable("it puts features on other rows than their own")
@@ -59,20 +62,21 @@ def _end_of(leaf: Leaf, given: Leaf | None, tape: Tape) -> Node:
     return end
 
 
-def record(model: torch.nn.Module, cloud: Cloud, reduction: str) -> Recording:
-    recorder, leaves = Recorder(model, reduction), list[Leaf]()
-    tape = recorder.tape
+def record(model: torch.nn.Module, cloud: Cloud, tape: Tape) -> Recording:
+    """Runs the model in the caller's modes, on copies of the cloud. `tape` is a new one."""
+    recorder, leaves, reduction = Recorder(model, tape), list[Leaf](), tape.reduction
     coordinates, features = (
         x.detach().clone(memory_format=torch.contiguous_format)
         for x in (cloud.coordinates, cloud.features)
     )
+    features.requires_grad_(cloud.features.requires_grad and torch.is_grad_enabled())
     tape.hold(coordinates, Coordinates(tape.points, tuple(coordinates.shape)))
     tape.write(features, tape.features("input", channels=features.shape[1]))
     with recorder.watching():
         arguments = inputs.put_together(Cloud(cloud.form, coordinates, features), reduction)
         if cloud.states_samples:
             arguments[0].append(recorder.stand_in(0, None))
-        returns = outputs.flatten(model(*arguments), leaves)
+        returns = outputs.flatten(result := model(*arguments), leaves)
     given = None if isinstance(arguments[0], Tensor) else as_leaf(arguments[0])
     try:
         if given is not None and isinstance(given.rows, Points):
@@ -102,4 +106,6 @@ def record(model: torch.nn.Module, cloud: Cloud, reduction: str) -> Recording:
         **notes,
     }
     distinct = tape.needs_distinct_points
-    return Recording(cloud, nodes, ends, leaves, calling, recorder.sizes, distinct)
+    return Recording(
+        cloud, nodes, ends, leaves, calling, recorder.sizes, distinct, arguments, result
+    )

@@ -10,7 +10,7 @@ from torch import Tensor
 from voxact._engine import each
 from voxact._ops.normalization import MEASURES_THE_BATCH
 from voxact._tape import Arguments, Coordinates, Inverse, Node, Table, Tape, Unrecordable, records
-from voxact._tape.tape import RULES, Rule
+from voxact._tape.rules import RULES, Rule
 
 rule = partial(records, library="aten")
 

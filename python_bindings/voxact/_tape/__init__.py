@@ -1,4 +1,14 @@
 """What a recording holds. Each operation keeps its own rule for adding to it."""
 
-from voxact._tape.tape import ENGINE, RULES, Arguments, Rule, Tape, cannot_record, records
-from voxact._tape.values import Coordinates, Inverse, Match, Node, Table, Unrecordable
+from voxact._tape.rules import ENGINE, RULES, Rule, cannot_record, records
+from voxact._tape.tape import Tape
+from voxact._tape.values import (
+    Arguments,
+    Content,
+    Coordinates,
+    Inverse,
+    Match,
+    Node,
+    Table,
+    Unrecordable,
+)

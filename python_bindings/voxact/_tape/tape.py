@@ -7,37 +7,16 @@ one is seen through all the others.
 import itertools
 import json
 import math
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from voxact._tape.values import Content, Coordinates, Inverse, Match, Node, Table, Unrecordable
+from voxact._tape.rules import ENGINE, RULES, rules_for
+from voxact._tape.values import Arguments, Content, Coordinates, Match, Node, Table, Unrecordable
 
 Known = TypeVar("Known")
-Arguments = dict[str, Any]  # An operator's, by name; and its own name and value, "op" and "result".
-# It returns what the operator's first tensor, returned or written, then holds.
-Rule = Callable[["Tape", Arguments], Node | Coordinates | Inverse | None]
-AnyRule = TypeVar("AnyRule", bound=Rule)
-ENGINE = "_voxact"
-RULES: dict[str, dict[str, Rule | str]] = {ENGINE: {}, "aten": {}}
-
-
-def records(operators: str, library: str = ENGINE) -> Callable[[AnyRule], AnyRule]:
-    """Declares what the operators, separated by spaces, add to a tape."""
-
-    def register(rule: AnyRule) -> AnyRule:
-        RULES[library].update(dict.fromkeys(operators.split(), rule))
-        return rule
-
-    return register
-
-
-def cannot_record(operator: str, deed: str) -> None:
-    """`deed` says what the engine's operator is to a user."""
-    RULES[ENGINE][operator] = deed
 
 
 def _recorded(value: Known | Unrecordable) -> Known:
@@ -66,8 +45,8 @@ def _columns(tensor: Tensor, count: int, width: int) -> list[int]:
 
 
 class Tape:
-    def __init__(self, where: str, reduction: str) -> None:
-        self.where = where  # The module that is running.
+    def __init__(self, reduction: str) -> None:
+        self.where = ""  # The module that is running.
         self.reduction = reduction  # For the points of a model that allows one in a voxel.
         self.needs_distinct_points = False
         # Where the input's coordinates have their batch index, once something has used them.
@@ -81,6 +60,24 @@ class Tape:
         self._contents: dict[StorageWeakRef, Content] = {}
         self._rows: dict[object, Node] = {}
         self._written = 0  # How many nodes there were at the last write.
+
+    def watch(self, operator: Any, a: Arguments) -> None:
+        """Sees every operator once it has run, be it a view or one of constants alone."""
+
+    def apply(self, library: str, a: Arguments, contents: list[Content]) -> Any:
+        """What the operator's rule gives. `contents` is what its tensors hold."""
+        for rule in rules_for(library, a["op"], contents):
+            if (value := rule(self, a)) is not NotImplemented:
+                return value
+        if library == ENGINE:
+            raise Unrecordable(str(RULES[ENGINE].get(a["op"], f"it uses the engine's {a['op']}")))
+        earlier = (content for content in contents if isinstance(content, Unrecordable))
+        raise next(earlier, Unrecordable(f"torch's {a['op']} is an unknown operation"))
+
+    def add(self, op: str, *inputs: Node, on: Node, channels: int, **attributes: Any) -> Node:
+        """Features on the rows `on`. Every node of features is made here."""
+        self.nodes.append(Node(op, inputs, attributes, self.where, channels, on))
+        return self.nodes[-1]
 
     def rows(self, op: str, *inputs: Node, **attributes: Any) -> Node:
         """Rows that are made in the same way are the same node."""
@@ -98,8 +95,7 @@ class Tape:
             raise Unrecordable("it matches the rows of two tensors by their order alone")
         rows = inputs[2 if moves else 0].rows if inputs else self.points
         channels = channels or max(x.channels for x in inputs)
-        self.nodes.append(Node(op, inputs, attributes, self.where, channels, rows))
-        return self.nodes[-1]
+        return self.add(op, *inputs, on=rows, channels=channels, **attributes)
 
     def function(self, name: str, x: Node, *parameters: Any) -> Node:
         numbers = [float(self.constant(value)) for value in parameters]
@@ -163,17 +159,18 @@ class Tape:
     def forget(self, tensor: Tensor) -> None:
         self._contents.pop(_key(tensor), None)
 
-    def whole(self, tensor: Tensor, kind: type[Coordinates | Inverse]) -> Any:
+    def whole(self, tensor: Tensor, kind: type[Content]) -> Any:
         content = _recorded(self.content(tensor))
-        if not isinstance(content, kind) or content.shape != tuple(tensor.shape):
+        if not isinstance(content, kind) or getattr(content, "shape", None) != tuple(tensor.shape):
             raise Unrecordable("it uses coordinates or indices that are not the input's own")
         return content
 
     def read(self, tensor: Tensor) -> Node:
-        table = _recorded(self.content(tensor))
+        table = self.content(tensor)
+        if table is None:
+            raise Unrecordable("it uses values that do not come from the input as features")
         if not isinstance(table, Table):
-            origin = "coordinates" if table else "values that do not come from the input"
-            raise Unrecordable(f"it uses {origin} as features")
+            return table.read(self, tensor)
         cells = [table.columns[at] for at in _columns(tensor, table.count, len(table.columns))]
         written = [cell for cell in cells if cell is not None]
         if len(written) < len(cells):
@@ -197,6 +194,8 @@ class Tape:
 
     def write(self, tensor: Tensor, node: Node) -> None:
         table, count = self.content(tensor), tensor.shape[0] if tensor.dim() else 0
+        if table is not None and table.write(self, tensor, node):
+            return self.settle(node, tensor.dtype)
         if count == 0:
             raise Unrecordable("a result has no rows; export with a larger example")
         if not isinstance(table, Table):
@@ -207,12 +206,16 @@ class Tape:
             raise Unrecordable("it writes features into a tensor of other rows or channels")
         for channel, at in enumerate(columns):
             table.columns[at] = node, channel
-        node.dtypes.append(tensor.dtype)
+        self.hold(tensor, table)
+        return self.settle(node, tensor.dtype)
+
+    def settle(self, node: Node, dtype: torch.dtype) -> None:
+        """Notes the dtype of a tensor that now holds the node."""
+        node.dtypes.append(dtype)
         # The nodes that one operation made on its way to this one.
         for made in self.nodes[self._written :]:
-            made.dtypes = made.dtypes or [tensor.dtype]
+            made.dtypes = made.dtypes or [dtype]
         self._written = len(self.nodes)
-        self.hold(tensor, table)
 
     def constant(self, value: Any) -> Any:
         """A copy on the CPU, of a tensor that must not depend on the input."""
