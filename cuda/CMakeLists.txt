@@ -17,14 +17,13 @@ function(voxact_add_cuda_objects name)
   target_sources(voxact_engine PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
-voxact_add_cuda_objects(voxact_cuda
-  conv/depthwise.cu conv/fused.cpp conv/mma_sync.cu conv/operand.cpp conv/outer.cpp
-  conv/outer_mma_sync.cu
-  allocator.cpp backend.cpp column_sums.cu counting_pass.cu cublas.cpp cusparse.cpp feature_steps.cu
-  fence.cpp graph.cpp launch.cpp runtime.cpp scan.cu steps.cu)
+file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp *.cu)
+set(hopper_sources
+  conv/outer_wgmma.cu conv/persistent.cu conv/split_weights.cu conv/tensor_map.cpp conv/wgmma.cu)
+list(REMOVE_ITEM sources ${hopper_sources})
+voxact_add_cuda_objects(voxact_cuda ${sources})
 if(has_sm90a)
-  voxact_add_cuda_objects(voxact_hopper
-    conv/outer_wgmma.cu conv/persistent.cu conv/split_weights.cu conv/tensor_map.cpp conv/wgmma.cu)
+  voxact_add_cuda_objects(voxact_hopper ${hopper_sources})
   set_target_properties(voxact_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
 endif()
 

@@ -124,9 +124,11 @@ class CudaBackend final : public Backend {
   }
 
   void run_step(const Step& step, std::int64_t items, int planes) override {
-    if (!launch_step(step, items, planes, *this) &&
-        !launch_feature_step(step, items, planes, *this))
-      fail_unlisted_step();
+    for (const auto list : {launch_step, launch_feature_step, launch_function_step, launch_row_step,
+                            launch_grid_step}) {
+      if (list(step, items, planes, *this)) return;
+    }
+    fail_unlisted_step();
   }
 
  private:

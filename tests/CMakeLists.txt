@@ -1,12 +1,7 @@
 voxact_require(GTest google/googletest v1.15.2)
 
-add_library(voxact_test_support STATIC
-  support/conv_case.cpp
-  support/every_call.cpp
-  support/listed_work.cpp
-  support/model_file.cpp
-  support/oracle.cpp
-  support/rig.cpp)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(voxact_test_support STATIC ${sources})
 target_include_directories(voxact_test_support PUBLIC .)
 target_link_libraries(voxact_test_support PUBLIC voxact_engine GTest::gmock GTest::gtest_main)
 # The tests' own code does little work, and compiles twice as fast this way.
@@ -16,43 +11,8 @@ else()
   target_compile_options(voxact_test_support PUBLIC -O1)
 endif()
 
-add_executable(voxact_tests
-  core/element_test.cpp
-  core/fork_test.cpp
-  core/group_by_key_test.cpp
-  core/scan_test.cpp
-  io/fields_test.cpp
-  maps/bounds_test.cpp
-  maps/checked_map_test.cpp
-  maps/coordinate_map_test.cpp
-  maps/geometry_test.cpp
-  maps/index_map_test.cpp
-  maps/kernel_map_test.cpp
-  maps/pair_lists_test.cpp
-  maps/relations_test.cpp
-  maps/verify_test.cpp
-  maps/waits_test.cpp
-  ops/chain_test.cpp
-  ops/conv_errors_test.cpp
-  ops/conv_plan_test.cpp
-  ops/convolution_test.cpp
-  ops/depthwise_test.cpp
-  ops/every_call_test.cpp
-  ops/fallback_test.cpp
-  ops/gradients_test.cpp
-  ops/kernels_test.cpp
-  ops/normalization_test.cpp
-  ops/out_of_memory_test.cpp
-  ops/outer_problem_test.cpp
-  ops/pool_test.cpp
-  ops/repeated_rows_test.cpp
-  ops/voxel_generator_test.cpp
-  ops/voxelize_test.cpp
-  ops/window_map_test.cpp
-  runtime/model_test.cpp
-  runtime/replay_test.cpp
-  runtime/windows_test.cpp
-  sanitizers_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp io/*.cpp maps/*.cpp ops/*.cpp runtime/*.cpp)
+add_executable(voxact_tests ${sources} sanitizers_test.cpp)
 target_link_libraries(voxact_tests PRIVATE voxact_test_support)
 set_source_files_properties(sanitizers_test.cpp PROPERTIES COMPILE_DEFINITIONS VOXACT_SANITIZE="${VOXACT_SANITIZE}")
 add_test(NAME voxact_tests COMMAND voxact_tests)

@@ -6,9 +6,8 @@ if(NOT VOXACT_STB)
   FetchContent_GetProperties(stb SOURCE_DIR VOXACT_STB)
 endif()
 
-add_executable(voxact_command
-  check.cpp doctor.cpp info.cpp jobs.cpp label_files.cpp main.cpp names.cpp preview.cpp run.cpp
-  signals.cpp staged_file.cpp stamp.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(voxact_command ${sources})
 set_target_properties(voxact_command PROPERTIES
   OUTPUT_NAME voxact INSTALL_RPATH "$ORIGIN;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 target_include_directories(voxact_command PRIVATE ..)

@@ -94,10 +94,11 @@ class CpuBackend final : public Backend {
   }
 
   void run_step(const Step& step, std::int64_t items, int planes) override {
-    ThreadPool& threads = *context().threads;
-    if (!run_on_cpu(step, items, planes, threads) &&
-        !run_feature_step_on_cpu(step, items, planes, threads))
-      fail_unlisted_step();
+    for (const auto list : {run_on_cpu, run_feature_step_on_cpu, run_function_step_on_cpu,
+                            run_row_step_on_cpu, run_grid_step_on_cpu}) {
+      if (list(step, items, planes, *context().threads)) return;
+    }
+    fail_unlisted_step();
   }
 };
 

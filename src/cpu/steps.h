@@ -12,6 +12,10 @@ namespace voxact::detail {
 /// Each returns false for a step that is not in its list.
 bool run_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
 bool run_feature_step_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
+bool run_function_step_on_cpu(const Step& step, std::int64_t items, int planes,
+                              ThreadPool& threads);
+bool run_row_step_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
+bool run_grid_step_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
 
 void sum_columns_on_cpu(const ColumnTerm& term, Row rows, int packs, Backend& backend);
 

@@ -1,18 +1,6 @@
-target_sources(voxact_engine PRIVATE
-  cells.cpp
-  cloud_file.cpp
-  fields.cpp
-  file.cpp
-  floats.cpp
-  las.cpp
-  lines.cpp
-  lzf.cpp
-  npy.cpp
-  pcd.cpp
-  ply.cpp
-  ptx.cpp
-  records.cpp
-  text.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX /utf16.cpp$)
+target_sources(voxact_engine PRIVATE ${sources})
 
 # Apart from the engine, whose dependencies may lie beside the header of another iconv than the one
 # that is linked, as in a conda environment.

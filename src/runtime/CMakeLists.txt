@@ -1,19 +1,3 @@
-target_sources(voxact_engine PRIVATE
-  checksum.cpp
-  cloud_input.cpp
-  constants.cpp
-  executor.cpp
-  field_scales.cpp
-  functions.cpp
-  fuse.cpp
-  graph.cpp
-  label.cpp
-  memory_plan.cpp
-  model.cpp
-  passes.cpp
-  run_maps.cpp
-  safetensors.cpp
-  self_test.cpp
-  session.cpp
-  staged_input.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+target_sources(voxact_engine PRIVATE ${sources})
 target_link_libraries(voxact_engine PRIVATE ZLIB::ZLIB)

@@ -3,7 +3,6 @@
 
 #include "core/step.h"
 #include "ops/direct_steps.h"
-#include "ops/function_steps.h"
 #include "ops/norm_steps.h"
 #include "ops/pool_steps.h"
 
@@ -18,9 +17,7 @@ using StepsFor = StepList<
     ConvolveDepthwise<E>..., ConvolveGroups<E>..., ReduceTree<SumPairProducts<E>>...,
     // Normalisation
     ReduceTree<SumMoments<E>>..., NormalizeRows<E>..., ReduceTree<SumNormGradients<E>>...,
-    WriteNormGradients<E>...,
-    // Functions
-    MapElements<float>, MapElements<double>, MapRows<float>, MapRows<double>>;
+    WriteNormGradients<E>...>;
 
 using FeatureSteps = StepsFor<Float16, BFloat16, float, double>;
 

@@ -1,6 +1,5 @@
-add_library(voxact_torch MODULE
-  convolution_ops.cpp coordinate_ops.cpp file_ops.cpp index_ops.cpp
-  kernel_map_ops.cpp norm_ops.cpp options.cpp pool_ops.cpp registry.cpp tensors.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(voxact_torch MODULE ${sources})
 target_include_directories(voxact_torch PRIVATE ..)
 target_include_directories(voxact_torch SYSTEM PRIVATE ${torch_include})
 target_compile_definitions(voxact_torch PRIVATE USE_CUDA TORCH_TARGET_VERSION=0x020a000000000000)
