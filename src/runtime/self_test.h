@@ -1,19 +1,21 @@
+// Checks each family of kernels on a device against the CPU in float64.
 #pragma once
 
+#include <functional>
 #include <string>
-#include <vector>
 
-#include "voxact/convolution.h"
+#include "voxact/tensor.h"
 
 namespace voxact::detail {
 
-struct PathTest {
-  Path path;
-  DType dtype;
+struct FamilyTest {
+  std::string family;
+  std::string variant;  ///< A dtype, or "tf32".
   std::string problem;  ///< Empty if it passed.
 };
 
-/// Convolves a small cloud, whose sums are known, on each path that the device has.
-VOXACT_API std::vector<PathTest> self_test(Device device);
+/// Calls `report` as each test ends, so that a kernel that hangs or crashes can be told from the
+/// last report.
+VOXACT_API void self_test(Device device, const std::function<void(const FamilyTest&)>& report);
 
 }  // namespace voxact::detail

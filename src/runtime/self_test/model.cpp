@@ -1,0 +1,91 @@
+#include <sys/mman.h>
+
+#include <cmath>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "core/checks.h"
+#include "runtime/self_test/trials.h"
+#include "voxact/model.h"
+
+namespace voxact::detail {
+namespace {
+
+constexpr int kChannels = 16;
+
+// A small U-Net on points, in format 1, which needs no checksum.
+constexpr std::string_view kGraph = R"({
+"dimension": 3, "channels": 16, "dtype": "float32", "outputs": [15, 16], "nodes": [
+  {"op": "points", "inputs": []},
+  {"op": "voxelize", "inputs": [0], "stride": [1, 1, 1]},
+  {"op": "after", "inputs": [1], "kernel": {"region": "cube", "size": [2], "stride": [2],
+   "dilation": [1], "offsets": [], "transposed": false, "generative": false}},
+  {"op": "samples", "inputs": []},
+  {"op": "input", "inputs": []},
+  {"op": "scatter", "inputs": [4, 0, 1], "match": "cell", "reduction": "mean"},
+  {"op": "conv", "inputs": [5, 1, 1], "groups": 1, "weight": "fine", "kernel": {"region": "cube",
+   "size": [3], "stride": [1], "dilation": [1], "offsets": [], "transposed": false,
+   "generative": false}},
+  {"op": "relu", "inputs": [6], "parameters": [0.25]},
+  {"op": "pool", "inputs": [7, 1, 2], "reduction": "max", "kernel": {"region": "cube", "size": [2],
+   "stride": [2], "dilation": [1], "offsets": [], "transposed": false, "generative": false}},
+  {"op": "instance_norm", "inputs": [8], "parameters": [1]},
+  {"op": "gelu", "inputs": [9]},
+  {"op": "conv", "inputs": [10, 2, 1], "groups": 1, "weight": "up", "kernel": {"region": "cube",
+   "size": [2], "stride": [2], "dilation": [1], "offsets": [], "transposed": true,
+   "generative": false}},
+  {"op": "add", "inputs": [11, 7]},
+  {"op": "log_softmax", "inputs": [12]},
+  {"op": "cat", "inputs": [13, 5]},
+  {"op": "gather", "inputs": [14, 1, 0], "match": "cell", "reduction": "sum"},
+  {"op": "scatter", "inputs": [7, 1, 3], "match": "sample", "reduction": "mean"}]})";
+
+std::string model_file() {
+  nlohmann::json header;
+  header["__metadata__"] = {{"voxact.version", "1"}, {"voxact.graph", kGraph}};
+  std::vector<float> weights;
+  for (const auto& [name, volume] : {std::pair{"fine", 27}, {"up", 8}}) {
+    const std::size_t first = weights.size();
+    // Multiples of 1/64, which every dtype holds.
+    for (int at = 0; at < volume * kChannels * kChannels; ++at)
+      weights.push_back(static_cast<float>(at * at % 31 - 15) / 64);
+    header[name] = {{"dtype", "F32"},
+                    {"shape", {volume, kChannels, kChannels}},
+                    {"data_offsets", {first * sizeof(float), weights.size() * sizeof(float)}}};
+  }
+  const std::string json = header.dump();
+  const std::uint64_t length = json.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + json +
+         std::string(reinterpret_cast<const char*>(weights.data()), weights.size() * sizeof(float));
+}
+
+/// Through a file in memory, since a robot's disk may be read-only.
+Model load_model(DType dtype) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
+      fdopen(memfd_create("voxact", MFD_CLOEXEC), "w"), std::fclose);
+  const std::string bytes = model_file();
+  if (!file || std::fwrite(bytes.data(), bytes.size(), 1, file.get()) != 1 ||
+      std::fflush(file.get()) != 0)
+    throw Error("the model's file could not be made in memory");
+  return Model::load(text("/proc/self/fd/", fileno(file.get())), {dtype});
+}
+
+}  // namespace
+
+void try_model(Bench& bench) {
+  bench.allow_roundings(4);
+  Session session(load_model(bench.dtype()), {bench.context()});
+  // The second cloud outgrows the first one's graph, and the third replays the second's.
+  for (const std::int64_t count : {200, 1000, 700}) {
+    const TensorView points = bench.points(count, 10);
+    const std::vector<Output> outputs = session.run(points, bench.features({count, kChannels}));
+    for (std::size_t at = 0; at < outputs.size(); ++at) {
+      const ConstTensorView& features = outputs[at].features;
+      const std::string name = text("output ", at, " for ", count, " points");
+      copy_matrix(features, bench.result(name, {features.shape[0], features.shape[1]}),
+                  bench.context());
+    }
+  }
+}
+
+}  // namespace voxact::detail
