@@ -23,9 +23,22 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   endif()
 endif()
 
-# sm_90a code runs only on Hopper, so later cards get sm_80's PTX.
+# sm_90a code runs only on Hopper, so later cards get sm_80's PTX, unless they are in this machine.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
+  if(VOXACT_NVIDIA_SMI AND CMAKE_CUDA_COMPILER)
+    execute_process(COMMAND ${VOXACT_NVIDIA_SMI} --query-gpu=compute_cap --format=csv,noheader
+      OUTPUT_VARIABLE cards ERROR_QUIET)
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+    string(REPLACE "." "" cards "${cards}")
+    string(REGEX MATCHALL "[0-9][0-9][0-9]" cards "${cards}")
+    list(REMOVE_DUPLICATES cards)
+    foreach(card ${cards})
+      if(known MATCHES "sm_${card}\n")
+        list(APPEND CMAKE_CUDA_ARCHITECTURES ${card}-real)
+      endif()
+    endforeach()
+  endif()
 endif()
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)

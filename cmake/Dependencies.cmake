@@ -57,3 +57,13 @@ if(hwy_imported AND hwy_type STREQUAL "SHARED_LIBRARY")
   set(VOXACT_BUNDLED_LIBRARIES ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libhwy.so.1)
   configure_file(${hwy_file} ${VOXACT_BUNDLED_LIBRARIES} COPYONLY)
 endif()
+
+# LASzip is loaded on first use, from beside the library or from the system. The scripts keep one
+# in their virtual environment where the system has none.
+find_library(VOXACT_LASZIP liblaszip.so.8 HINTS ENV VOXACT_VENV PATH_SUFFIXES lib)
+if(VOXACT_LASZIP)
+  list(APPEND VOXACT_BUNDLED_LIBRARIES ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/liblaszip.so.8)
+  configure_file(${VOXACT_LASZIP} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/liblaszip.so.8 COPYONLY)
+else()
+  message(STATUS "Voxact: LASzip was not found, so LAZ files will need liblaszip.so.8 at run time")
+endif()

@@ -13,7 +13,10 @@ if(VOXACT_COMMAND)
   install(TARGETS voxact_command COMPONENT sdk)
 endif()
 
-if(VOXACT_TORCH)
+if(SKBUILD_STATE STREQUAL "editable")
+  # The package in the source tree loads the libraries where they are built, as it does for the scripts.
+  file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR}/python_bindings/voxact/lib SYMBOLIC)
+elseif(VOXACT_TORCH)
   set(in_the_wheel DESTINATION voxact/lib COMPONENT python EXCLUDE_FROM_ALL)
   install(TARGETS voxact voxact_torch ${in_the_wheel})
   install(FILES ${VOXACT_BUNDLED_LIBRARIES} ${in_the_wheel})

@@ -20,6 +20,9 @@ def _cuda_library_folders() -> list[str]:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["survey"]:
+        # Its tasks go to a Python executor.
+        os.execv(sys.executable, [sys.executable, "-m", "voxact.survey", *sys.argv[2:]])
     program = Path(__file__).parents[1] / "voxact" / "lib" / "voxact"
     # An empty entry would stand for the working directory.
     folders = filter(None, [os.environ.get("LD_LIBRARY_PATH"), *_cuda_library_folders()])
