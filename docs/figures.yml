@@ -1,0 +1,174 @@
+# Every measurement in the manual and the README. `scripts/docs --update` turns them into tables and charts.
+
+headline:
+  columns: ["Unedited user code on an H100, in ms", spconv, Voxact]
+  rows:
+    - ["U-Net, inference on a KITTI scan", &unet_spconv 14.5, &unet 6.8]
+    - ["U-Net, a training step on four scans", &step_spconv 72.9, &step 30.5]
+    - ["Detector backbone, inference", &detector_spconv 8.3, &detector 4.2]
+
+networks:
+  columns: [Network and work, Voxact, spconv, "Voxact, MiB", "spconv, MiB"]
+  chart:
+    title: Networks written for spconv, on an H100
+    axis: Time as a share of spconv's (shorter is faster)
+    columns: [Voxact, spconv]
+    relative_to: spconv
+  rows:
+    - ["U-Net, kitti, inference", *unet, *unet_spconv, 181, 151]
+    - ["U-Net, kitti11, inference", 22.8, 41.8, 1605, 1627]
+    - ["U-Net, kitti4, training", *step, *step_spconv, 3984, 3973]
+    - ["Detector, detector, inference", *detector, *detector_spconv, 109, 121]
+    - ["Detector, detector4, training", 19.5, 36.7, 1958, 2123]
+    - ["Decoder, shell, inference", 21.0, 46.2, 1051, 1031]
+    - ["Decoder, shell, training", 74.6, 159.6, 12595, 12600]
+
+dialects:
+  columns: [Network and work, Voxact]
+  chart:
+    title: Networks written for MinkowskiEngine and SparseConvNet, on an H100
+    axis: Wall time in ms
+  rows:
+    - ["MinkowskiEngine U-Net, kitti, inference", 5.1]
+    - ["MinkowskiEngine U-Net, kitti, training", 19.4]
+    - ["MinkowskiEngine U-Net, kitti4, training", 27.1]
+    - ["SparseConvNet U-Net, kitti, inference", 7.8]
+    - ["SparseConvNet U-Net, kitti, training", 26.2]
+
+minkunet:
+  columns: [Workload, "Voxact, exported", "Voxact, eager", Best peer, spconv, Plain PyTorch]
+  chart:
+    title: MinkUNet inference with its maps, on an H100
+    axis: Wall time in ms
+    columns: ["Voxact, exported", "Voxact, eager", Best peer, spconv]
+  rows:
+    - [nus10, 0.89, 3.0, 8.6, 14.7, 66]
+    - [kitti, 1.66, 3.1, 12.2, 15.9, 64]
+    - [bunny, 1.84, 3.5, 13.3, 15.7, 72]
+    - [kitti11, 12.8, 13.9, 34.6, 40.3, 192]
+
+training:
+  columns: [Engine, "Wall time, ms", "Memory, MiB", Gradient error]
+  chart:
+    title: A training step of MinkUNet on kitti4, on an H100
+    axis: Wall time in ms
+    columns: ["Wall time, ms"]
+  rows:
+    - ["Voxact, eager", 26.7, 3836, "3.9e-2"]
+    - [Best peer, 53.6, 3790]
+    - [spconv, 75.1, 3862, "7.0e-2"]
+    - [spconv-triton, 89.8, 3864, "4.0e-2"]
+    - [Plain PyTorch, 275, null, "5.0e-2"]
+
+layers:
+  columns: ["Workload, channels", Voxact, Voxact on mma_sync, Best peer, spconv, Plain PyTorch]
+  chart:
+    title: One size-3 layer, forward, on an H100
+    axis: GPU time as a share of the best peer's (shorter is faster)
+    columns: [Voxact, Voxact on mma_sync, Best peer]
+    relative_to: Best peer
+  rows:
+    - ["nus10, 32", 6.9, 9.4, 14, 15, 193]
+    - ["nus10, 64", 8.3, 14, 20, 20, 206]
+    - ["nus10, 128", 16, 28, 37, 48, 239]
+    - ["nus10, 256", 38, 61, 78, 104, 325]
+    - ["kitti, 32", 9.4, 11, 19, 27, 410]
+    - ["kitti, 64", 16, 21, 41, 43, 491]
+    - ["kitti, 128", 42, 61, 94, 115, 658]
+    - ["kitti, 256", 112, 207, 224, 313, 1019]
+    - ["bunny, 32", 29, 34, 47, 63, 1842]
+    - ["bunny, 64", 62, 74, 92, 101, 2342]
+    - ["bunny, 128", 135, 279, 233, 276, 3398]
+    - ["bunny, 256", 444, 1087, 734, 984, 6114]
+    - ["kitti11, 32", 94, 111, 168, 216, 3045]
+    - ["kitti11, 64", 182, 196, 270, 288, 4014]
+    - ["kitti11, 128", 349, 610, 594, 672, 6118]
+    - ["kitti11, 256", 933, 2081, 1625, 2309, 10160]
+
+gradients:
+  columns: ["Workload, channels", Voxact, Best peer, spconv]
+  chart:
+    title: One size-3 layer, forward and backward, on an H100
+    axis: GPU time as a share of the best peer's (shorter is faster)
+    columns: [Voxact, Best peer]
+    relative_to: Best peer
+  rows:
+    - ["nus10, 32", 26, 46, 101]
+    - ["nus10, 64", 31, 71, 118]
+    - ["nus10, 128", 52, 136, 180]
+    - ["nus10, 256", 114, 293, 398]
+    - ["kitti, 32", 40, 118, 248]
+    - ["kitti, 64", 65, 144, 289]
+    - ["kitti, 128", 128, 297, 498]
+    - ["kitti, 256", 313, 717, 1385]
+    - ["bunny, 32", 125, 178, 385]
+    - ["bunny, 64", 236, 307, 479]
+    - ["bunny, 128", 409, 701, 1147]
+    - ["bunny, 256", 1279, 2204, 3960]
+    - ["kitti11, 32", 312, 610, 1530]
+    - ["kitti11, 64", 563, 932, 1715]
+    - ["kitti11, 128", 1032, 1744, 3433]
+    - ["kitti11, 256", 2740, 4989, 11811]
+
+shapes:
+  columns: [Layer, Forward, Weight gradient, Forward and backward]
+  chart:
+    title: Other kinds of layer on kitti4, on an H100
+    axis: GPU time in µs
+    columns: [Forward, Forward and backward]
+  rows:
+    - ["16 channels", 21, 40, 86]
+    - ["36 channels", 92, 78, 252]
+    - ["108 channels", 173, 122, 470]
+    - ["252 channels", 431, 348, 1220]
+    - ["64 channels, float32", 190, 203, 542]
+    - ["256 channels, float32", 1794, 1577, 5226]
+    - ["64 channels, TF32", 118, 121, 353]
+    - ["256 channels, TF32", 857, 1159, 2720]
+    - ["96 channels, depthwise", 161, 89, 410]
+    - ["96 channels, depthwise, size 7", 432, 305, 1163]
+
+maps:
+  columns: [Workload, Voxact, Best peer, spconv, Plain PyTorch]
+  chart:
+    title: Building a size-3 map from coordinates, on an H100
+    axis: GPU time in µs
+    columns: [Voxact, Best peer, spconv]
+  rows:
+    - [nus10, 46, 62, 63, 855]
+    - [kitti, 70, 114, 130, 937]
+    - [bunny, 128, 125, 134, 1016]
+    - [kitti11, 427, 569, 687, 2620]
+
+segments:
+  columns: [Size, Voxact, index_add_, torch.sparse.mm, Building Voxact's map]
+  chart:
+    title: The mean of each segment, forward and backward, on an H100
+    axis: Wall time as a share of index_add_'s (shorter is faster)
+    columns: [Voxact, index_add_, torch.sparse.mm]
+    relative_to: index_add_
+  rows:
+    - ["Small", 147, 273, 813, 412]
+    - ["Small, one long segment", 214, 277, 977, 389]
+    - ["Large", 2843, 10923, 3887, 2267]
+    - ["Large, one long segment", 2706, 20093, 18171, 2025]
+
+cpu:
+  columns: [Work, Voxact, Plain PyTorch]
+  chart:
+    title: Two cores of an AMD EPYC with AVX-512
+    axis: Wall time as a share of plain PyTorch's (shorter is faster)
+    relative_to: Plain PyTorch
+  rows:
+    - ["A layer of 32 channels", 8.8, 24]
+    - ["A layer of 64 channels", 17, 64]
+    - ["A layer of 128 channels", 70, 189]
+    - ["A layer of 256 channels", 204, 523]
+    - ["A size-3 map", 35, 147]
+    - ["MinkUNet with its maps", 1498, 3926]
+
+rounding:
+  columns: [dtype, wgmma, mma_sync, fallback on the H100, cpu]
+  rows:
+    - [float16, "1.6e-3", "1.6e-3", "1.6e-3", "1.6e-3"]
+    - [float32, "1.6e-6", "1.4e-6", "7.2e-7", "7.1e-7"]
