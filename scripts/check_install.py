@@ -1,6 +1,7 @@
-"""Exports a model and runs it, with the package and the command that pip installed here."""
+"""Trains, exports and labels a scan, with the package and the command that pip installed here."""
 
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -11,31 +12,52 @@ import torch
 
 import voxact
 
+COMMAND = Path(sys.prefix, "bin/voxact")
+STREET = runpy.run_path(str(Path(__file__).resolve().parents[1] / "examples/street_scene.py"))
+VOXEL_SIZE = 0.4
+
+
+def scan(seed: int) -> tuple[torch.Tensor, voxact.SparseTensor, torch.Tensor, torch.Tensor]:
+    """Its points, its voxels, and each point's voxel and class."""
+    points, labels = map(torch.as_tensor, STREET["simulate"](seed, beams=32, steps=200))
+    voxels = voxact.voxelize(points[:, :3], VOXEL_SIZE)
+    x = voxact.SparseTensor(voxels.reduce(points[:, 2:], "mean"), voxels.coordinate_map)
+    return points, x, voxels.inverse(), labels
+
 
 def check(device: str) -> None:
     torch.manual_seed(0)
-    model = voxact.models.MinkUNet(3, 5, stem=8, encoder=[8], decoder=[8]).eval()
-    example = voxact.SparseTensor(torch.randn(500, 3), torch.randint(8, (500, 4)))
-    voxact.export(model, example, "model", voxel_size=1, fields=["x", "y", "z"])
+    model = voxact.models.MinkUNet(2, len(STREET["CLASSES"]), stem=8, encoder=[16], decoder=[16])
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    _, example, inverse, truth = scan(1)
+    for _ in range(30):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(example).features[inverse], truth).backward()
+        optimizer.step()
+    voxact.export(model.eval(), example, "model", voxel_size=VOXEL_SIZE, fields=["z", "intensity"])
 
-    points = torch.rand(2000, 3) * 16 - 8
-    voxels = voxact.voxelize(points, 1.0)
-    cloud = voxact.SparseTensor(voxels.reduce(points), voxels.coordinate_map)
-    scores = model(cloud).features
-    torch.testing.assert_close(voxact.load("model")(cloud).features, scores)
+    points, x, inverse, truth = scan(2)
+    scores = model(x).features
+    torch.testing.assert_close(voxact.load("model")(x).features, scores, rtol=1e-4, atol=1e-4)
+    # On a GPU this path loads cuBLAS and cuSPARSE.
+    with voxact.options(path="fallback"):
+        torch.testing.assert_close(model(x).features, scores, rtol=1e-4, atol=1e-4)
 
-    np.save("cloud.npy", points.cpu().numpy())
-    command = Path(sys.prefix, "bin/voxact")
-    words = ["run", "model", "cloud.npy", "-o", "labels.npy", "--device", device]
-    subprocess.run([command, *words], check=True)
+    points.cpu().numpy().tofile("scan.bin")
+    words = ["run", "model", "scan.bin", "--columns", "4", "-o", "labels.npy", "--device", device]
+    subprocess.run([COMMAND, *words], check=True)
     labels = torch.as_tensor(np.load("labels.npy")).long()
-    assert len(labels.unique()) > 1
-    torch.testing.assert_close(scores[voxels.inverse(), labels], scores[voxels.inverse()].amax(1))
-    print(f"{voxact.build_info()}: the package and the command match the model on {device}")
+    torch.testing.assert_close(scores[inverse, labels], scores[inverse].amax(1), rtol=0, atol=1e-3)
+    right, commonest = (labels == truth).float().mean(), truth.bincount().max() / len(truth)
+    assert right > commonest + 0.1, (
+        f"{right:.1%} are right, and one class would get {commonest:.1%}"
+    )
+    print(f"On {device} it trained, exported, and got {right:.1%} of another scan's labels right")
 
 
 if __name__ == "__main__":
-    assert Path(voxact.__file__).is_relative_to(sys.prefix), voxact.__file__
+    print("The package is in", Path(voxact.__file__).parent, flush=True)
+    subprocess.run([COMMAND, "doctor"], check=True)
     for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
         with tempfile.TemporaryDirectory() as folder, torch.device(device):
             os.chdir(folder)

@@ -7,6 +7,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${VOXACT_VENV:-$root/.venv}
+export VOXACT_VENV=$venv
 python=${PYTHON:-python3}
 bin=$root/build/dev/bin
 export PYTHONPATH=$root/python_bindings:$root${PYTHONPATH:+:$PYTHONPATH}
@@ -37,9 +38,25 @@ install_requirements() {
   "$python" -m pip install -q "$@"
 }
 
-set_up() {
-  install_packages g++ ninja-build ccache libhwy-dev libgtest-dev libgmock-dev \
-    libcli11-dev nlohmann-json3-dev libstb-dev zlib1g-dev
+# Debian 13 and Ubuntu have a package. Elsewhere it comes from conda-forge.
+install_laszip() {
+  if [[ -e $venv/lib/liblaszip.so.8 || $(PATH=$PATH:/sbin ldconfig -p) == *liblaszip.so.8* ]]; then
+    return
+  elif apt-cache show liblaszip8 >/dev/null 2>&1; then
+    install_packages liblaszip8
+  elif command -v micromamba >/dev/null && conda_environment "$venv/laszip" laszip=3; then
+    cp "$venv/laszip/lib/liblaszip.so.8" "$venv/lib"
+  else
+    echo "LASzip could not be installed, so LAZ files will be refused. It needs micromamba here." >&2
+  fi
+}
+
+# What only the tests need.
+install_test_requirements() {
+  install_requirements pytest hypothesis safetensors laspy lazrs plyfile 'dask[distributed]'
+}
+
+make_venv() {
   if [[ ! -x $venv/bin/pip ]]; then
     "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' || die "set PYTHON to Python 3.10 or later"
@@ -54,12 +71,37 @@ print(pathlib.Path(torch.__file__).parents[1])' 2>/dev/null); then
   fi
   python=$venv/bin/python
   export PATH=$venv/bin:$PATH
-  install_requirements 'torch>=2.10' numpy tqdm pytest hypothesis safetensors
+}
+
+set_up() {
+  install_packages g++ ninja-build ccache libhwy-dev libgtest-dev libgmock-dev \
+    libcli11-dev nlohmann-json3-dev libstb-dev zlib1g-dev
+  make_venv
+  # The last torch on PyPI for CUDA 12 is 2.10, and the build needs the toolkit's major version.
+  local torch='torch>=2.10'
+  if [[ $("${CUDA_HOME:+$CUDA_HOME/bin/}nvcc" --version 2>/dev/null) == *'release 12.'* ]] &&
+    ! "$python" -m pip show -q torch 2>/dev/null; then
+    torch='torch==2.10.*'
+  fi
+  install_requirements "$torch" numpy tqdm
+  install_laszip
   local cmake_version
   cmake_version=$(cmake --version 2>/dev/null | awk 'NR == 1 { print $3 }') || true
   printf '3.25\n%s\n' "$cmake_version" | sort -CV || install_requirements 'cmake>=3.25'
   command -v ninja >/dev/null || install_requirements ninja
 }
+
+# conda_environment FOLDER PACKAGE...: made again if the packages change.
+conda_environment() {
+  [[ $(cat "$1/packages" 2>/dev/null) == "${*:2}" ]] && return
+  command -v micromamba >/dev/null || die "this needs micromamba: https://mamba.readthedocs.io"
+  say "Installing ${*:2}"
+  rm -rf "$1"
+  micromamba create -q -y -p "$1" -c conda-forge "${@:2}" >/dev/null &&
+    echo "${*:2}" >"$1/packages"
+}
+
+ccache_path() { command -v ccache || true; }
 
 gpu_architectures() {
   local found
@@ -74,7 +116,7 @@ link_libraries() { ln -sfn "$bin" "$root/python_bindings/voxact/lib"; }
 # Builds the given targets, or all. CMAKE_ARGS holds further options.
 build() {
   local launcher options
-  launcher=$(command -v ccache || true)
+  launcher=$(ccache_path)
   read -ra options <<<"${CMAKE_ARGS:-}"
   say "Building"
   cmake -S "$root" -B "$root/build/dev" -G Ninja --no-warn-unused-cli \
@@ -90,7 +132,7 @@ build() {
 build_sanitized() {
   say "Building with $2"
   cmake -S "$root" -B "$1" -G Ninja -DCMAKE_BUILD_TYPE=None -DVOXACT_SANITIZE="$2" \
-    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)" \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$(ccache_path)" \
     -DVOXACT_CUDA=OFF -DVOXACT_COMMAND=OFF -DVOXACT_TESTS=ON >/dev/null
   cmake --build "$1" --target "${@:3}" >&2
 }
