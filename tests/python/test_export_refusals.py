@@ -2,12 +2,15 @@
 
 import gc
 import itertools
+import linecache
 import math
+import re
 import weakref
 
+import numpy as np
 import pytest
 import torch
-from export_helpers import Of, cells, export_segmenter, small_u_net
+from export_helpers import Of, cells, export_segmenter, points, small_u_net
 
 import voxact
 import voxact.minkowski as ME
@@ -38,6 +41,7 @@ CASES = [
     (BRANCH, caught),
     (COUNT, lambda x, f: f / len(x)),
     (COUNT, lambda x, f: f / len(f)),
+    (COUNT, lambda x, f: f / int(0.5 * min(len(f), 10**6))),
     (COUNT, lambda x, f: f if len(x.coordinate_map) < 10**6 else -f),
     (COUNT, lambda x, f: f if f.shape[0] < 10**6 else -f),
     (COUNT, lambda x, f: f if 0.5 * f.size(0) < 1e6 else -f),
@@ -46,7 +50,7 @@ CASES = [
     (COUNT, lambda x, f: f if near(x).table().shape[1] < 10**6 else -f),
     (COUNT, lambda x, f: f if torch.stack(near(x).pairs()[13]).size(1) < 10**6 else -f),
     (COUNT, lambda x, f: f if len(range(f.shape[0])) < 10**6 else -f),
-    (COUNT, lambda x, f: f + torch.ones(f.shape[0], 1)),
+    (COUNT, lambda x, f: f + torch.arange(f.shape[0])[:, None]),
     (COUNT, lambda x, f: f if f[f[:, 0] > 9].shape[0] == 0 else -f),
     ("picks rows by their number", lambda x, f: f[: 10**6]),
     ("picks rows by their number", lambda x, f: f - f[0]),
@@ -59,7 +63,8 @@ CASES = [
     ("torch's rand is an unknown", lambda x, f: f + torch.rand(3)),
     ("computes across rows", lambda x, f: f - f.mean(0)),
     ("computes across rows", lambda x, f: f.softmax(0)),
-    ("rearranges the rows", lambda x, f: f.t() @ f),
+    ("computes across rows", lambda x, f: f.t() @ f),
+    ("rearranges the rows", lambda x, f: f.view(-1).relu()),
     ("uses coordinates as features", lambda x, f: x.coordinates()[:, 1:] * f),
     ("second result of max", lambda x, f: f.max(1).indices),
     ("prunes rows", lambda x, f: functional.prune(x, f[:, 0] > 0)),
@@ -78,6 +83,51 @@ def test_what_cannot_be_recorded(message, function, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+class Faulty(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = torch.nn.ModuleList(nn.Conv(3, 3) for _ in range(2))
+
+    def forward(self, x):
+        for conv in self.convs:
+            x = conv(x)
+            x = x.with_features(x.features.cumsum(0))
+        f = x.features if x.features.sum() > -1e9 else -x.features
+        f = f - f[0]
+        f.cumprod(0)
+        f = torch.nn.functional.dropout(f) + f.cummax(0).values
+        return f * len(x), f.view(-1)
+
+
+def test_every_cause_is_reported_at_once_with_the_users_line():
+    with pytest.raises(ValueError, match="things stop export") as raised:
+        voxact.compile(Faulty().double().eval(), voxact.SparseTensor(*cells()))
+    entry = (
+        rf'record Faulty: (.*)\n  File "{re.escape(__file__)}", line (\d+), in forward\n    (.*)'
+    )
+    found, first = re.findall(entry, str(raised.value)), Faulty.forward.__code__.co_firstlineno
+    expected = [
+        (3, "torch's cumsum is"),
+        (4, BRANCH),
+        (5, "picks rows by their number"),
+        (7, "torch's dropout is"),
+        (7, "torch's cummax is"),
+        (8, COUNT),
+        (8, "rearranges the rows"),
+    ]
+    assert str(raised.value).startswith(f"{len(expected)} things")
+    for (cause, number, source), (offset, words) in zip(found, expected, strict=True):
+        assert (int(number), words in cause) == (first + offset, True)
+        assert source == linecache.getline(__file__, first + offset).strip()
+
+
+def test_the_models_own_file_is_left_as_it_was():
+    names = set(globals())
+    with pytest.raises(ZeroDivisionError):
+        voxact.compile(Of(lambda _, x: 1 / 0), voxact.SparseTensor(*cells()))
+    assert set(globals()) == names
+
+
 def test_the_dialects_row_counts_are_guarded_too():
     for count in (
         len,
@@ -86,7 +136,7 @@ def test_the_dialects_row_counts_are_guarded_too():
         lambda x: len(x.decomposed_features),
         lambda x: x.coordinate_manager.number_of_unique_batch_indices(),
     ):
-        with pytest.raises(ValueError, match=f"{COUNT}|an entry for each sample"):
+        with pytest.raises(ValueError, match=COUNT):
             voxact.compile(
                 Of(lambda _, x, n=count: x if n(x) > 1 else -x), ME.SparseTensor(*cells())
             )
@@ -124,6 +174,19 @@ def test_a_model_of_integer_coordinates_takes_no_others():
     model = Of(lambda _, f, c: voxact.SparseTensor(f, c.int()))
     with pytest.raises(ValueError, match="exported for integer coordinates"):
         voxact.compile(model, (features, coordinates))(features, coordinates - 0.5)
+
+
+def test_a_model_that_truncates_its_coordinates_takes_none_that_this_rounds_up():
+    features, coordinates = points()
+    model = Of(lambda _, b: voxact.SparseTensor(b["f"], b["coordinates"].int()))
+    compiled = voxact.compile(model, {"f": features, "coordinates": coordinates})
+    with pytest.raises(ValueError, match="rounds negative ones up"):
+        compiled({"f": features, "coordinates": coordinates - torch.tensor([0, 5, 5, 5])})
+
+
+def test_a_row_count_that_another_library_rejects_is_reported_with_its_line():
+    with pytest.raises(ValueError, match=rf"{COUNT}.*\n.*\n.*np.sqrt"):
+        voxact.compile(Of(lambda _, x: x / np.sqrt(len(x))), voxact.SparseTensor(*cells()))
 
 
 def test_state_that_changes_between_calls_is_found_on_the_second_cloud():
@@ -170,8 +233,8 @@ def test_bad_examples_and_results():
     model, x = Of(lambda _, x: x), voxact.SparseTensor(*cells())
     with pytest.raises(ValueError, match="8 or more rows"):
         voxact.compile(model, voxact.SparseTensor(*cells(3)))
-    with pytest.raises(TypeError, match=r"got \['SparseTensor', 'int'\]"):
-        voxact.compile(model, (x, 3))
+    with pytest.raises(TypeError, match=r"got \['str', 'int'\]"):
+        voxact.compile(model, ("scan.bin", 3))
     with pytest.raises(TypeError, match="returns a str"):
         voxact.compile(Of(lambda _, x: "x"), x)
     with pytest.raises(ValueError, match="is not finite"):

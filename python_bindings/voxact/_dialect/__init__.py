@@ -39,5 +39,14 @@ from voxact._ops.voxelize import (
     voxelize,
     voxels_of,
 )
-from voxact._tape import Content, Coordinates, Match, Node, Tape, Unrecordable
+from voxact._tape import (
+    AnyBatchSize,
+    Content,
+    Coordinates,
+    Match,
+    Node,
+    Tape,
+    Unrecordable,
+    split_by_sample,
+)
 from voxact._tensor import SparseTensor as NativeTensor

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,17 +10,18 @@ import torch
 from torch import Tensor
 
 from voxact._engine import allows_tf32, index_in, require
-from voxact._engine.torch_private import tree_map
-from voxact._graph import cloud_settings, inputs, model_file, outputs, precision
+from voxact._graph import arguments, cloud_settings, inputs, model_file, outputs, precision
 from voxact._graph.forms import Leaf, as_leaf, form_of
+from voxact._graph.layout import keys_of
 from voxact._graph.loaded import Loaded
 from voxact._graph.recorder import place_of
 from voxact._graph.recording import Recording, record
+from voxact._graph.refusals import refusal
 from voxact._graph.replacing import replacing
 from voxact._graph.row_counts import COUNTED
 from voxact._maps import CoordinateMap
 from voxact._ops.voxelize import Reduction
-from voxact._tape import Tape
+from voxact._tape import Tape, Unrecordable
 
 # By relative norm. The runtime rounds less often than the model, since it fuses.
 _TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, torch.float64: 1e-9}
@@ -31,15 +32,16 @@ def _require_alike(model: torch.nn.Module, first: Recording, second: Recording) 
     if len(first.sizes) == len(second.sizes):
         for (where, size), (_, later) in zip(first.sizes, second.sizes, strict=True):
             if size != later:
-                raise ValueError(f"export cannot record {where}: {COUNTED}")
+                raise refusal("export", [Unrecordable(COUNTED, where)])
     differing = model_file.first_difference(first.nodes, second.nodes)
     places = ([run.nodes.index(end) for end in run.ends] for run in (first, second))
     if differing is not None or first.calling != second.calling or next(places) != next(places):
-        raise ValueError(
-            f"export cannot record {differing.where if differing else type(model).__name__}: it "
-            "does something else on a second cloud, so it depends on a row count, on the data or "
-            "on state that changes"
+        cause = (
+            "it does something else on a second cloud, so it depends on a row count, on the data "
+            "or on state that changes"
         )
+        where = differing.where if differing else type(model).__name__
+        raise refusal("export", [Unrecordable(cause, where)])
 
 
 def _sites(leaf: Leaf) -> Tensor:
@@ -51,26 +53,34 @@ def _sites(leaf: Leaf) -> Tensor:
 
 def _difference(result: Any, run: Recording) -> str | None:
     """From what the recorded run gave, in words."""
-    found, tolerance = list[Leaf](), _tolerance(run)
+    found, given, tolerance = list[Leaf](), list[Leaf](), _tolerance(run)
     outputs.flatten(result, found)
-    for number, (ours, theirs) in enumerate(zip(found, run.leaves, strict=True)):
+    outputs.flatten(run.result, given)
+    if len(found) != len(given):
+        return f"there are {len(found)} outputs in place of {len(given)}"
+    for number, (ours, theirs) in enumerate(zip(found, given, strict=True)):
         wanted = theirs.features.double().cpu()
         if ours.features.shape != wanted.shape or not _sites(ours).equal(_sites(theirs)):
             return f"output {number} has other rows"
-        if not wanted.isfinite().all():
+        values = ours.features.double().cpu()
+        # A model may mask a class with an infinity.
+        compared = ~(wanted.isinf() & (values == wanted))
+        if wanted.isnan().any() or (wanted.numel() and not wanted.isfinite().any()):
             raise ValueError(f"export cannot check output {number}, since it is not finite")
-        error, size = (ours.features.double().cpu() - wanted).norm(), wanted.norm()
+        error, size = (values - wanted)[compared].norm(), wanted[wanted.isfinite()].norm()
         if not error <= tolerance * size:
             return f"output {number} is off by {error / size:.1e}, but the limit is {tolerance:g}"
     return None
 
 
-def _require_self_contained(model: torch.nn.Module, example: Any, run: Recording) -> None:
+def _require_self_contained(model: torch.nn.Module, run: Recording) -> None:
     """A sparse tensor may bring other levels with it, which the runtime will not have."""
-    leaf = as_leaf(example)
+    leaf = as_leaf(run.cloud.holder)
     if leaf is None or not isinstance(leaf.rows, CoordinateMap):
         return
-    if difference := _difference(model(tree_map(torch.clone, example)), run):
+    known = run.cloud.layout
+    given = arguments.mapped(run.cloud.arguments, known["names"], keys_of(known), arguments.clone)
+    if difference := _difference(inputs.call(model, given), run):
         raise ValueError(
             f"export cannot record {type(model).__name__}: it uses more of the example than its "
             f"coordinates and features, such as a finer level. Without that, {difference}"
@@ -81,7 +91,7 @@ def _tolerance(run: Recording) -> float:
     """That of the model's narrowest dtype."""
     dtypes = precision.stated_dtypes(run.nodes, [leaf.features.dtype for leaf in run.leaves])
     if run.cloud.features.is_cuda:
-        dtypes |= {torch.float16} if allows_tf32() else set()
+        dtypes |= {torch.float16} if allows_tf32() or run.tape.rounds_to_tf32 else set()
         # Torch's CUDA kernels for these multiply by a float32 sixth, even in float64.
         dtypes |= {torch.float32 for node in run.nodes if node.op in ("hardsigmoid", "hardswish")}
     return max(_TOLERANCE[dtype] for dtype in dtypes)
@@ -94,6 +104,7 @@ def export(
     example: Any,
     path: str | os.PathLike[str],
     *,
+    kwargs: Mapping[str, Any] | None = None,
     voxel_size: float | Sequence[float] | None = None,
     fields: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
@@ -105,7 +116,9 @@ def export(
     fails, what was at `path` stays as it is.
 
     Args:
-        example: The model's argument, or a tuple of its two tensors.
+        example: The model's argument, or a tuple of several. The cloud may lie in dicts, lists and
+            tuples. Anything else in them is a constant, which each call must repeat.
+        kwargs: The model's keyword arguments.
         voxel_size: What a cloud file's coordinates are divided by: one size, or one for each axis.
         fields: The point field for each input channel, such as "z" or "intensity"; "1" is a
             constant.
@@ -125,8 +138,8 @@ def export(
     if not target.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {target.parent} to export into")
 
-    arguments = example if type(example) is tuple else (example,)
-    cloud = inputs.take_apart(arguments)
+    given = inputs.bound(example if type(example) is tuple else (example,), kwargs or {})
+    cloud = inputs.take_example(model, given)
     features = cloud.features
     is_matrix = features.dim() == 2 and len(features) >= 8 and features.shape[1] > 0
     if not is_matrix or features.dtype not in model_file.DTYPES:
@@ -134,15 +147,15 @@ def export(
             "the example's features must be floating [8 or more rows, channels], not "
             f"{features.dtype} {list(features.shape)}"
         )
-    form = form_of(arguments[0])
-    used = None if form is None else form.reductions(arguments[0])
+    form = form_of(cloud.holder)
+    used = None if form is None else form.reductions(cloud.holder)
     way = cloud_settings.choose_reduction(reduction, used or {}, "voxel_size" in settings)
     first = record(model, cloud, Tape(way))
     if first.calling["needs_points"]:
-        first = record(model, inputs.take_apart(arguments, first.calling, way), Tape(way))
+        first = record(model, inputs.take_apart(given, first.calling, way), Tape(way))
     second = record(model, inputs.another(first.cloud, first.calling), Tape(way))
     _require_alike(model, first, second)
-    _require_self_contained(model, arguments[0], first)
+    _require_self_contained(model, first)
     for key, channels in (("fields", features.shape[1]), ("classes", first.ends[0].channels)):
         if key in settings and len(settings[key]) != channels:
             raise ValueError(f"{key} has {len(settings[key])} names for {channels} channels")
@@ -155,7 +168,7 @@ def export(
     }
     if used is None and reduction is not None:
         cloud_settings.require_used(reduction, first.nodes)
-    if reduction is None and (first.needs_distinct_points or "none" in (used or ())):
+    if reduction is None and (first.tape.needs_distinct_points or "none" in (used or ())):
         settings["distinct_points"] = True
     if "fields" in settings:
         points = (used or {}).get("sum", len(features)) if way == "sum" else len(features)
@@ -168,13 +181,20 @@ def export(
         loaded = Loaded(partial, None)
         loaded._warned.add(features.device)
         for run in (first, second):
-            if fault := _difference(loaded(*inputs.put_together(run.cloud, way)), run):
+            if fault := _difference(inputs.call(loaded, inputs.put_together(run.cloud, way)), run):
                 raise RuntimeError(f"export: the file does not give the model's results: {fault}")
 
 
-def compile(model: torch.nn.Module, example: Any) -> Callable[..., Any]:
-    """`export` and then `load`. Later changes to the model do not reach the result."""
+def compile(
+    model: torch.nn.Module, example: Any, *, kwargs: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """`export` and then `load`. Later changes to the model do not reach the result.
+
+    Args:
+        example: The model's argument, or a tuple of several.
+        kwargs: The model's keyword arguments.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.safetensors")
-        export(model, example, path)
+        export(model, example, path, kwargs=kwargs)
         return Loaded(path, None)

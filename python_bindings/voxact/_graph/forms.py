@@ -24,7 +24,10 @@ class Cloud(NamedTuple):
     form: Description
     coordinates: Tensor
     features: Tensor
-    states_samples: bool = False  # Whether a list has the batch size as its third item.
+    layout: Any = None  # Where these lie in the arguments, and what else is there.
+    arguments: tuple[Any, ...] = ()  # Those that it was taken from.
+    holder: Any = None  # The sparse tensor or field among them.
+    samples: int = 0  # The batch size, if an argument states it.
 
 
 class Leaf(NamedTuple):
@@ -48,9 +51,19 @@ class Call:
     """One call of a loaded model, whose results are being made."""
 
     outputs: Iterator[Output]
-    given: Any  # The first argument.
+    cloud: Cloud
     points: Tensor
     shared: dict[Any, Any] = field(default_factory=dict)  # What the results have in common.
+
+    @property
+    def given(self) -> Any:
+        """The sparse tensor or field among the arguments, if there is one."""
+        return self.cloud.holder
+
+    @property
+    def samples(self) -> int:
+        """The batch size if an argument states it, and else 0."""
+        return self.cloud.samples
 
     def levels(self, lineage: Description) -> list[CoordinateMap]:
         """Rows that strides led to are made again from the input's, so that a result has its finer

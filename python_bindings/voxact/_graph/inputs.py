@@ -1,66 +1,169 @@
 """A model's arguments, as the coordinates and features that the runtime takes."""
 
-from collections.abc import Mapping, Sized
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from voxact._graph import arguments, layout
+from voxact._graph.arguments import Keywords, Path, Watched, shown
 from voxact._graph.forms import Cloud, form_named, form_of
+from voxact._tape import AnyBatchSize
+
+TENSORS, POINTS = {"kind": "tensors"}, {"kind": "points"}  # With and without coordinates.
 
 
-def _is_pair(values: Any) -> bool:
-    return len(values) == 2 and all(isinstance(x, Tensor) for x in values)
+def bound(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    """One tuple for all the arguments of a call."""
+    return (*args, Keywords(kwargs)) if kwargs else args
+
+
+def call(function: Callable[..., Any], given: tuple[Any, ...]) -> Any:
+    if given and isinstance(given[-1], Keywords):
+        return function(*given[:-1], **given[-1])
+    return function(*given)
+
+
+def take_example(model: torch.nn.Module, given: tuple[Any, ...]) -> Cloud:
+    """A batch's dict also holds labels and names, so the model is run to see what it looks up."""
+    names, watched = arguments.parameters(model), dict[Path, Watched]()
+
+    def watch(path: Path, container: Any) -> Any:
+        return (
+            watched.setdefault(path, Watched(container)) if type(container) is dict else container
+        )
+
+    trial = arguments.mapped(given, names, {}, arguments.clone, watch)
+    if watched:
+        call(model, trial)
+    keys = {path: [*entries.asked] for path, entries in watched.items() if not entries.listed}
+    return _take(given, layout.find(given, names, keys), None)
 
 
 def take_apart(
-    arguments: tuple[Any, ...], calling: dict[str, Any] | None = None, reduction: str = "mean"
+    given: tuple[Any, ...], calling: dict[str, Any] | None = None, reduction: str = "mean"
 ) -> Cloud:
     """`calling` is what recording the model found out, and `reduction` what it was given."""
-    if _is_pair(arguments):
-        whole = [at for at, x in enumerate(arguments) if not x.is_floating_point()]
-        if calling is None and len(whole) != 1:
+    if calling is None:
+        return _take(given, layout.find(given, [], {}), None)
+    cloud = _take(given, layout.stored(calling), reduction if calling["needs_points"] else None)
+    if cloud.holder is not None and cloud.form != calling["takes"]:
+        raise ValueError(f"the model was exported for {calling['takes']}, but got {cloud.form}")
+    return cloud
+
+
+def _by_role(given: tuple[Any, ...], known: layout.Layout) -> dict[str, list[tuple[Path, Any]]]:
+    """Refuses arguments that are laid out otherwise, or whose constants are others."""
+    roles, named = layout.roles_of(known), arguments.named(given, known["names"])
+    leaves, found = dict(arguments.leaves(named, layout.keys_of(known))), dict[str, Any]()
+    pair = [path for path, (role, *_) in roles.items() if role in ("coordinates", "features")]
+    for path, x in leaves.items():
+        role, *rest = roles.get(path) or ["samples" if layout.states_samples(path, x, pair) else ""]
+        fits = {"cloud": form_of(x), "samples": layout.is_count(x), "constant": True, "": False}
+        if not fits.get(role, isinstance(x, Tensor) and x.dim()):
+            wanted = ", ".join(f"{shown(path)} ({role})" for path, (role, *_) in roles.items())
             raise ValueError(
-                "of two tensors, the coordinates must be the one of integers; for points at real "
-                "coordinates, pass a field"
+                f"the model was exported for {wanted}, but got a {type(x).__name__} as "
+                + shown(path)
             )
-        at = whole[0] if calling is None else calling["takes"].get("coordinates_at", 0)
-        takes = {"kind": "two tensors", "coordinates_at": at}
-        return Cloud(takes, arguments[at], arguments[1 - at])
-    x: Any = arguments[0] if len(arguments) == 1 else None
-    if (form := form_of(x)) is not None:
-        return form.take_apart(x, reduction if calling and calling["needs_points"] else None)
-    is_list = hasattr(x, "__getitem__") and not isinstance(x, Tensor | Mapping)
-    if is_list and isinstance(x, Sized) and len(x) in (2, 3) and _is_pair(x[:2]):  # type: ignore[index]
-        return Cloud({"kind": "[coordinates, features]"}, x[0], x[1], len(x) == 3)  # type: ignore[index]
-    raise TypeError(
-        "the input must be a sparse tensor or a field of voxact or a dialect, a list [coordinates, "
-        f"features], or those two tensors; got {[type(x).__name__ for x in arguments]}"
+        if role == "constant" and (fingerprint := arguments.fingerprint(x)) != rest[0]:
+            raise ValueError(
+                f"the model was exported for {shown(path)} being {rest[0]}, but got "
+                f"{fingerprint or type(x).__name__}; export it again for that"
+            )
+        found.setdefault(role, []).append((path, x))
+    for path in roles.keys() - leaves.keys():
+        if not layout.states_samples(path, 0, pair):
+            raise ValueError(f"the model was exported with {shown(path)}, which this call lacks")
+    # The order of a dict's keys does not decide that of the channels.
+    found.get("features", []).sort(key=lambda leaf: [*roles].index(leaf[0]))
+    return found
+
+
+def _joined(parts: list[tuple[Path, Tensor]], known: layout.Layout) -> Tensor:
+    """The channels of several tensors, in a dtype that holds them all."""
+    roles, first = layout.roles_of(known), parts[0][1]
+    if len(parts) == 1 and first.dim() == 2 and len(roles[parts[0][0]][1] or [0]) == 1:
+        return first
+    for path, x in parts:
+        if list(x.shape) != (wanted := [len(first), *(roles[path][1] or [])]):
+            raise ValueError(f"{shown(path)} must have the shape {wanted}, not {list(x.shape)}")
+    columns = [x.reshape(len(x), math.prod(x.shape[1:])) for _, x in parts]
+    return torch.cat([x if x.is_floating_point() else x.float() for x in columns], 1)
+
+
+def _take(given: tuple[Any, ...], known: layout.Layout, points_for: str | None) -> Cloud:
+    found = _by_role(given, known)
+    first = {role: leaves[0][1] for role, leaves in found.items()}
+    if (form := form_of(first.get("cloud"))) is not None:
+        cloud = form.take_apart(first["cloud"], points_for)
+    elif "features" not in first:
+        ones = first["coordinates"].new_ones(len(first["coordinates"]), 1, dtype=torch.float32)
+        cloud = Cloud(TENSORS, first["coordinates"], ones)
+    elif "coordinates" in first:
+        cloud = Cloud(TENSORS, first["coordinates"], _joined(found["features"], known))
+    else:
+        points = _joined(found["features"], known)
+        samples = first.get("point samples", points.new_zeros(len(points), dtype=torch.int32))
+        cloud = Cloud(POINTS, samples.reshape(len(samples), 1), points)
+    stated = int(first.get("samples", 0))
+    return cloud._replace(layout=known, arguments=given, holder=first.get("cloud"), samples=stated)
+
+
+def put_together(
+    cloud: Cloud, reduction: str, note: Callable[[Tensor, str, slice], None] = lambda *_: None
+) -> tuple[Any, ...]:
+    """New arguments. `reduction` combines the points of one row of a sparse tensor. `note` is told
+    the role of each new tensor, and which of the cloud's channels it has."""
+    if cloud.layout is None:
+        return (form_named(cloud.form["kind"]).put_together(cloud, reduction),)
+    roles, channels = layout.roles_of(cloud.layout), dict[Path, slice]()
+    for path, (role, *rest) in roles.items():
+        if role == "features":
+            start = max((part.stop for part in channels.values()), default=0)
+            channels[path] = slice(start, start + math.prod(rest[0]))
+
+    def leaf(path: Path, x: Any) -> Any:
+        role = roles.get(path, ["samples"])[0]
+        if role == "cloud":
+            return form_named(cloud.form["kind"]).put_together(cloud, reduction)
+        if role == "samples":
+            return AnyBatchSize(cloud.samples)
+        if role == "constant":
+            return x
+        made = cloud.features[:, channels[path]] if role == "features" else cloud.coordinates
+        made = made.reshape(len(made), *x.shape[1:]).to(x.dtype, copy=True).contiguous()
+        note(made, role, channels.get(path, slice(0)))
+        return made
+
+    return arguments.mapped(
+        cloud.arguments, cloud.layout["names"], layout.keys_of(cloud.layout), leaf
     )
 
 
-def put_together(cloud: Cloud, reduction: str) -> tuple[Any, ...]:
-    """New arguments. `reduction` combines the points of one row of a sparse tensor."""
-    pair, kind = (cloud.coordinates, cloud.features), cloud.form["kind"]
-    if kind == "two tensors":
-        return pair[::-1] if cloud.form["coordinates_at"] else pair
-    if kind == "[coordinates, features]":
-        return (list(pair),)
-    return (form_named(kind).put_together(cloud, reduction),)
-
-
 def _batch_column(coordinates: Tensor, calling: dict[str, Any]) -> int | None:
+    if calling["takes"] == POINTS:
+        return 0 if ["point samples"] in layout.roles_of(calling["layout"]).values() else None
     if calling["batch_first"]:
         return 0
     return None if coordinates.shape[-1:] == (calling["dimension"],) else -1
 
 
 def batch_first(coordinates: Tensor, calling: dict[str, Any]) -> Tensor:
+    if calling["takes"] == POINTS:
+        return torch.nn.functional.pad(coordinates, (0, calling["dimension"]))
     column = _batch_column(coordinates, calling)
     if column == 0:
         if calling["integers"] and coordinates.is_floating_point():
             raise ValueError(
                 f"the model was exported for integer coordinates, not {coordinates.dtype}"
+            )
+        if calling.get("truncates") and (coordinates.trunc() > coordinates).any():
+            raise ValueError(
+                "the model casts its coordinates to integers, which rounds negative ones up, but "
+                "the runtime rounds down; give it whole numbers"
             )
         return coordinates
     # Layers that take the sample last round towards 0.
@@ -76,13 +179,19 @@ def another(cloud: Cloud, calling: dict[str, Any]) -> Cloud:
     coordinates, features = cloud.coordinates, cloud.features
     kept, again = (3 * len(features) + 3) // 4, (len(features) + 7) // 8
     added, column = coordinates[:0], _batch_column(coordinates, calling)
+    samples = cloud.samples
     if column is not None:
         batches = coordinates[:, column].tolist()
         # With every sample kept, there is one more than before.
         kept = kept if set(batches[:kept]) == set(batches) else len(features)
+    if column is not None and calling.get("fixed_samples") is None:
         added = coordinates[: again + (kept + again == len(features))].clone()
         added[:, column] = max(batches) + 1
+        samples = samples and max(samples, int(max(batches)) + 2)
+    elif kept == len(features):
+        kept -= 1
     return cloud._replace(
         coordinates=torch.cat([coordinates[:kept], added]),
         features=torch.cat([features[:kept], features[: len(added)]]).flip(0),
+        samples=samples,
     )

@@ -53,16 +53,15 @@ class Loaded:
             raise ValueError(f"{path}: it does not say how Python calls it") from None
 
     @eager
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         calling = self._calling
-        form, coordinates, features, *_ = inputs.take_apart(arguments, calling, self._reduction)
-        if form != calling["takes"]:
-            raise ValueError(f"the model was exported for {calling['takes']}, but got {form}")
+        cloud = inputs.take_apart(inputs.bound(args, kwargs), calling, self._reduction)
+        form, coordinates, features, *_ = cloud
         if self._widest is not None:
             precision.require_held(features.dtype, self._widest)
         rows = inputs.batch_first(coordinates.detach(), calling).to(features.device)
-        if (own := form_of(arguments[0])) is not None:
-            own.require_runnable(arguments[0], self._nodes, calling)
+        if (own := form_of(cloud.holder)) is not None:
+            own.require_runnable(cloud.holder, self._nodes, calling)
         if self._distinct and "stride" not in form and "size" not in form:
             _require_distinct(rows)
         features, tf32 = features.detach(), features.is_cuda and allows_tf32()
@@ -77,7 +76,7 @@ class Loaded:
             Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
             for at in range(0, len(tensors), 3)
         )
-        return outputs.rebuild(calling["returns"], Call(found, arguments[0], rows))
+        return outputs.rebuild(calling["returns"], Call(found, cloud, rows))
 
     def __repr__(self) -> str:
         return f"<a loaded model that takes {self._calling['takes']}>"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from voxact._tape import Node
+from voxact._tape.values import same_attributes
 
 FORMAT_VERSION = 2
 DTYPES = {torch.float16: "F16", torch.bfloat16: "BF16", torch.float32: "F32", torch.float64: "F64"}
@@ -22,18 +23,11 @@ def needed_for(outputs: list[Node], nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if node in needed]
 
 
-def _same(first: Any, second: Any) -> bool:
-    if isinstance(first, Tensor):
-        return first.shape == second.shape and torch.equal(_bytes(first), _bytes(second))
-    return bool(first == second)
-
-
 def first_difference(first: list[Node], second: list[Node]) -> Node | None:
     twin_of = dict(zip(first, second, strict=False))
     for a, b in twin_of.items():
         wired = a.op == b.op and tuple(twin_of[x] for x in a.inputs) == b.inputs
-        alike = wired and a.attributes.keys() == b.attributes.keys()
-        if not alike or not all(_same(v, b.attributes[key]) for key, v in a.attributes.items()):
+        if not wired or not same_attributes(a, b):
             return a
     return None if len(first) == len(second) else max(first, second, key=len)[len(twin_of)]
 

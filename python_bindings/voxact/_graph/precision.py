@@ -44,7 +44,11 @@ def running_dtype(nodes: list[Node], ends: list[Node]) -> torch.dtype:
     usual = needed = max(sizes, key=sizes.__getitem__)
     finer: set[Node] = set()  # Those with digits that `usual` lacks.
     for node in nodes:
-        if not node.channels or _holds(usual, node.dtypes[0]):
+        if (
+            not node.channels
+            or not node.dtypes[0].is_floating_point
+            or _holds(usual, node.dtypes[0])
+        ):
             continue
         inherits = node.op == "input" or not finer.isdisjoint(node.inputs)
         if node.op in _SELECTIONS:
@@ -60,9 +64,13 @@ def running_dtype(nodes: list[Node], ends: list[Node]) -> torch.dtype:
 def require_no_rounding(nodes: list[Node], returned: Iterable[torch.dtype]) -> None:
     """A cast to fewer digits than anything else in the model has is made for its rounding."""
     coarsest = max(torch.finfo(dtype).eps for dtype in stated_dtypes(nodes, returned))
-    for node in (x for x in nodes if x.channels):
+    for node in (
+        x
+        for x in nodes
+        if x.channels and (x.op not in _SELECTIONS or len(set(x.dtypes)) > 1) and x.op != "fill"
+    ):
         for dtype in node.dtypes:
-            if torch.finfo(dtype).eps > coarsest:
+            if dtype.is_floating_point and torch.finfo(dtype).eps > coarsest:
                 raise ValueError(
                     f"export cannot record {node.where}: its features are rounded to {dtype} on "
                     "their way, which the runtime would leave out; remove that cast, or convert "

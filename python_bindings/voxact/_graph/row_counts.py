@@ -1,34 +1,54 @@
 """Keeps a model from using, as a number, what changes from cloud to cloud."""
 
 import math
+import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, Protocol
 
-_OPERATORS = """add sub mul truediv floordiv mod pow divmod lshift rshift and or xor"""
-_OTHERS = """lt le gt ge neg pos abs invert bool int float round trunc floor ceil hash"""
+from voxact._tape.counts import BATCH_SIZE, AnyBatchSize
+
 COUNTED = "it uses a row count as a number, which would be frozen at the example's"
 
 
+class Judge(Protocol):
+    def used(self, count: "RowCount") -> None:
+        """The count became a plain number, or decided a comparison."""
+
+    def read(self, count: "RowCount") -> None:
+        """Something took it for a size, and it may turn out to be a call of torch's."""
+
+    def offer(self, value: int, expression: Any) -> None:
+        """It became a plain integer that a rule must claim."""
+
+
 class RowCount:
-    """Stands in a shape. It can be printed, compared with itself, and given back to `view`.
+    """Stands in a shape. It can be printed, compared with itself, and given to the operators whose
+    rules claim it. Arithmetic gives another, whose `expression` is as `Tape.count_of` returns it.
 
     It is not an int, since a float would take an int's value without asking it.
     """
 
-    def __init__(
-        self, value: int, rows: object, refuse: Callable[[str], NoReturn], read: Callable[[], None]
-    ) -> None:
-        self.value, self._counted, self._refuse, self._read = value, (rows, value), refuse, read
+    __array_ufunc__ = None  # NumPy's numbers then leave the arithmetic to this class.
+
+    def __init__(self, value: Any, expression: Any, judge: Judge) -> None:
+        self.value, self.expression, self._judge = value, expression, judge
 
     def __index__(self) -> int:
         """Torch asks before it shows the call, so this use is judged afterwards."""
-        self._read()
-        return self.value
+        self._judge.read(self)
+        return operator.index(self.value)
+
+    def __int__(self) -> int:
+        self._judge.offer(int(self.value), ("int", self.expression))
+        return int(self.value)
 
     def __eq__(self, other: object) -> bool:
-        if not (isinstance(other, RowCount) and other._counted == self._counted):
-            self._refuse(COUNTED)
-        return True
+        if isinstance(other, RowCount) and vars(other) == vars(self):
+            return True
+        if isinstance(other, AnyBatchSize) and self.expression == BATCH_SIZE:
+            return int(other) == self.value  # type: ignore[no-any-return]
+        self._judge.used(self)
+        return bool(self.value == plain(other))
 
     def __format__(self, specification: str) -> str:
         return format(self.value, specification)
@@ -48,9 +68,35 @@ class Shape(tuple[Any, ...]):
         return math.prod(self)
 
 
-def _used(count: RowCount, *_: Any) -> NoReturn:
-    count._refuse(COUNTED)
+def plain(value: Any) -> Any:
+    return value.value if isinstance(value, RowCount) else value
 
 
-for _name in (*_OTHERS.split(), *(side + op for op in _OPERATORS.split() for side in ("", "r"))):
-    setattr(RowCount, f"__{_name}__", _used)
+def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """One of the two is a RowCount."""
+    count = left if isinstance(left, RowCount) else right
+    if not all(isinstance(side, RowCount | int | float) for side in (left, right)):
+        count._judge.used(count)
+        return function(plain(left), plain(right))
+    sides = (side.expression if isinstance(side, RowCount) else side for side in (left, right))
+    return RowCount(function(plain(left), plain(right)), (function.__name__, *sides), count._judge)
+
+
+def _as_number(name: str) -> Any:
+    def method(count: RowCount, *others: Any) -> Any:
+        count._judge.used(count)
+        others = tuple(map(plain, others))
+        value = float(count.value) if others and isinstance(others[0], float) else count.value
+        return getattr(value, name)(*others)
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv"):
+    _function = getattr(operator, _name)
+    setattr(RowCount, f"__{_name}__", lambda x, other, f=_function: combined(f, x, other))
+    setattr(RowCount, f"__r{_name}__", lambda x, other, f=_function: combined(f, other, x))
+_BINARY = "mod pow divmod lshift rshift and or xor"
+_OTHERS = "lt le gt ge neg pos abs invert bool float round trunc floor ceil hash"
+for _name in (*_OTHERS.split(), *(side + op for op in _BINARY.split() for side in ("", "r"))):
+    setattr(RowCount, f"__{_name}__", _as_number(f"__{_name}__"))

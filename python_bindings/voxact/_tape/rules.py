@@ -52,5 +52,10 @@ def rules_for(library: str, operator: str, contents: list[Content]) -> Iterator[
             if any(isinstance(content, kinds) for content in contents):
                 yield rule
     usual = RULES.get(library, {}).get(operator)
-    if callable(usual) and (contents or library == ENGINE):
+    if callable(usual):
         yield usual
+
+
+def is_known(library: str, operator: str) -> bool:
+    """Whether some use of the operator can be recorded."""
+    return callable(RULES.get(library, {}).get(operator)) or (library, operator) in _SPECIAL

@@ -7,16 +7,32 @@ one is seen through all the others.
 import itertools
 import json
 import math
+from collections.abc import Sequence
+from types import CodeType
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from voxact._tape.counts import Offer, Sample
+from voxact._tape.places import Place, place_in
 from voxact._tape.rules import ENGINE, RULES, rules_for
-from voxact._tape.values import Arguments, Content, Coordinates, Match, Node, Table, Unrecordable
+from voxact._tape.table import Cell, Table
+from voxact._tape.values import (
+    REFUSED,
+    Arguments,
+    Content,
+    Coordinates,
+    Match,
+    Node,
+    Unrecordable,
+    same_attributes,
+)
 
 Known = TypeVar("Known")
+MEASURES_THE_BATCH = "its batch norm measures the batch, and has no running moments"
+ONE_SAMPLE = "it gives the engine one sample's rows; give it the whole batch"
 
 
 def _recorded(value: Known | Unrecordable) -> Known:
@@ -31,24 +47,28 @@ def _known(value: Known | Unrecordable | None) -> Known:
     return _recorded(value)
 
 
-def _key(tensor: Tensor) -> StorageWeakRef:
+def memory_of(tensor: Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
 
 
-def _columns(tensor: Tensor, count: int, width: int) -> list[int]:
-    if tensor.dim() in (1, 2) and tensor.shape[0] == count and tensor.numel():
-        stride, channels = (tensor.stride(1), tensor.shape[1]) if tensor.dim() == 2 else (0, 1)
-        columns = [int(tensor.storage_offset()) + stride * at for at in range(channels)]
-        if columns[-1] < width and (count == 1 or tensor.stride(0) == width):
-            return columns
-    raise Unrecordable(f"it rearranges the rows, to the shape {list(tensor.shape)}")
+def _has_memory(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.is_sparse
 
 
 class Tape:
+    verb = "export"  # What refusals call the recording.
+
     def __init__(self, reduction: str) -> None:
-        self.where = ""  # The module that is running.
+        self.module = ""  # The one that is running.
+        self.caller: CodeType | None = None  # Of the function through which modules are called.
+        self.called = ""  # The function of torch's that is running, as the model names it.
+        self.sample: Sample | None = None  # The one that the running operator works on.
+        self.offers: list[Offer] = []
         self.reduction = reduction  # For the points of a model that allows one in a voxel.
         self.needs_distinct_points = False
+        self.truncates = False  # Whether the model casts its real coordinates to integers.
+        self.rounds_to_tf32 = False  # Whether one of torch's own layers may have.
+        self.fixed_samples: int | None = None  # Set if the model states its own batch size.
         # Where the input's coordinates have their batch index, once something has used them.
         self.batch_column: str | None = None
         self.dimension = 0
@@ -58,8 +78,15 @@ class Tape:
         self.points = Node("points")
         self.nodes = [self.points]
         self._contents: dict[StorageWeakRef, Content] = {}
+        self._marks: dict[StorageWeakRef, Sample] = {}
         self._rows: dict[object, Node] = {}
+        self._for_samples: dict[object, list[Node]] = {}
+        self._blanks: dict[tuple[Node, int], Node] = {}
         self._written = 0  # How many nodes there were at the last write.
+
+    @property
+    def where(self) -> Place:
+        return place_in(self.module, self.caller)
 
     def watch(self, operator: Any, a: Arguments) -> None:
         """Sees every operator once it has run, be it a view or one of constants alone."""
@@ -71,13 +98,18 @@ class Tape:
                 return value
         if library == ENGINE:
             raise Unrecordable(str(RULES[ENGINE].get(a["op"], f"it uses the engine's {a['op']}")))
-        earlier = (content for content in contents if isinstance(content, Unrecordable))
-        raise next(earlier, Unrecordable(f"torch's {a['op']} is an unknown operation"))
+        raise Unrecordable(f"torch's {self.called or a['op']} is an unknown operation")
 
     def add(self, op: str, *inputs: Node, on: Node, channels: int, **attributes: Any) -> Node:
         """Features on the rows `on`. Every node of features is made here."""
-        self.nodes.append(Node(op, inputs, attributes, self.where, channels, on))
-        return self.nodes[-1]
+        node = Node(op, inputs, attributes, self.where, channels, on)
+        if self.sample is not None:
+            alike = self._for_samples.setdefault((op, inputs, on, channels), [])
+            if twin := next((x for x in alike if same_attributes(x, node)), None):
+                return twin
+            alike.append(node)
+        self.nodes.append(node)
+        return node
 
     def rows(self, op: str, *inputs: Node, **attributes: Any) -> Node:
         """Rows that are made in the same way are the same node."""
@@ -116,6 +148,45 @@ class Tape:
         scale = (self.per_channel(variance, x) + epsilon).rsqrt()
         return self.affine(x, scale, -self.per_channel(mean, x) * scale)
 
+    def batch_norm(
+        self,
+        x: Node,
+        mean: Tensor | None,
+        variance: Tensor | None,
+        scale: Tensor | None,
+        bias: Tensor | None,
+        epsilon: float,
+        momentum: float | None,
+        measures: bool,
+        batches: Tensor | None = None,
+    ) -> Node:
+        """`momentum` and `batches` are for a tape that can record a norm which `measures`."""
+        if measures:
+            raise Unrecordable(MEASURES_THE_BATCH)
+        return self.affine(self.standardised(x, mean, variance, epsilon), scale, bias)
+
+    def any_on(self, rows: Node) -> Node:
+        """Some features on these rows: the latest that owe nothing to a refused operation."""
+        refused: set[Node] = set()
+        for node in self.nodes:
+            if node.op == REFUSED or not refused.isdisjoint(node.inputs):
+                refused.add(node)
+        found = [x for x in self.nodes if x.channels and x.rows is rows.rows]
+        if not found:
+            raise Unrecordable("it makes a constant for rows that have no features yet")
+        return next((x for x in reversed(found) if x not in refused), found[-1])
+
+    def filled(self, rows: Node, channels: int, value: Any) -> Node:
+        """The same constant in every row: one number, or one for each channel."""
+        key = rows.rows, channels
+        if key not in self._blanks:
+            x = self.any_on(rows)
+            cells = [(x, at % x.channels) for at in range(channels)]
+            self._blanks[key] = self.joined(cells, x.dtypes[0] if x.dtypes else None)
+        if isinstance(value, Tensor) or not math.isfinite(value):
+            return self.affine(self.function("fill", self._blanks[key], 0), bias=value)
+        return self.function("fill", self._blanks[key], value)
+
     def move(self, features: Tensor, match: Match, reduction: str) -> Node:
         sides = (match.rows, match.sites) if match.inward else (match.sites, match.rows)
         op, x = "scatter" if match.inward else "gather", self.read(features)
@@ -135,6 +206,8 @@ class Tape:
         return self.sites_of(self.map_at(handle))
 
     def rows_of(self, coordinates: Tensor, exact: bool = False) -> Node:
+        if self.sample_of(coordinates) is not None:
+            raise Unrecordable(ONE_SAMPLE)
         given: Coordinates = self.whole(coordinates, Coordinates)
         if exact and given.floored:
             raise Unrecordable("it interpolates at coordinates that it has rounded")
@@ -147,17 +220,34 @@ class Tape:
             raise Unrecordable("it reads the input's coordinates in two ways")
         self.batch_column, self.dimension = batch_column, dimension
 
-    def content(self, value: object) -> Content | None:
+    def count_of(self, value: object) -> Any:
+        """The expression of row counts that an operator's number came from; else None."""
+        offer = next((x for x in reversed(self.offers) if x.value == value), None)
+        if offer is None:
+            return None
+        offer.claimed = True
+        return offer.expression
+
+    def content(self, value: Any) -> Content | None:
         """None for what does not depend on the input."""
-        has_memory = isinstance(value, Tensor) and not value.is_sparse
-        return self._contents.get(_key(value)) if has_memory else None  # type: ignore[arg-type]
+        return self._contents.get(memory_of(value)) if _has_memory(value) else None
 
     def hold(self, tensor: Tensor, content: Content) -> None:
         if not tensor.is_sparse:
-            self._contents[_key(tensor)] = content
+            self._contents[memory_of(tensor)] = content
 
     def forget(self, tensor: Tensor) -> None:
-        self._contents.pop(_key(tensor), None)
+        self._contents.pop(memory_of(tensor), None)
+
+    def mark(self, tensor: Tensor, sample: Sample | None) -> None:
+        """Says that the tensor is only one sample's part of its content; with None, all of it."""
+        if sample is None:
+            self._marks.pop(memory_of(tensor), None)
+        elif not tensor.is_sparse:
+            self._marks[memory_of(tensor)] = sample
+
+    def sample_of(self, value: Any) -> Sample | None:
+        return self._marks.get(memory_of(value)) if self._marks and _has_memory(value) else None
 
     def whole(self, tensor: Tensor, kind: type[Content]) -> Any:
         content = _recorded(self.content(tensor))
@@ -165,49 +255,89 @@ class Tape:
             raise Unrecordable("it uses coordinates or indices that are not the input's own")
         return content
 
+    def axis(self, tensor: Tensor) -> int:
+        """That of the rows, in a view that can be read."""
+        table = self.content(tensor)
+        return (table.find_axis(tensor) or 0) if isinstance(table, Table) else 0
+
     def read(self, tensor: Tensor) -> Node:
+        """A view that is [rows] or [rows, channels]."""
+        node = self.flat(tensor)
+        if isinstance(self.content(tensor), Table) and (tensor.dim() > 2 or self.axis(tensor)):
+            raise Unrecordable(f"it rearranges the rows, to the shape {list(tensor.shape)}")
+        return node
+
+    def flat(self, tensor: Tensor) -> Node:
+        """A view with the rows on any one axis. The other axes, flattened, are the channels."""
         table = self.content(tensor)
         if table is None:
             raise Unrecordable("it uses values that do not come from the input as features")
         if not isinstance(table, Table):
             return table.read(self, tensor)
-        cells = [table.columns[at] for at in _columns(tensor, table.count, len(table.columns))]
+        node = self.joined(self.cells(tensor), tensor.dtype)
+        if node.op == "cat" and sorted(places := table.places(tensor)) == [
+            *range(len(table.columns))
+        ]:
+            for channel, at in enumerate(places):  # The next reader need not join them again.
+                table.columns[at] = node, channel
+        return node
+
+    def cells(self, tensor: Tensor) -> list[Cell]:
+        """The channels of `flat`, each as it was made."""
+        table = self.content(tensor)
+        if not isinstance(table, Table):
+            node = self.flat(tensor)
+            return [(node, at) for at in range(node.channels)]
+        cells = [table.columns[at] for at in table.places(tensor)]
         written = [cell for cell in cells if cell is not None]
         if len(written) < len(cells):
             raise Unrecordable("it reads columns that were not written from the input")
-        runs = itertools.groupby(enumerate(written), lambda x: (x[1][0], x[1][1] - x[0]))
-        parts = [self._run([cell for _, cell in run]) for _, run in runs]
-        joined = parts[0] if len(parts) == 1 else self.features("cat", *parts, channels=len(cells))
-        for made in (*parts, joined):
-            made.dtypes = made.dtypes or [tensor.dtype]
-        if len(parts) == 1:
-            return joined
-        if len(cells) == len(table.columns) and tensor.is_contiguous():
-            self.write(tensor, joined)
-        return joined
+        return written
 
-    def _run(self, cells: list[tuple[Node, int]]) -> Node:
-        (node, first), count = cells[0], len(cells)
+    def joined(self, cells: Sequence[Cell], dtype: torch.dtype | None) -> Node:
+        """The features that have these channels. They lie in a tensor of `dtype`."""
+        runs = itertools.groupby(enumerate(cells), lambda x: (x[1][0], x[1][1] - x[0]))
+        spans = [(x, shift + (run := [*places])[0][0], len(run)) for (x, shift), places in runs]
+        made = {span: self._columns(*span) for span in dict.fromkeys(spans)}
+        parts = [made[span] for span in spans]
+        node = parts[0] if len(parts) == 1 else self.features("cat", *parts, channels=len(cells))
+        for part in (*parts, node) if dtype is not None else ():
+            part.dtypes = part.dtypes or [dtype]  # type: ignore[list-item]
+        return node
+
+    def _columns(self, node: Node, first: int, count: int) -> Node:
         if count == node.channels:
             return node
         return self.features("columns", node, channels=count, first=first, count=count)
 
-    def write(self, tensor: Tensor, node: Node) -> None:
-        table, count = self.content(tensor), tensor.shape[0] if tensor.dim() else 0
+    def write(self, tensor: Tensor, node: Node, like: Tensor | None = None) -> None:
+        """Where several axes could be the rows, they lie as in `like`, or else come first."""
+        table = self.content(tensor)
         if table is not None and table.write(self, tensor, node):
             return self.settle(node, tensor.dtype)
-        if count == 0:
+        if not tensor.numel():
             raise Unrecordable("a result has no rows; export with a larger example")
-        if not isinstance(table, Table):
-            width = tensor.untyped_storage().nbytes() // tensor.itemsize // count
-            table = Table(node.rows, count, [None] * width)
-        columns = _columns(tensor, table.count, len(table.columns))
-        if table.rows is not node.rows or len(columns) != node.channels:
+        fills = tensor.nbytes == tensor.untyped_storage().nbytes()
+        if not isinstance(table, Table) or (fills and table.rows is not node.rows):
+            axis = 0 if like is None else self.axis(like) + max(0, tensor.dim() - like.dim())
+            table = self.blank(tensor, node.rows, tensor.numel() // node.channels, axis)
+        places = table.places(tensor)
+        if table.rows is not node.rows or len(places) != node.channels:
             raise Unrecordable("it writes features into a tensor of other rows or channels")
-        for channel, at in enumerate(columns):
+        for channel, at in enumerate(places):
             table.columns[at] = node, channel
         self.hold(tensor, table)
         return self.settle(node, tensor.dtype)
+
+    def blank(self, tensor: Tensor, rows: Node, count: int, axis: int = 0) -> Table:
+        """A table for the tensor's memory, with no column written. Its rows are on `axis` if that
+        has their number, and else on the first axis that has."""
+        axes = [dim for dim, size in enumerate(tensor.shape) if size == count]
+        if not axes or not count:
+            raise Unrecordable(f"it rearranges the rows, to the shape {list(tensor.shape)}")
+        width = tensor.untyped_storage().nbytes() // tensor.itemsize // count
+        spacing = tensor.stride(axis if axis in axes else axes[0]) if count > 1 else width
+        return Table(rows, count, [None] * width, spacing)
 
     def settle(self, node: Node, dtype: torch.dtype) -> None:
         """Notes the dtype of a tensor that now holds the node."""

@@ -1,5 +1,7 @@
 """What a tensor or a map stands for while a model is recorded."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,19 @@ if TYPE_CHECKING:
     from voxact._tape.tape import Tape
 
 Arguments = dict[str, Any]  # An operator's, by name; and its own name and value, "op" and "result".
+REFUSED = (
+    "refused"  # The op of features that could not be recorded. Its attribute `why` has the cause.
+)
+_ORDER = itertools.count()
+_CUTS = ("slice", "select", "split", "split_with_sizes", "unbind", "unfold", "as_strided")
+
+
+def cut_axes(a: Arguments) -> list[int]:
+    """The axes of which a view leaves something out, or would if they were longer."""
+    to_the_end = a["op"] == "slice" and (a["end"] is None or a["end"] >= 2**62)
+    if a["op"] not in _CUTS or (to_the_end and not a["start"] and a["step"] == 1):
+        return []
+    return [a.get("dim", a.get("dimension", 0)) % a["self"].dim()]
 
 
 @dataclass(eq=False)
@@ -28,6 +43,18 @@ class Node:
     @property
     def rows(self) -> "Node":
         return self.on or self
+
+
+def _same(first: Any, second: Any) -> bool:
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)):
+        return bool(first == second)
+    bits = (x.contiguous().flatten().view(torch.uint8) for x in (first, second))
+    return first.shape == second.shape and torch.equal(*bits)
+
+
+def same_attributes(first: Node, second: Node) -> bool:
+    ours, theirs = first.attributes, second.attributes
+    return ours.keys() == theirs.keys() and all(_same(x, theirs[key]) for key, x in ours.items())
 
 
 class Content:
@@ -58,8 +85,14 @@ class Content:
 class Unrecordable(Content, Exception):
     """Also stands for a value that was not recorded: an error only if an output needs it."""
 
-    def __init__(self, cause: str, where: str | None = None) -> None:
-        self.cause, self.where = cause, where
+    def __init__(
+        self, cause: str, where: str | None = None, sources: "Sequence[Node | Unrecordable]" = ()
+    ) -> None:
+        """`sources` are what the refused operation was given, which may have causes too."""
+        self.cause, self.where, self.sources, self.order = cause, where, sources, next(_ORDER)
+
+    def write(self, tape: "Tape", tensor: Tensor, node: Node) -> bool:
+        return tensor.nbytes < tensor.untyped_storage().nbytes()
 
     def read(self, tape: "Tape", tensor: Tensor) -> Node:
         raise self
@@ -69,24 +102,15 @@ class Unrecordable(Content, Exception):
 
 
 @dataclass
-class Table(Content):
-    """A matrix with a row for each of `rows`. Each column is a node's channel, or not written."""
-
-    rows: Node
-    count: int
-    columns: list[tuple[Node, int] | None]
-
-    def counted(self, tensor: Tensor, dim: int) -> object:
-        moved = tensor.shape[dim] == self.count and tensor.stride(dim) > 1
-        return self.rows if moved or not dim else None
-
-
-@dataclass
 class Coordinates(Content):
     rows: Node
     shape: tuple[int, ...]
     floored: bool = False
     in_cells: bool = False  # Divided by their stride. A model may return these.
+
+    def view(self, tape: "Tape", a: Arguments) -> None:
+        if 0 in cut_axes(a):
+            raise Unrecordable("it picks rows by their number")
 
 
 @dataclass

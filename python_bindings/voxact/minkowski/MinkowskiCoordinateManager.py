@@ -9,6 +9,7 @@ from torch import Tensor
 from voxact._dialect import (
     IndexMap,
     Points,
+    Tape,
     Unrecordable,
     Voxels,
     eager,
@@ -19,6 +20,7 @@ from voxact._dialect import (
     recorded_as,
     require_within_limit,
     rows_by_segment,
+    split_by_sample,
     united,
     voxels_of,
 )
@@ -67,15 +69,15 @@ def _first_entries(map: IndexMap) -> IndexMap:
     return IndexMap(rows, map.rows, segment_ids=segments, num_segments=map.num_segments)
 
 
-def _refuse_lists(*_: object) -> NoReturn:
-    raise Unrecordable("it makes a list with an entry for each sample; use global pooling")
+def _record_lists(tape: Tape, made: Any, points: Points) -> tuple[Tensor, list[Tensor]]:
+    return made[0], split_by_sample(tape, tape.rows_of(points.coordinates), made[1])
 
 
 def _refuse_pairs(*_: object, **named: object) -> NoReturn:
     raise Unrecordable("it reads a kernel map's pairs, which differ from cloud to cloud")
 
 
-@recorded_as(_refuse_lists)
+@recorded_as(_record_lists)
 def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
     """The batch indices that have rows; and a list of rows for every index up to the last."""
     samples, map = points.samples()

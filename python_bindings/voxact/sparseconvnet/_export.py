@@ -17,8 +17,7 @@ def _samples(call: Call) -> int:
     given, points = call.given, call.points
     if isinstance(given, SparseConvNetTensor):
         return given.batch_size()
-    stated = int(given[2]) if isinstance(given, list | tuple) and len(given) > 2 else 0
-    return max(stated, int(points[:, 0].max()) + 1 if len(points) else 0)
+    return max(call.samples, int(points[:, 0].max()) + 1 if len(points) else 0)
 
 
 class _Sparse(Form):

@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from voxact._dialect import Call, Cloud, Form, Leaf, Output, eager, insert_coordinates
-from voxact.spconv.pytorch._geometry import AnyBatchSize
+from voxact._dialect import AnyBatchSize, Call, Cloud, Form, Leaf, Output, eager, insert_coordinates
 from voxact.spconv.pytorch._indices import Indices, Level
 from voxact.spconv.pytorch.core import SparseConvTensor, level_of
 
@@ -40,7 +39,9 @@ class _Sparse(Form):
     def rebuild(self, form: dict[str, Any], output: Output, call: Call) -> SparseConvTensor:
         features, coordinates, stride = output
         indices = coordinates // coordinates.new_tensor([1, *stride])
-        samples = form["batch_size"] or call.given.batch_size
+        samples = form["batch_size"] or (
+            call.samples if call.given is None else call.given.batch_size
+        )
         return SparseConvTensor(features, indices, form["spatial_shape"], samples)
 
     def with_features(self, x: SparseConvTensor, features: Tensor) -> SparseConvTensor:

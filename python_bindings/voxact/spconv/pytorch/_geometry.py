@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from voxact._dialect import KernelShape, each, integers
+from voxact._dialect import AnyBatchSize, KernelShape, each, integers
 from voxact.spconv._errors import UsageError
 
 Size = tuple[int, ...]
 Sizes = Sequence[int]
-
-
-class AnyBatchSize(int):
-    """The batch size of an export's example. Layers take it for no limit, so that the exported
-    model takes any."""
 
 
 def samples_in(batch_size: Any) -> int:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from voxact._dialect import (
+    AnyBatchSize,
     IndexMap,
     KernelMap,
     Match,
@@ -21,7 +22,6 @@ from voxact._dialect import (
     require,
 )
 from voxact.spconv.core import ConvAlgo
-from voxact.spconv.pytorch._geometry import AnyBatchSize
 from voxact.spconv.pytorch._window import WindowLayer
 from voxact.spconv.pytorch.core import SparseConvTensor, level_of
 from voxact.spconv.pytorch.modules import SparseModule

@@ -1,0 +1,72 @@
+"""Lists with an entry for each sample.
+
+The model's loop runs over the example's samples. Each entry is marked as one sample's part of its
+content, and the same work on each part makes the same nodes, which then stand for every sample.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from voxact._tape.counts import Sample
+from voxact._tape.rules import records
+from voxact._tape.tape import Tape
+from voxact._tape.values import Arguments, Content, Node, Unrecordable, cut_axes
+
+
+@dataclass
+class SampleRows(Content):
+    """The numbers of those of `rows` that lie in one sample, in rising order."""
+
+    rows: Node
+    shape: tuple[int, ...]
+
+    def read(self, tape: Tape, tensor: Tensor) -> Node:
+        raise Unrecordable("it uses the numbers of a sample's rows for more than indexing")
+
+    def view(self, tape: Tape, a: Arguments) -> None:
+        if cut_axes(a):
+            raise Unrecordable("it picks rows by their number")
+
+
+@dataclass
+class PointSamples(Content):
+    """The sample of each point, for an input that has no coordinates."""
+
+    rows: Node
+    shape: tuple[int, ...]
+
+    def read(self, tape: Tape, tensor: Tensor) -> Node:
+        raise Unrecordable("it uses the points' samples as features")
+
+
+def split_by_sample(tape: Tape, rows: Node, lists: Sequence[Tensor]) -> list[Tensor]:
+    """Copies of the lists of each sample's rows, which the tape then knows."""
+    copies = [numbers.clone() for numbers in lists]
+    for index, numbers in enumerate(copies):
+        sample = Sample(index)
+        sample.count, sample.rows = len(copies), rows.rows
+        tape.hold(numbers, SampleRows(rows.rows, tuple(numbers.shape)))
+        tape.mark(numbers, sample)
+    return copies
+
+
+@records("clone _to_copy", "aten", on=SampleRows)
+def _copy(tape: Tape, a: Arguments) -> Any:
+    exact = not a["result"].is_floating_point() and a["result"].itemsize >= 4
+    return tape.whole(a["self"], SampleRows) if exact else NotImplemented
+
+
+@records("index index_select", "aten", on=SampleRows)
+def _part(tape: Tape, a: Arguments) -> Any:
+    given = a["self"]
+    indices = a.get("indices") or [None] * (a["dim"] % given.dim()) + [a["index"]]
+    if not isinstance(tape.content(indices[-1]), SampleRows):
+        return NotImplemented
+    alone = all(index is None for index in indices[:-1]) and tape.sample_of(given) is None
+    node, rows = tape.flat(given), tape.whole(indices[-1], SampleRows).rows
+    if not alone or node.rows is not rows or tape.axis(given) != len(indices) - 1:
+        raise Unrecordable("it indexes a tensor by the rows of another one's sample")
+    return node
