@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +12,10 @@
 #include "voxact/export.h"
 
 namespace voxact {
+
+namespace detail {
+struct OpenCloud;
+}  // namespace detail
 
 /// A file's points, in its order. Those that are not finite keep their place.
 struct PointCloud {
@@ -35,10 +41,52 @@ struct PointCloud {
 struct ReadOptions {
   /// The float32 values per point in a .bin file. Absent: it must look like KITTI's or nuScenes'.
   std::optional<int> columns = std::nullopt;
+  /// New names for all of the cloud's fields, in their order. For LAS, the first ones are enough.
+  std::vector<std::string> fields = {};
+  /// Stands for the extension of the file's name, as in "csv". A pipe has none of its own.
+  std::string extension = {};
 };
 
-/// Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, PTX or text. Throws InvalidArgument, with
-/// the cause, for a file that is missing, damaged, ambiguous or of another format.
+/// The least and the greatest x, y and z.
+struct CloudBox {
+  std::array<double, 3> low;
+  std::array<double, 3> high;
+};
+
+/// Reads a cloud in parts. Binary files stay on the disk; text and compressed PCD are held in
+/// memory, and a pipe is copied to a temporary file. Its calls throw as `read_cloud` does.
+class VOXACT_API CloudReader {
+ public:
+  explicit CloudReader(const std::filesystem::path& path, const ReadOptions& options = {});
+  CloudReader(CloudReader&& other) noexcept;
+  CloudReader& operator=(CloudReader&& other) noexcept;
+  ~CloudReader();
+
+  /// The format and the fields, with no points.
+  [[nodiscard]] const PointCloud& header() const;
+  [[nodiscard]] std::int64_t points() const;
+  /// What a LAS header claims, which may be out of date. Other formats state none.
+  [[nodiscard]] std::optional<CloudBox> stated_box() const;
+  /// The bytes of points that it holds in memory.
+  [[nodiscard]] std::int64_t held_bytes() const;
+
+  /// The next `most` points, or by default as many as fill a few megabytes. It gives fewer only at
+  /// the end, and none after that.
+  PointCloud read(std::optional<std::int64_t> most = std::nullopt);
+  /// Makes `point` the next to be read; 0 rewinds. Going back in a LAZ may mean decompressing it
+  /// from its start.
+  void seek(std::int64_t point);
+
+ private:
+  friend class LabelWriter;
+
+  std::unique_ptr<detail::OpenCloud> cloud_;
+  std::int64_t next_ = 0;
+};
+
+/// Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, LAZ, COPC, PTX or text. Throws
+/// InvalidArgument, with the cause, for a file that is missing, damaged, ambiguous or of another
+/// format.
 VOXACT_API PointCloud read_cloud(const std::filesystem::path& path,
                                  const ReadOptions& options = {});
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "voxact/cloud_file.h"
+#include "voxact/cloud_output.h"
 #include "voxact/context.h"
 #include "voxact/convolution.h"
 #include "voxact/coordinate_map.h"

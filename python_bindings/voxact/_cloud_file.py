@@ -1,4 +1,5 @@
 import os
+import stat
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -40,8 +41,10 @@ def read_cloud(path: str | os.PathLike[str], *, columns: int | None = None) -> P
 
     `columns` is the number of float32 values per point in any other .bin.
     """
-    # For Python's own error about a file that is missing or cannot be read.
-    open(path, "rb").close()
+    # For Python's own error about a file that is missing or cannot be read. To close a pipe would
+    # end its writer.
+    if not stat.S_ISFIFO(os.stat(path).st_mode):
+        open(path, "rb").close()
     values, names = ops.read_cloud(encode(path), [] if columns is None else [columns])
     format, *both = bytes(names.tolist()).decode(errors="replace").split("\n")
     width = values.shape[1]

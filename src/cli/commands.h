@@ -16,6 +16,9 @@ using std::filesystem::path;
 /// In the order of DType.
 inline constexpr std::array kDTypeNames{"float16", "bfloat16", "float32", "float64"};
 
+/// Of a file of labels.
+inline constexpr std::array kFormats{"ply", "npy", "label", "las", "laz"};
+
 inline const char* name_of(DType dtype) { return kDTypeNames.at(static_cast<std::size_t>(dtype)); }
 
 /// "94,444".
@@ -29,12 +32,13 @@ struct RunArguments {
   path model;
   std::vector<path> clouds;
   path out;
-  std::string format;           ///< "ply", "npy" or empty.
+  std::string format;           ///< One of `kFormats`, or empty.
   std::optional<path> preview;  ///< Empty: beside each output.
-  std::vector<std::string> fields;
+  std::vector<std::string> codes;
   ReadOptions reading;
   ModelOptions loading;
   LabelOptions labelling;
+  std::optional<int> threads;
   bool force = false;
   std::optional<Device> device;  ///< Absent: the first GPU, if there is one.
 };

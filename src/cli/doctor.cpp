@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "cli/commands.h"
+#include "io/laszip.h"
 #include "runtime/self_test.h"
 
 namespace voxact::cli {
@@ -116,6 +117,8 @@ int doctor() {
   const Driver driver;
   std::cout << "Build:  " << build_info() << "\nSystem: " << system_name()
             << "\nDriver: " << driver.version() << '\n';
+  std::cout << "LASzip: "
+            << detail::laszip_version().value_or("none, so LAZ cannot be read or written") << '\n';
   const std::optional<int> gpus = count_gpus();
   bool well = passes(Device::cpu(), "CPU:") && gpus.has_value();
   for (int index = 0; index < gpus.value_or(0); ++index) {

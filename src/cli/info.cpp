@@ -8,17 +8,18 @@
 #include <sstream>
 
 #include "cli/commands.h"
-#include "cli/names.h"
+#include "io/names.h"
 
 namespace voxact::cli {
 namespace {
 
+using detail::for_a_terminal;
 using Facts = nlohmann::ordered_json;
 
 /// A safetensors file begins with its header's length in 64 bits, and then the header.
 bool is_model(const path& file) {
   std::string start(10, ' ');
-  if (std::filesystem::is_regular_file(file))
+  if (std::error_code error; std::filesystem::is_regular_file(file, error))
     std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
   return file.extension() == ".safetensors" || start.ends_with(std::string("\0\0\0\0{\"", 6));
 }
@@ -41,25 +42,27 @@ Facts about(const ModelInfo& model) {
           {"classes", model.classes}};
 }
 
-Facts about(const PointCloud& cloud) {
+Facts about(CloudReader reader) {
   std::int64_t finite = 0;
   constexpr double kFar = std::numeric_limits<double>::infinity();
   std::array least{kFar, kFar, kFar};
   std::array most{-kFar, -kFar, -kFar};
-  for (std::size_t first = 0; first < cloud.values.size(); first += cloud.fields.size()) {
-    const double* const point = &cloud.values[first];
-    if (!std::all_of(point, point + 3, [](double x) { return std::isfinite(x); })) continue;
-    ++finite;
-    for (int axis = 0; axis < 3; ++axis) {
-      least[axis] = std::min(least[axis], point[axis]);
-      most[axis] = std::max(most[axis], point[axis]);
+  for (PointCloud part = reader.read(); part.points() > 0; part = reader.read()) {
+    for (std::size_t first = 0; first < part.values.size(); first += part.fields.size()) {
+      const double* const point = &part.values[first];
+      if (!std::all_of(point, point + 3, [](double x) { return std::isfinite(x); })) continue;
+      ++finite;
+      for (int axis = 0; axis < 3; ++axis) {
+        least[axis] = std::min(least[axis], point[axis]);
+        most[axis] = std::max(most[axis], point[axis]);
+      }
     }
   }
   return {{"kind", "cloud"},
-          {"format", cloud.format},
-          {"fields", cloud.fields},
+          {"format", reader.header().format},
+          {"fields", reader.header().fields},
           {"points", finite},
-          {"not_finite", cloud.points() - finite},
+          {"not_finite", reader.points() - finite},
           {"min", finite > 0 ? Facts(least) : Facts()},
           {"max", finite > 0 ? Facts(most) : Facts()}};
 }
@@ -78,7 +81,7 @@ std::string plain(const Facts& value) {
 int info(const InfoArguments& arguments) {
   const Facts facts = is_model(arguments.file)
                           ? about(Model::load(arguments.file).info())
-                          : about(read_cloud(arguments.file, arguments.reading));
+                          : about(CloudReader(arguments.file, arguments.reading));
   if (arguments.json) {
     std::cout << facts.dump(-1, ' ', true, Facts::error_handler_t::replace) << '\n';
     return 0;

@@ -2,13 +2,14 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <set>
 #include <tuple>
 
-#include "cli/staged_file.h"
-#include "cli/stamp.h"
 #include "io/lines.h"
+#include "io/staged_file.h"
+#include "io/stamp.h"
 
 namespace voxact::cli {
 namespace {
@@ -22,29 +23,41 @@ using Identity = std::tuple<dev_t, ino_t, path>;
 Identity identity_of(const path& file) {
   struct stat status = {};
   if (stat(file.c_str(), &status) == 0) return {status.st_dev, status.st_ino, ""};
-  return {0, 0, errno == ENOENT ? destination_of(file) : file};
+  return {0, 0, errno == ENOENT ? detail::destination_of(file) : file};
 }
 
 void require_replaceable(const path& file, bool force) {
   if (!fs::exists(file)) return;
   if (!fs::is_regular_file(file))
     refuse("cannot write ", file.string(), ": it is not a regular file");
-  if (!force && !is_own_output(file)) {
+  if (!force && !detail::is_own_output(file)) {
     refuse(file.string(),
            " exists, and is not an unchanged output of voxact run; choose another name, or replace "
            "it with --force");
   }
 }
 
+/// What a cloud's outputs are named after.
+std::string stem_of(const path& cloud) {
+  return (extension_of(cloud.stem()) == ".copc" ? cloud.stem() : cloud).stem().string();
+}
+
 }  // namespace
+
+std::vector<path> Job::outputs() const {
+  std::vector<path> files{out};
+  if (preview) files.push_back(*preview);
+  return files;
+}
 
 std::string extension_of(const path& file) { return detail::lower_case(file.extension().string()); }
 
 bool writes_to_a_folder(const RunArguments& arguments) {
   const std::string extension = extension_of(arguments.out);
   if (extension.empty() || fs::is_directory(arguments.out)) return true;
-  if (extension != ".ply" && extension != ".npy") {
-    refuse("-o takes a .ply or .npy file, or a folder, not ", arguments.out.string());
+  if (std::ranges::count(kFormats, extension.substr(1)) == 0) {
+    refuse("-o takes a .ply, .npy, .label, .las or .laz file, or a folder, not ",
+           arguments.out.string());
   }
   if (arguments.clouds.size() > 1)
     refuse("there are ", arguments.clouds.size(), " clouds, so -o must be a folder");
@@ -72,7 +85,8 @@ std::vector<Job> plan(const RunArguments& arguments) {
   };
   std::vector<Job> jobs;
   for (const path& cloud : arguments.clouds) {
-    const std::string name = cloud.stem().string() + (arguments.format == "npy" ? ".npy" : ".ply");
+    const std::string name =
+        stem_of(cloud) + '.' + (arguments.format.empty() ? "ply" : arguments.format);
     Job job{cloud, claim(folder ? arguments.out / name : arguments.out, cloud), std::nullopt};
     if (arguments.preview)
       job.preview =
@@ -84,8 +98,7 @@ std::vector<Job> plan(const RunArguments& arguments) {
 }
 
 void require_replaceable(const Job& job, bool force) {
-  require_replaceable(job.out, force);
-  if (job.preview) require_replaceable(*job.preview, force);
+  for (const path& file : job.outputs()) require_replaceable(file, force);
 }
 
 }  // namespace voxact::cli

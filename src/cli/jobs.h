@@ -12,6 +12,8 @@ struct Job {
   path cloud;
   path out;
   std::optional<path> preview;
+
+  [[nodiscard]] std::vector<path> outputs() const;
 };
 
 /// In lower case, with its dot.

@@ -11,10 +11,17 @@
 namespace voxact::cli {
 namespace {
 
-constexpr const char* kCloudFormats = "KITTI or nuScenes .bin, NPY, PLY, PCD, LAS, PTX or text";
+constexpr const char* kCloudFormats =
+    "KITTI or nuScenes .bin, NPY, PLY, PCD, LAS, LAZ, PTX or text; - is standard input";
 
 void add_reading(CLI::App& command, ReadOptions& reading) {
   command.add_option("--columns", reading.columns, "The float32 values per point in a .bin");
+  command.add_option("--input-format", reading.extension,
+                     "The extension that a pipe lacks, as in ptx");
+}
+
+std::string with_standard_input(const std::string& file) {
+  return file == "-" ? "/dev/stdin" : file;
 }
 
 std::optional<Device> device_named(const std::string& name) {
@@ -57,10 +64,20 @@ void add_scales(const std::vector<std::string>& given, LabelOptions& options) {
 CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand("run", "Label each point of clouds with a model");
   command.add_option("MODEL", arguments.model, "A file from voxact.export")->required();
-  command.add_option("CLOUD", arguments.clouds, kCloudFormats)->required();
-  command.add_option("-o,--out", arguments.out, "A .ply or .npy file, or a folder")->required();
+  command.add_option("CLOUD", arguments.clouds, kCloudFormats)
+      ->required()
+      ->transform(with_standard_input);
+  command
+      .add_option("-o,--out", arguments.out, "A .ply, .npy, .label, .las or .laz file, or a folder")
+      ->required();
   command.add_option("--format", arguments.format, "Of the files in a folder; default: ply")
-      ->check(CLI::IsMember({"ply", "npy"}));
+      ->check(CLI::IsMember(std::vector<std::string>(kFormats.begin(), kFormats.end())));
+  command
+      .add_option(
+          "--codes", arguments.codes,
+          "Write these for the classes, as in ground=2,roof=6; in LAS, as its classification")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   const auto set_preview = [&](const CLI::results_t& given) {
     arguments.preview = given.empty() ? "" : given[0];
     return true;
@@ -69,7 +86,8 @@ CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
       ->expected(0, 1)
       ->type_name("[PNG]");
   command
-      .add_option("--fields", arguments.fields, "Rename the clouds' fields, as in x,y,z,intensity")
+      .add_option("--fields", arguments.reading.fields,
+                  "Rename the clouds' fields, as in x,y,z,intensity")
       ->delimiter(',')
       ->allow_extra_args(false);
   const auto set_scales = [&](const std::vector<std::string>& given) {
@@ -95,6 +113,8 @@ CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
   };
   command.add_option("--device", set_device, "Default: cuda if there is a GPU")
       ->type_name("cpu|cuda[:N]");
+  command.add_option("--threads", arguments.threads, "On the CPU; default: one for each core")
+      ->check(CLI::Range(1, 1024));
   add_reading(command, arguments.reading);
   return command;
 }
@@ -109,7 +129,9 @@ int dispatch(int count, char** words) {
 
   CheckArguments checking;
   CLI::App& check_command = *app.add_subcommand("check", "Build and fully verify a cloud's maps");
-  check_command.add_option("CLOUD", checking.cloud, kCloudFormats)->required();
+  check_command.add_option("CLOUD", checking.cloud, kCloudFormats)
+      ->required()
+      ->transform(with_standard_input);
   check_command.add_option("--voxel-size", checking.voxel_size, "In the cloud's units")->required();
   check_command.add_option("--levels", checking.levels, "Each is twice as coarse")
       ->check(CLI::Range(1, 20))
@@ -118,7 +140,7 @@ int dispatch(int count, char** words) {
 
   InfoArguments asking;
   CLI::App& info_command = *app.add_subcommand("info", "Describe a model or a cloud");
-  info_command.add_option("FILE", asking.file)->required();
+  info_command.add_option("FILE", asking.file)->required()->transform(with_standard_input);
   info_command.add_flag("--json", asking.json, "As one JSON object");
   add_reading(info_command, asking.reading);
 

@@ -1,3 +1,5 @@
+#include "cli/preview.h"
+
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #include <stb_easy_font.h>
 #include <stb_image_write.h>
@@ -7,14 +9,17 @@
 #include <cmath>
 #include <set>
 
-#include "cli/labelled.h"
-#include "cli/names.h"
-#include "cli/stamp.h"
+#include "io/names.h"
+#include "io/palette.h"
+#include "io/stamp.h"
 #include "voxact/error.h"
 
 namespace voxact::cli {
 namespace {
 
+using namespace detail;
+
+constexpr std::int64_t kMostPoints = 500'000;
 constexpr int kWidth = 1200;
 constexpr int kHeight = 675;
 
@@ -105,14 +110,28 @@ std::string with_stamp(std::string png) {
 
 }  // namespace
 
-std::string as_png(const Labelled& result) {
+Preview::Preview(std::int64_t points) : step_(1 + points / kMostPoints) {}
+
+void Preview::add(std::span<const std::int32_t> labels) {
+  for (const std::int32_t label : labels) {
+    if (next_++ % step_ == 0) labels_.push_back(label);
+  }
+}
+
+std::string Preview::as_png(CloudReader& cloud, const std::vector<std::string>& classes) const {
   std::vector<Seen> points;
   std::vector<std::int32_t> labels;
-  for (std::size_t point = 0; point < result.labels.size(); ++point) {
-    const Seen place = seen(result.position(point));
-    if (!std::isfinite(place[0] + place[1] + place[2])) continue;
-    points.push_back(place);
-    labels.push_back(result.labels[point]);
+  points.reserve(labels_.size());
+  cloud.seek(0);
+  for (std::int64_t point = 0; point < cloud.points();) {
+    const PointCloud part = cloud.read();
+    for (std::size_t at = 0; at < part.values.size(); at += part.fields.size(), ++point) {
+      if (point % step_ != 0) continue;
+      const Seen place = seen(&part.values[at]);
+      if (!std::isfinite(place[0] + place[1] + place[2])) continue;
+      points.push_back(place);
+      labels.push_back(labels_[point / step_]);
+    }
   }
   const auto [middle, across] = centre_and_extent(points, 0);
   const auto [level, up] = centre_and_extent(points, 1);
@@ -128,7 +147,7 @@ std::string as_png(const Labelled& result) {
   double top = 12;
   for (const std::int32_t label : std::set(labels.begin(), labels.end())) {
     picture.fill(12, top, 14, 14, colour_of(label));
-    picture.write(34, top, caption(label, result.classes));
+    picture.write(34, top, caption(label, classes));
     top += 22;
   }
 

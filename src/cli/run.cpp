@@ -3,13 +3,13 @@
 #include <iostream>
 #include <new>
 
+#include "cli/codes.h"
 #include "cli/commands.h"
 #include "cli/jobs.h"
-#include "cli/labelled.h"
+#include "cli/results.h"
 #include "cli/signals.h"
-#include "cli/staged_file.h"
-#include "io/fields.h"
-#include "io/lines.h"
+#include "cpu/threads.h"
+#include "io/file.h"
 
 namespace voxact::cli {
 namespace {
@@ -22,85 +22,79 @@ Device usual_device() try {
   throw DeviceError(std::string(error.what()) + "; or pass --device cpu");
 }
 
-PointCloud renamed(PointCloud cloud, const std::vector<std::string>& names) {
-  // The fields of a LAS file have their names from the format, so the last need no others.
-  const bool may_be_fewer = cloud.format.starts_with("LAS");
-  if (names.size() > cloud.fields.size() || (names.size() < cloud.fields.size() && !may_be_fewer)) {
-    refuse("--fields has ", names.size(), " names, but the cloud has ",
-           detail::tuple_text(cloud.fields));
+/// The shared pool's threads, of which a call uses `count`.
+class SomeThreads final : public ThreadPool {
+ public:
+  explicit SomeThreads(int count) : count_(count) {}
+
+  [[nodiscard]] int size() const override { return count_; }
+  void run(int workers, const std::function<void(int)>& work) override {
+    detail::default_thread_pool()->run(workers, work);
   }
-  std::ranges::copy(names, cloud.fields.begin());
-  return detail::with_xyz_first(std::move(cloud));
-}
+
+ private:
+  int count_;
+};
 
 /// In a mix of files, --columns is for the .bin files. With none, it must fit the others.
 ReadOptions reading_of(const std::filesystem::path& cloud, const RunArguments& arguments) {
   const auto is_bin = [](const auto& path) { return extension_of(path) == ".bin"; };
   const bool applies = is_bin(cloud) || std::ranges::none_of(arguments.clouds, is_bin);
-  return applies ? arguments.reading : ReadOptions();
-}
-
-/// Neither file is replaced until both are complete.
-void write(const Job& job, const Labelled& result, bool force) {
-  const std::string picture = job.preview ? as_png(result) : "";
-  StagedFile out(job.out, extension_of(job.out) == ".npy" ? as_npy(result) : as_ply(result));
-  std::optional<StagedFile> preview;
-  if (job.preview) preview.emplace(*job.preview, picture);
-  // A file may have come while the clouds ran.
-  require_replaceable(job, force);
-  SignalDelay::stop_if_signalled();
-  if (preview) preview->commit();
-  out.commit();
+  ReadOptions reading = arguments.reading;
+  if (!applies) reading.columns.reset();
+  return reading;
 }
 
 class Runner {
  public:
   Runner(const RunArguments& arguments, Device device)
       : arguments_(arguments),
-        device_(device),
-        model_(Model::load(arguments.model, arguments.loading)) {}
+        context_{.device = device},
+        model_(Model::load(arguments.model, arguments.loading)),
+        writing_{model_.info().classes, codes_for(model_.info(), arguments.codes)} {
+    if (arguments.threads) context_.threads = std::make_shared<SomeThreads>(*arguments.threads);
+  }
 
   Session& session() {
-    return session_ ? *session_ : session_.emplace(model_, SessionOptions{{device_}});
+    return session_ ? *session_ : session_.emplace(model_, SessionOptions{context_});
   }
 
   /// Returns what was done, in words. An error names the cloud, and leaves this fit for the next.
   std::string run(const Job& job) {
-    const auto start = std::chrono::steady_clock::now();
-    const std::vector<std::int32_t> labels = label_and_write(job);
-    const auto unlabelled = std::ranges::count(labels, -1);
-    const auto time = std::chrono::duration_cast<std::chrono::milliseconds>(
-        std::chrono::steady_clock::now() - start);
-    return detail::text(job.cloud.string(), ": ", grouped(std::ssize(labels)), " points",
-                        unlabelled > 0 ? " (" + grouped(unlabelled) + " with no label)" : "",
-                        " in ", grouped(time.count()), " ms; wrote ", job.out.string(),
-                        job.preview ? " and " + job.preview->string() : "");
-  }
-
- private:
-  std::vector<std::int32_t> label_and_write(const Job& job) {
+    const std::string subject = job.cloud.string() + ": ";
     // The reader's errors name the file themselves.
-    std::string subject;
+    const auto named = [&](const std::string& words) {
+      return words.starts_with(subject) ? words : subject + words;
+    };
     try {
-      PointCloud cloud = read_cloud(job.cloud, reading_of(job.cloud, arguments_));
-      subject = job.cloud.string() + ": ";
-      if (!arguments_.fields.empty()) cloud = renamed(std::move(cloud), arguments_.fields);
-      Labelled result{cloud, session().label(cloud, arguments_.labelling), model_.info().classes};
-      write(job, result, arguments_.force);
-      return std::move(result.labels);
+      return subject + label_and_write(job);
     } catch (const InvalidArgument& error) {
-      refuse(subject, error.what());
+      refuse(named(error.what()));
     } catch (const std::exception& error) {
       // What this cloud made the session grow to may be what the next one lacks.
       session_.reset();
       const bool bare = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-      throw Error(subject + (bare ? "out of memory" : error.what()));
+      throw Error(named(bare ? "out of memory" : error.what()));
     }
   }
 
+ private:
+  std::string label_and_write(const Job& job) {
+    const auto start = std::chrono::steady_clock::now();
+    CloudReader cloud(job.cloud, reading_of(job.cloud, arguments_));
+    Results results(job, cloud, model_.info(), writing_);
+    results.add(session().label(cloud.read(cloud.points()), arguments_.labelling));
+    results.commit(arguments_.force);
+    const auto time = std::chrono::duration_cast<std::chrono::milliseconds>(
+        std::chrono::steady_clock::now() - start);
+    return detail::text(grouped(cloud.points()), " points", results.unlabelled(), " in ",
+                        grouped(time.count()), " ms; wrote ", results.names());
+  }
+
   const RunArguments& arguments_;
-  Device device_;
+  Context context_;
   Model model_;
+  WriteOptions writing_;
   std::optional<Session> session_;
 };
 

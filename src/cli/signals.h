@@ -1,6 +1,8 @@
 // Signals that end the command.
 #pragma once
 
+#include <filesystem>
+
 namespace voxact::cli {
 
 /// Call it once, before any `SignalDelay`. A file-size limit then fails the write that meets it.
@@ -13,9 +15,10 @@ class SignalDelay {
   SignalDelay(const SignalDelay&) = delete;
   SignalDelay& operator=(const SignalDelay&) = delete;
   ~SignalDelay();
-
-  /// Throws if one has come, so that destructors clean up before it takes effect.
-  static void stop_if_signalled();
 };
+
+/// Has such a signal remove `file` first, unless more files than a job has were named since. Call
+/// it under the `SignalDelay` that covers the making of the file.
+void remove_if_signalled(const std::filesystem::path& file);
 
 }  // namespace voxact::cli

@@ -84,6 +84,14 @@ PointCloud with_xyz_first(PointCloud cloud) {
   return cloud;
 }
 
+std::size_t time_column(const PointCloud& cloud) {
+  for (const std::string_view name : words_of("t time timestamp gps_time")) {
+    if (const std::optional<std::size_t> column = cloud.find(name)) return *column;
+  }
+  refuse("the model's fourth axis is time, a field named t, time, timestamp or gps_time, but the ",
+         "cloud has ", tuple_text(cloud.fields), "; name its columns with --fields");
+}
+
 }  // namespace detail
 
 std::optional<std::size_t> PointCloud::find(std::string_view name) const {

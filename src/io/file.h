@@ -8,7 +8,7 @@
 
 namespace voxact::detail {
 
-/// Says what is wrong with a file. `with_file` adds its name.
+/// Says what is wrong with a file. `about_file` adds its name.
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
   throw InvalidArgument(text(parts...));
@@ -16,11 +16,11 @@ template <class... Parts>
 
 std::string read_file(const std::filesystem::path& path);
 
-/// Gives `parse` the file's bytes.
-template <class Parse>
-auto with_file(const std::filesystem::path& path, const Parse& parse) {
+/// Calls `work`, and puts the file's name before its errors.
+template <class Work>
+auto about_file(const std::filesystem::path& path, const Work& work) {
   try {
-    return parse(read_file(path));
+    return work();
   } catch (const InvalidArgument& error) {
     refuse(path.string(), ": ", error.what());
   } catch (const std::bad_alloc&) {
@@ -29,6 +29,12 @@ auto with_file(const std::filesystem::path& path, const Parse& parse) {
     throw OutOfMemory(text(path.string(), ": out of memory while reading it",
                            no_size ? "" : text(", at ", size, " bytes")));
   }
+}
+
+/// Gives `parse` the file's bytes.
+template <class Parse>
+auto with_file(const std::filesystem::path& path, const Parse& parse) {
+  return about_file(path, [&] { return parse(read_file(path)); });
 }
 
 }  // namespace voxact::detail

@@ -1,25 +1,26 @@
-// A parser for each format. Each gives the file's own names and order; `read_cloud` settles both.
+// A parser for each format. Each gives the file's own names and order; `open_cloud` settles both.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "voxact/cloud_file.h"
+#include "io/source.h"
 
 namespace voxact::detail {
 
-PointCloud parse_floats(std::string_view bytes, std::optional<int> columns);
-PointCloud parse_las(std::string_view bytes);
-PointCloud parse_npy(std::string_view bytes);
-PointCloud parse_pcd(std::string_view bytes);
-PointCloud parse_ply(std::string_view bytes);
+Source open_floats(const Bytes& bytes, std::optional<int> columns);
+Source open_las(const Bytes& bytes);
+Source open_npy(const Bytes& bytes);
+Source open_pcd(const Bytes& bytes);
+Source open_ply(const Bytes& bytes);
 PointCloud parse_ptx(std::string_view bytes);
 /// `extension` may say what the columns of a file with no header are.
 PointCloud parse_text(std::string_view bytes, std::string_view extension);
 
-/// The format is told by the first bytes, and else by `extension`, which is in lower case.
-PointCloud parse_cloud(std::string_view bytes, std::string_view extension,
-                       const ReadOptions& options);
+/// The format is told by the first bytes, and else by `extension`, which has its dot and is in
+/// lower case. It is absent for a pipe.
+Source open_any(Bytes bytes, const std::optional<std::string>& extension,
+                std::optional<int> columns);
 
 }  // namespace voxact::detail

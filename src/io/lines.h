@@ -17,7 +17,9 @@ using Words = std::vector<std::string_view>;
 /// Reads lines that end in LF, CRLF or CR.
 class Lines {
  public:
-  explicit Lines(std::string_view bytes) : rest_(bytes) {}
+  /// `earlier` lines of the file came before `bytes`.
+  explicit Lines(std::string_view bytes, std::int64_t earlier = 0)
+      : rest_(bytes), number_(earlier) {}
 
   /// The next line that holds more than `blanks`.
   std::optional<std::string_view> next(std::string_view blanks = " \t");
@@ -36,7 +38,7 @@ class Lines {
 
  private:
   std::string_view rest_;
-  std::int64_t number_ = 0;
+  std::int64_t number_;
 };
 
 std::string_view trimmed(std::string_view word);

@@ -52,8 +52,8 @@ std::vector<std::int64_t> shape_of(std::string_view tuple) {
 
 /// From "[('x', '<f4'), ('', '|V4'), ('normal', '<f4', (3,)), ...]", cut at its quotes. Padding
 /// and strings are left out.
-std::vector<Column> record_columns(const Words& parts) {
-  std::vector<Column> columns;
+Layout record_layout(const Words& parts) {
+  std::vector<Field> columns;
   std::int64_t size = 0;
   for (std::size_t at = 1; at == 1 || parts[at - 1].find(']') == kNone; at += 4) {
     if (at + 3 >= parts.size()) refuse("its list of fields is damaged");
@@ -74,33 +74,34 @@ std::vector<Column> record_columns(const Words& parts) {
       continue;
     }
     for (std::int64_t index = 0; index < shape[0]; ++index) {
-      columns.push_back({single ? text(name) : text(name, '_', index), scalar_of(code), size, 0});
+      columns.push_back({single ? text(name) : text(name, '_', index), scalar_of(code), size});
       size += columns.back().type.bytes;
     }
   }
   if (columns.empty()) refuse("its records have no numbers");
-  for (Column& column : columns) column.spacing = size;
-  return columns;
+  return {columns, size};
 }
 
 }  // namespace
 
-PointCloud parse_npy(std::string_view bytes) {
-  if (bytes.size() < 12) refuse("it is cut short within the NPY header");
-  if (bytes[6] < 1 || bytes[6] > 3) refuse("NPY version ", +bytes[6], " is not supported");
-  const Scalar length{'u', bytes[6] == 1 ? 2 : 4};
-  const std::string_view header = bytes.substr(8 + length.bytes, length.bits(&bytes[8]));
-  if (header.size() < length.bits(&bytes[8])) refuse("it is cut short within the NPY header");
-  const std::string_view data = bytes.substr(8 + length.bytes + header.size());
+Source open_npy(const Bytes& bytes) {
+  const std::string start = bytes.read(0, 12);
+  if (start.size() < 12) refuse("it is cut short within the NPY header");
+  if (start[6] < 1 || start[6] > 3) refuse("NPY version ", +start[6], " is not supported");
+  const Scalar counter{'u', start[6] == 1 ? 2 : 4};
+  const auto length = static_cast<std::int64_t>(counter.bits(&start[8]));
+  if (length > bytes.size() - 8 - counter.bytes) refuse("it is cut short within the NPY header");
+  const std::string header = bytes.read(8 + counter.bytes, std::min(length, kLongestHeader));
+  const Bytes data = bytes.part(8 + counter.bytes + length);
   const std::string_view description = after(header, "descr");
   const std::vector<std::int64_t> shape = shape_of(after(header, "shape"));
 
   if (description.starts_with('[')) {
-    const auto columns = record_columns(split(description, '\''));
+    const Layout layout = record_layout(split(description, '\''));
     if (shape.size() != 1)
       refuse("its records have the shape ", tuple_text(shape), ", not (points)");
-    require_end(after_records(data, shape[0], columns[0].spacing), shape[0]);
-    return decode("NPY", data, shape[0], columns);
+    require_end(after_records(data, shape[0], layout.size), shape[0]);
+    return in_rows("NPY", layout, shape[0], data);
   }
   const Words quoted = split(description, '\'');
   const Scalar type = scalar_of(quoted.size() > 1 ? quoted[1] : description);
@@ -114,13 +115,10 @@ PointCloud parse_npy(std::string_view bytes) {
   const std::string_view order = after(header, "fortran_order");
   const bool by_column = order.starts_with("True");
   if (!by_column && !order.starts_with("False")) refuse("its fortran_order is ", shown(order));
-  std::vector<Column> columns;
-  columns.reserve(shape[1]);
-  for (std::int64_t index = 0; index < shape[1]; ++index) {
-    columns.push_back({name_by_place(index), type, index * type.bytes * (by_column ? shape[0] : 1),
-                       type.bytes * (by_column ? 1 : shape[1])});
-  }
-  return decode("NPY", data, shape[0], columns);
+  Layout layout;
+  for (std::int64_t index = 0; index < shape[1]; ++index) layout.add(name_by_place(index), type);
+  if (!by_column) return in_rows("NPY", layout, shape[0], data);
+  return in_columns("NPY", layout, shape[0], data, std::vector<std::int64_t>(shape[1], type.bytes));
 }
 
 }  // namespace voxact::detail

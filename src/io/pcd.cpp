@@ -13,10 +13,11 @@
 namespace voxact::detail {
 namespace {
 
-struct Field {
+struct Declared {
   std::string name;
   Scalar type;
   std::int64_t count;
+  std::optional<Scalar> fits = std::nullopt;  ///< As in `Field`.
 
   /// Red, green and blue lie in the bits of one number, which may be declared a float.
   [[nodiscard]] bool is_colour() const {
@@ -26,7 +27,7 @@ struct Field {
 };
 
 struct Header {
-  std::vector<Field> fields;
+  std::vector<Declared> fields;
   std::int64_t points = 0;
   std::int64_t values = 0;  ///< In a point, as is `bytes`.
   std::int64_t bytes = 0;
@@ -118,7 +119,7 @@ std::string records_from_text(Header& header, Lines& lines) {
       lines.fail("there are ", words.size(), " values, but a point has ", header.values);
     }
     auto word = words.begin();
-    for (const Field& field : header.fields) {
+    for (const Declared& field : header.fields) {
       if (field.is_colour()) {
         append(colour_bits(*word++, field.type, lines));
       } else {
@@ -129,7 +130,8 @@ std::string records_from_text(Header& header, Lines& lines) {
   if (found != header.points)
     refuse("the header says ", header.points, " points, but there are ", found);
   header.bytes = 0;
-  for (Field& field : header.fields) {
+  for (Declared& field : header.fields) {
+    if (field.type.kind != 'f') field.fits = field.type;
     if (!field.is_colour()) field.type = {'f', 8};
     header.bytes += field.count * field.type.bytes;
   }
@@ -137,69 +139,70 @@ std::string records_from_text(Header& header, Lines& lines) {
 }
 
 /// The library writes through a memory map, and leaves up to a page of zeros after the points.
-void require_padding(std::string_view rest, std::int64_t points) {
-  constexpr std::size_t kLargestPage = 1 << 16;
-  const bool zeros = rest.find_first_not_of('\0') == std::string_view::npos;
-  if (!(zeros && rest.size() <= kLargestPage) && !is_line_end(rest)) require_end(rest, points);
+void require_padding(const Bytes& rest, std::int64_t points) {
+  constexpr std::int64_t kLargestPage = 1 << 16;
+  if (!is_padding(rest, kLargestPage) && !is_line_end(rest)) require_end(rest, points);
 }
 
-std::string expanded(const Header& header, std::string_view data) {
-  constexpr Scalar kSize{'u', 4};
-  if (data.size() < 8 || kSize.bits(data.begin()) > data.size() - 8) {
+std::string expanded(const Header& header, const Bytes& data) {
+  const std::string sizes = data.read(0, 8);
+  if (sizes.size() < 8 || number_at<std::uint32_t>(sizes, 0) > data.size() - 8) {
     refuse("it is cut short within its compressed data");
   }
-  const auto size = static_cast<std::int64_t>(kSize.bits(&data[4]));
+  const std::int64_t packed = number_at<std::uint32_t>(sizes, 0);
+  const std::int64_t size = number_at<std::uint32_t>(sizes, 4);
   if (size % header.bytes != 0 || size / header.bytes != header.points) {
     refuse("its data expands to ", size, " bytes, which are not ", header.points, " points of ",
            header.bytes);
   }
-  require_padding(data.substr(8 + kSize.bits(data.begin())), header.points);
-  return expand_lzf(data.substr(8, kSize.bits(data.begin())), size);
+  require_padding(data.part(8 + packed), header.points);
+  return expand_lzf(data.read(8, packed), size);
 }
 
-std::vector<Column> columns_of(const Header& header, bool by_field) {
-  std::vector<Column> columns;
-  std::int64_t first = 0;
-  for (const Field& field : header.fields) {
-    const std::int64_t size = field.count * field.type.bytes;
-    const std::int64_t spacing = by_field ? size : header.bytes;
+Layout layout_of(const Header& header) {
+  Layout layout;
+  for (const Declared& field : header.fields) {
     if (field.is_colour()) {
       int byte = 3;
       for (const char* const name : {"red", "green", "blue"})
-        columns.push_back({name, {'u', 1}, first + --byte, spacing});
-    } else if (field.name != "_") {
-      for (std::int64_t i = 0; i < field.count; ++i) {
-        columns.push_back({field.count == 1 ? field.name : text(field.name, '_', i), field.type,
-                           first + i * field.type.bytes, spacing});
-      }
+        layout.fields.push_back({name, {'u', 1}, layout.size + --byte});
     }
-    first += by_field ? size * header.points : size;
+    if (field.is_colour() || field.name == "_") {
+      layout.size += field.count * field.type.bytes;
+      continue;
+    }
+    for (std::int64_t i = 0; i < field.count; ++i)
+      layout.add(field.count == 1 ? field.name : text(field.name, '_', i), field.type).fits =
+          field.fits;
   }
-  return columns;
+  return layout;
 }
 
 }  // namespace
 
-PointCloud parse_pcd(std::string_view bytes) {
-  static_assert(std::endian::native == std::endian::little);
-  Lines lines(bytes);
+Source open_pcd(const Bytes& bytes) {
+  const std::string start = bytes.read(0, kLongestHeader);
+  Lines lines(start);
   Header header = header_of(lines);
   if (header.fields.empty()) refuse("it has no FIELDS");
-  const bool compressed = header.encoding == "binary_compressed";
-  std::string made;
-  if (header.encoding == "ascii") {
-    made = records_from_text(header, lines);
-  } else if (compressed) {
-    if (header.points > 0 || !lines.rest().empty()) made = expanded(header, lines.rest());
-  } else if (header.encoding != "binary") {
-    refuse("PCD has no DATA of the kind ", shown(header.encoding));
+  const Bytes data = bytes.part(std::ssize(start) - std::ssize(lines.rest()));
+  if (header.encoding == "binary") {
+    require_padding(after_records(data, header.points, header.bytes), header.points);
+    return in_rows("binary PCD", layout_of(header), header.points, data);
   }
-  const std::string_view data = header.encoding == "binary" ? lines.rest() : made;
-  require_padding(after_records(data, header.points, header.bytes), header.points);
-  const char* const format = compressed                   ? "compressed PCD"
-                             : header.encoding == "ascii" ? "ASCII PCD"
-                                                          : "binary PCD";
-  return decode(format, data, header.points, columns_of(header, compressed));
+  if (header.encoding == "ascii") {
+    const std::string rest = data.read();
+    Lines rows(rest, lines.number());
+    const Bytes records(records_from_text(header, rows));
+    return in_rows("ASCII PCD", layout_of(header), header.points, records);
+  }
+  if (header.encoding != "binary_compressed")
+    refuse("PCD has no DATA of the kind ", shown(header.encoding));
+  const Bytes columns(header.points > 0 || data.size() > 0 ? expanded(header, data) : "");
+  std::vector<std::int64_t> widths;
+  widths.reserve(header.fields.size());
+  for (const Declared& field : header.fields) widths.push_back(field.count * field.type.bytes);
+  return in_columns("compressed PCD", layout_of(header), header.points, columns, widths);
 }
 
 }  // namespace voxact::detail

@@ -11,15 +11,20 @@ namespace voxact::detail {
 namespace {
 
 struct Property {
-  std::string_view name;
+  std::string name;
   Scalar type;
   std::optional<Scalar> length;  ///< For a list.
 };
 
 struct Element {
-  std::string_view name;
+  std::string name;
   std::int64_t count;
   std::vector<Property> properties = {};
+
+  [[nodiscard]] bool has_lists() const {
+    return std::ranges::any_of(properties,
+                               [](const Property& one) { return one.length.has_value(); });
+  }
 };
 
 struct Header {
@@ -49,10 +54,10 @@ Property property_of(const Words& words, bool big_endian, const Lines& lines) {
     }
     lines.fail("PLY has no type ", shown(name));
   };
-  if (words.size() == 3) return {words[2], type(words[1]), std::nullopt};
+  if (words.size() == 3) return {std::string(words[2]), type(words[1]), std::nullopt};
   if (words.size() != 5 || words[1] != "list") lines.fail("a property needs a type and a name");
   if (type(words[2]).kind == 'f') lines.fail("a list's length must be of an integer type");
-  return {words[4], type(words[3]), type(words[2])};
+  return {std::string(words[4]), type(words[3]), type(words[2])};
 }
 
 Header header_of(Lines& lines) {
@@ -64,7 +69,7 @@ Header header_of(Lines& lines) {
     if (words[0] == "format" && words.size() == 3 && header.elements.empty()) {
       header.encoding = words[1];
     } else if (words[0] == "element" && words.size() == 3) {
-      header.elements.push_back({words[1], lines.count(words[2])});
+      header.elements.push_back({std::string(words[1]), lines.count(words[2])});
     } else if (words[0] == "property" && !header.elements.empty()) {
       std::vector<Property>& properties = header.elements.back().properties;
       if (std::ssize(properties) == kMaxFields)
@@ -82,8 +87,8 @@ Header header_of(Lines& lines) {
          ", but there are ", found);
 }
 
-/// Both readers pass over one element, and add its single values to `values` unless that is null.
-void read_text(const Element& element, Lines& lines, std::vector<double>* values) {
+/// Passes over one element, and adds its single values to `records` as float64 unless that is null.
+void read_text(const Element& element, Lines& lines, std::string* records) {
   for (std::int64_t item = 0; item < element.count; ++item) {
     const auto line = lines.next();
     if (!line) cut_short(element, item);
@@ -101,8 +106,8 @@ void read_text(const Element& element, Lines& lines, std::vector<double>* values
         while (static_cast<double>(at - first) < count) take(type);
         if (typed_value(words[first - 1], *length, lines) < 0)
           lines.fail("a list has ", count, " values");
-      } else if (const double value = take(type); values != nullptr) {
-        values->push_back(value);
+      } else if (const double value = take(type); records != nullptr) {
+        set_number<double>(*records, records->size(), value);
       }
     }
     if (at != words.size())
@@ -110,26 +115,92 @@ void read_text(const Element& element, Lines& lines, std::vector<double>* values
   }
 }
 
-void read_binary(const Element& element, std::string_view& bytes, std::vector<double>* values) {
-  for (std::int64_t item = 0; item < element.count; ++item) {
-    const auto take = [&](double count, int size) {
-      if (!(count >= 0 && count * size <= static_cast<double>(bytes.size())))
-        cut_short(element, item);
-      const std::string_view before = bytes;
-      bytes.remove_prefix(static_cast<std::size_t>(count) * size);
-      return before.begin();
-    };
-    for (const auto& [name, type, length] : element.properties) {
-      const char* const at = take(length ? length->load(take(1, length->bytes)) : 1, type.bytes);
-      if (values != nullptr && !length) values->push_back(type.load(at));
+/// Passes over one item, and adds its single values to `records` unless that is null.
+void read_binary(const Element& element, std::int64_t item, Cursor& cursor, std::string* records) {
+  const auto room_for = [&](double count, int size) {
+    if (!(count >= 0 && count * size <= static_cast<double>(cursor.left())))
+      cut_short(element, item);
+    return static_cast<std::int64_t>(count) * size;
+  };
+  for (const auto& [name, type, length] : element.properties) {
+    if (length) {
+      cursor.skip(
+          room_for(length->load(cursor.take(room_for(1, length->bytes)).begin()), type.bytes));
+    } else if (const std::string_view value = cursor.take(room_for(1, type.bytes));
+               records != nullptr) {
+      *records += value;
     }
   }
 }
 
+/// Of the single values. Text is held as float64, which keeps all of a float's digits.
+Layout layout_of(const Element& element, bool ascii) {
+  Layout layout;
+  for (const auto& [name, type, length] : element.properties) {
+    if (length) continue;
+    Field& field = layout.add(name, ascii ? Scalar{'f', 8} : type);
+    if (ascii && type.kind != 'f') field.fits = type;
+  }
+  return layout;
+}
+
+void skip_binary(const Element& element, Cursor& cursor) {
+  if (element.has_lists()) {
+    for (std::int64_t item = 0; item < element.count; ++item)
+      read_binary(element, item, cursor, nullptr);
+  } else if (const std::int64_t size = layout_of(element, false).size; size > 0) {
+    if (element.count > cursor.left() / size) cut_short(element, cursor.left() / size);
+    cursor.skip(element.count * size);
+  }
+}
+
+/// Vertices with lists differ in size, so they can only be read in turn.
+Records uneven_records(const Element& vertices, const Bytes& data) {
+  return [vertices, data, cursor = Cursor(data), next = std::int64_t{0}](
+             std::int64_t first, std::int64_t count) mutable {
+    if (first < next) {
+      cursor = Cursor(data);
+      next = 0;
+    }
+    std::string records;
+    for (; next < first + count; ++next)
+      read_binary(vertices, next, cursor, next < first ? nullptr : &records);
+    return records;
+  };
+}
+
+Source from_binary(const Header& header, const Element& vertices, const Bytes& data) {
+  Cursor cursor(data);
+  Bytes points;
+  for (const Element& element : header.elements) {
+    if (&element == &vertices) points = cursor.rest();
+    skip_binary(element, cursor);
+  }
+  if (!is_line_end(cursor.rest())) require_end(cursor.rest(), vertices.count);
+  Source source = in_rows("binary PLY", layout_of(vertices, false), vertices.count, points);
+  if (vertices.has_lists())
+    source.open = [vertices, points] { return uneven_records(vertices, points); };
+  return source;
+}
+
+Source from_text(const Header& header, const Element& vertices, Lines lines) {
+  std::string records;
+  for (const Element& element : header.elements) {
+    if (!element.properties.empty())
+      read_text(element, lines, &element == &vertices ? &records : nullptr);
+  }
+  if (lines.next()) {
+    lines.fail("there are more lines than the header's ", vertices.count,
+               " points and its other elements; correct its counts");
+  }
+  return in_rows("ASCII PLY", layout_of(vertices, true), vertices.count, Bytes(std::move(records)));
+}
+
 }  // namespace
 
-PointCloud parse_ply(std::string_view bytes) {
-  Lines lines(bytes);
+Source open_ply(const Bytes& bytes) {
+  const std::string start = bytes.read(0, kLongestHeader);
+  Lines lines(start);
   const Header header = header_of(lines);
   const bool ascii = header.encoding == "ascii";
   if (!ascii && header.encoding != "binary_little_endian" &&
@@ -138,22 +209,10 @@ PointCloud parse_ply(std::string_view bytes) {
   }
   if (const auto count = std::ranges::count(header.elements, "vertex", &Element::name); count != 1)
     refuse("it has ", count == 0 ? "no" : "more than one", " vertex element");
-  PointCloud cloud{ascii ? "ASCII PLY" : "binary PLY", {}, {}};
-  std::string_view data = lines.rest();
-  for (const Element& element : header.elements) {
-    if (element.properties.empty()) continue;
-    std::vector<double>* const values = element.name == "vertex" ? &cloud.values : nullptr;
-    ascii ? read_text(element, lines, values) : read_binary(element, data, values);
-    for (const Property& property : element.properties) {
-      if (values != nullptr && !property.length) cloud.fields.emplace_back(property.name);
-    }
-  }
-  if (ascii && lines.next()) {
-    lines.fail("there are more lines than the header's ", cloud.points(),
-               " points and its other elements; correct its counts");
-  }
-  if (!ascii && !is_line_end(data)) require_end(data, cloud.points());
-  return cloud;
+  const Element& vertices = *std::ranges::find(header.elements, "vertex", &Element::name);
+  const Bytes data = bytes.part(std::ssize(start) - std::ssize(lines.rest()));
+  return ascii ? from_text(header, vertices, Lines(data.read(), lines.number()))
+               : from_binary(header, vertices, data);
 }
 
 }  // namespace voxact::detail

@@ -2,7 +2,7 @@
 
 #include <bit>
 #include <cmath>
-#include <utility>
+#include <limits>
 
 #include "core/element.h"
 #include "io/file.h"
@@ -28,11 +28,15 @@ bool Scalar::holds(double value) const {
 }
 
 std::uint64_t Scalar::bits(const char* at) const {
-  std::uint64_t word = 0;
-  for (int i = 0; i < bytes; ++i) {
-    word = word << 8 | static_cast<unsigned char>(at[big_endian ? i : bytes - 1 - i]);
-  }
-  return word;
+  const auto copied = [&](auto word) -> std::uint64_t {
+    std::memcpy(&word, at, sizeof word);
+    return word;
+  };
+  const std::uint64_t word = bytes == 4   ? copied(std::uint32_t())
+                             : bytes == 8 ? copied(std::uint64_t())
+                             : bytes == 2 ? copied(std::uint16_t())
+                                          : copied(std::uint8_t());
+  return big_endian ? __builtin_bswap64(word) >> (64 - 8 * bytes) : word;
 }
 
 double Scalar::load(const char* at) const {
@@ -46,6 +50,34 @@ double Scalar::load(const char* at) const {
   return std::bit_cast<double>(word);
 }
 
+void Scalar::store(double value, char* at) const {
+  const std::uint64_t word = kind != 'f'  ? static_cast<std::int64_t>(value)
+                             : bytes == 4 ? std::bit_cast<std::uint32_t>(static_cast<float>(value))
+                                          : std::bit_cast<std::uint64_t>(value);
+  std::memcpy(at, &word, bytes);
+}
+
+double Field::load(const char* record) const {
+  if (mask != 0) return (static_cast<unsigned char>(record[at]) & mask) >> std::countr_zero(mask);
+  const double stored = type.load(record + at);
+  if (is_as_stored()) return stored;
+  return stored == no_data ? std::numeric_limits<double>::quiet_NaN() : stored * scale + offset;
+}
+
+void Field::store(double value, char* record) const {
+  if (mask != 0) {
+    const unsigned others = static_cast<unsigned char>(record[at]) & ~mask;
+    value = others | static_cast<unsigned>(value) << std::countr_zero(mask);
+  }
+  type.store(value, record + at);
+}
+
+Scalar Field::plain_type() const {
+  const Scalar own = fits.value_or(type);
+  if (!is_as_stored() || own.bytes == 8) return {'f', 8};
+  return {own.kind, own.kind == 'f' ? 4 : own.bytes};
+}
+
 double typed_value(std::string_view word, Scalar type, const Lines& lines) {
   const double value = lines.real(word);
   if (!type.holds(value)) {
@@ -55,33 +87,28 @@ double typed_value(std::string_view word, Scalar type, const Lines& lines) {
   return value;
 }
 
-std::string_view after_records(std::string_view bytes, std::int64_t count, std::int64_t size) {
-  if (size > 0 && count > std::ssize(bytes) / size) {
+Bytes after_records(const Bytes& bytes, std::int64_t count, std::int64_t size) {
+  if (size > 0 && count > bytes.size() / size) {
     refuse("it is cut short: the header says ", count, " points, but there is room for ",
-           std::ssize(bytes) / size);
+           bytes.size() / size);
   }
-  return bytes.substr(count * size);
+  return bytes.part(count * size);
 }
 
-void require_end(std::string_view rest, std::int64_t count) {
-  if (rest.empty()) return;
+void require_end(const Bytes& rest, std::int64_t count) {
+  if (rest.size() == 0) return;
   refuse("the header says ", count, " points, but ", rest.size(),
          " more bytes follow what it describes. Its counts or types are wrong, or files were "
          "joined; save it again");
 }
 
-PointCloud decode(std::string format, std::string_view bytes, std::int64_t count,
-                  const std::vector<Column>& columns) {
-  PointCloud cloud{std::move(format), {}, {}};
-  for (const Column& column : columns) cloud.fields.push_back(column.name);
-  if (columns.empty()) return cloud;
-  cloud.values.reserve(count * columns.size());
-  for (std::int64_t point = 0; point < count; ++point) {
-    for (const Column& column : columns) {
-      cloud.values.push_back(column.type.load(&bytes[column.first + point * column.spacing]));
-    }
-  }
-  return cloud;
+bool is_line_end(const Bytes& rest) {
+  const std::string start = rest.read(0, 3);
+  return start == "\n" || start == "\r\n";
+}
+
+bool is_padding(const Bytes& rest, std::int64_t most) {
+  return rest.size() <= most && rest.read().find_first_not_of('\0') == std::string::npos;
 }
 
 }  // namespace voxact::detail

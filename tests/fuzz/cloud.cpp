@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "io/formats.h"
+#include "io/open_cloud.h"
 #include "voxact/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -10,8 +10,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const char* const extension = std::getenv("VOXACT_FUZZ_EXTENSION");
   if (extension == nullptr) std::abort();
   try {
-    const voxact::PointCloud cloud =
-        voxact::detail::parse_cloud({reinterpret_cast<const char*>(data), size}, extension, {});
+    const voxact::detail::Bytes bytes({reinterpret_cast<const char*>(data), size});
+    const voxact::detail::OpenCloud opened = voxact::detail::open_cloud(bytes, extension, {});
+    const voxact::PointCloud cloud = opened.read(0, opened.source.points);
     const std::vector<std::string>& fields = cloud.fields;
     const bool whole = fields.size() >= 3 && cloud.values.size() % fields.size() == 0;
     if (!whole || fields[0] != "x" || fields[1] != "y" || fields[2] != "z") std::abort();

@@ -229,7 +229,7 @@ def test_a_bin_of_another_width_needs_its_columns(scan, tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.laz", las(layout=131), "is LAZ, .* decompress it"),
+        ("a.laz", las(layout=131), "marked as LAZ, but has no record"),
         ("a.las", las(size=34).replace(b"\3\x22\0", b"\3\x14\0"), "do not fit in 20 bytes"),
         ("a.ply", ply("ascii").replace(b"vertex 3", b"vertex 9999999999999"), "cut short"),
         ("a.ply", ply("ascii").replace(b" 9 -1.5", b" -1.5"), "line 15: there are too few"),
@@ -280,7 +280,7 @@ def test_a_field_is_selected_by_the_files_own_spelling_too(tmp_path):
         cloud.select("height")
 
 
-CONVERSIONS = {".laz": "laszip", ".e57": "pdal translate", ".npz": "numpy.save"}
+CONVERSIONS = {".e57": "pdal translate", ".npz": "numpy.save"}
 
 
 @pytest.mark.parametrize("list_name", ["README.md", "more/README.md"])

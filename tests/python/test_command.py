@@ -116,7 +116,7 @@ def test_many_clouds_show_progress_and_one_failure_stops_no_other(scan, folder):
         ("m scan.bin scan.bin -o old.ply", "must be a folder"),
         ("m scan.bin ./scan.bin -o out", "or another output"),
         ("m scan.bin -o old.ply --device cuda:99", "CUDA" if not has_gpu() else "cuda:99"),
-        ("m scan.bin -o out.las", "takes a .ply or .npy"),
+        ("m scan.bin -o out.pcd", "takes a .ply, .npy, .label, .las or .laz"),
     ],
 )
 def test_a_failed_run_names_the_cause_and_changes_no_file(line, message, scan, folder):

@@ -16,7 +16,7 @@ from export_helpers import cells
 
 import voxact
 
-OUTPUTS = ["out.ply", "out.npy", "out.png"]
+OUTPUTS = ["out.ply", "out.npy", "out.png", "out.laz"]
 
 
 def export(layer, **options):

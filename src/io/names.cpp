@@ -1,11 +1,11 @@
-#include "cli/names.h"
+#include "io/names.h"
 
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
-namespace voxact::cli {
+namespace voxact::detail {
 namespace {
 
 std::string as_json(const std::string& name, bool in_ascii) {
@@ -21,12 +21,14 @@ std::string bare_if_plain(const std::string& name, const std::string& json) {
 
 }  // namespace
 
+std::string without_end_header(std::string name, const char* stand_in) {
+  for (std::size_t at = 0; (at = name.find("end_header", at)) != std::string::npos;)
+    name.replace(at + 3, 1, stand_in);
+  return name;
+}
+
 std::string for_a_file(const std::string& name) {
-  std::string json = as_json(name, true);
-  // Many PLY readers look for this word anywhere, and not only on a line of its own.
-  for (std::size_t at = 0; (at = json.find("end_header", at)) != std::string::npos;)
-    json.replace(at + 3, 1, "\\u005f");
-  return bare_if_plain(name, json);
+  return bare_if_plain(name, without_end_header(as_json(name, true), "\\u005f"));
 }
 
 std::string for_a_terminal(const std::string& name) {
@@ -38,4 +40,4 @@ std::string for_a_terminal(const std::string& name) {
   return bare_if_plain(name, has_control ? ascii : as_json(name, false));
 }
 
-}  // namespace voxact::cli
+}  // namespace voxact::detail
