@@ -5,7 +5,6 @@
 #include <cmath>
 #include <fstream>
 
-
 #include "io/file.h"
 #include "io/output_file.h"
 #include "voxact/cloud_output.h"
@@ -32,13 +31,16 @@ class Streaming : public testing::Test {
   static std::string floats(std::int64_t points, const std::string& after = "") {
     std::string bytes;
     for (std::int64_t point = 0; point < points; ++point) {
-      for (int axis = 0; axis < 3; ++axis) detail::set_number<float>(bytes, bytes.size(), point + axis);
+      for (int axis = 0; axis < 3; ++axis)
+        detail::set_number<float>(bytes, bytes.size(), point + axis);
       bytes += after;
     }
     return bytes;
   }
 
-  fs::path npy(std::int64_t points) { return save("a.npy", detail::npy_header("<f4", {points, 3}) + floats(points)); }
+  fs::path npy(std::int64_t points) {
+    return save("a.npy", detail::npy_header("<f4", {points, 3}) + floats(points));
+  }
 
   fs::path relabelled(const std::string& name) {
     LabelWriter writer(CloudReader(npy(kPoints)), folder / name);
@@ -81,9 +83,10 @@ TEST_F(Streaming, EveryWrittenFormatIsReadInPartsInAnyOrder) {
 }
 
 TEST_F(Streaming, SoAreVerticesWithLists) {
-  const std::string header = detail::text(
-      "ply\nformat binary_little_endian 1.0\nelement vertex ", kPoints,
-      "\nproperty float x\nproperty float y\nproperty float z\nproperty list uchar uchar views\nend_header\n");
+  const std::string header =
+      detail::text("ply\nformat binary_little_endian 1.0\nelement vertex ", kPoints,
+                   "\nproperty float x\nproperty float y\nproperty float z\nproperty list uchar "
+                   "uchar views\nend_header\n");
   expect_parts_in_any_order(save("a.ply", header + floats(kPoints, "\2ab")));
 }
 
@@ -112,7 +115,8 @@ TEST_F(Streaming, TooFewOrTooManyLabelsLeaveNoFile) {
   const CloudReader reader(npy(5));
   for (const int count : {4, 6}) {
     LabelWriter writer(reader, folder / "a.ply");
-    EXPECT_THROW((writer.write(std::vector<std::int32_t>(count)), writer.finish()), InvalidArgument);
+    EXPECT_THROW((writer.write(std::vector<std::int32_t>(count)), writer.finish()),
+                 InvalidArgument);
     EXPECT_THROW(writer.commit(), InvalidArgument);
   }
   EXPECT_EQ(files(), 1);
