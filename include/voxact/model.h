@@ -86,6 +86,13 @@ struct LabelOptions {
   std::map<std::string, double> scales = {};
 };
 
+struct RunOptions {
+  /// How many samples a dense output has. Absent: one more than the largest batch index.
+  std::optional<int> samples = std::nullopt;
+  /// Leaves the outputs on the session's device, even if the features came from the CPU.
+  bool outputs_on_device = false;
+};
+
 /// Whether a session runs as one CUDA graph, and why. `reason` points to static text.
 struct GraphChoice {
   bool replays = false;
@@ -100,6 +107,9 @@ struct Output {
   ConstTensorView coordinates;
   /// The grid's spacing on each axis. Empty for the input's points, and 0 for a row per sample.
   std::vector<int> stride;
+  /// Of a dense output, samples first. Then `features` has a row for each sample, which holds the
+  /// other axes in row-major order, and there are no coordinates. Empty for any other output.
+  std::vector<std::int64_t> shape = {};
 };
 
 /// The memory and the graph that a model runs in. Each thread or stream needs its own.
@@ -115,7 +125,14 @@ class VOXACT_API Session {
   /// `coordinates` is [points, 1 + dimension], batch index first, in voxels; floats are rounded
   /// down where the model voxelises. `features` is [points, channels], in any floating dtype.
   /// Each is on the session's device or the CPU. It returns when the outputs are complete.
-  std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features);
+  /// A model that makes its voxels from the features takes the batch indices alone, as [points, 1].
+  std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features,
+                          const RunOptions& options = {});
+
+  /// Queues a copy of an output's features from the last run on `stream`, and returns its number of
+  /// rows. `buffer` is on the session's device, in any floating dtype, with at least those rows.
+  /// The next run waits for the copy.
+  std::int64_t copy_output(int index, const TensorView& buffer, void* stream = nullptr);
 
   /// The class with the highest score in the first output, for each point. It is -1 for a point
   /// that the output has no row for, or whose place or features are not finite. Throws

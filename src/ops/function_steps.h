@@ -1,198 +1,236 @@
-// Functions of an element, of two, or of a row, worked out in T.
+// The steps that apply a function or its gradient, in T, to matrices of any floating dtypes.
 #pragma once
 
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <numbers>
 
 #include "core/packs.h"
+#include "ops/function_formulas.h"
 
 namespace voxact::detail {
 
-enum class Function : std::uint8_t {
-  // Of an element
-  kCopy,
-  kAbs,
-  kClampMax,
-  kClampMin,
-  kCos,
-  kElu,
-  kExp,
-  kFill,
-  kGelu,
-  kGeluTanh,
-  kHardSigmoid,
-  kHardSwish,
-  kLog,
-  kMish,
-  kPow,
-  kSigmoid,
-  kSilu,
-  kSin,
-  kSoftplus,
-  kTanh,
-  // Of two
-  kAdd,
-  kDiv,
-  kMaximum,
-  kMinimum,
-  kMul,
-  // Across a row
-  kLayerNorm,
-  kLogSoftmax,
-  kSoftmax,
-  // From a row to one number
-  kMax,
-  kMean,
-  kNorm,
-  kSum,
-};
+/// An item takes this many channels, which are a pack of 16-bit elements.
+inline constexpr int kRunLanes = 8;
 
-VOXACT_HD constexpr bool is_across(Function function) { return function >= Function::kLayerNorm; }
-VOXACT_HD constexpr bool is_binary(Function function) {
-  return function >= Function::kAdd && !is_across(function);
-}
-VOXACT_HD constexpr bool reduces(Function function) { return function >= Function::kMax; }
-
-inline constexpr int kMaxParameters = 3;
-using Parameters = std::array<double, kMaxParameters>;
-
-struct FunctionCall {
-  Function function;
-  Parameters parameters;
-  /// An operand of one channel has a column stride of 0, and so serves every channel.
-  ConstMatrix first;
-  ConstMatrix second;
-  Matrix out;
-  int channels;      ///< Of the wider operand.
-  const Row* count;  ///< Of rows, on the device.
-};
-
-// These two keep NaN, as torch's do.
 template <class T>
-VOXACT_HD T larger(T a, T b) {
-  return a > b || std::isnan(a) ? a : b;
-}
-template <class T>
-VOXACT_HD T smaller(T a, T b) {
-  return a < b || std::isnan(a) ? a : b;
-}
+using Lanes = std::array<T, kRunLanes>;
 
-/// One item per element.
-template <class T>
-struct MapElements {
-  FunctionCall call;
+/// A matrix that is read and written by runs of channels. Past the last column a run reads zeros
+/// and writes nothing. With a column stride of 0, one channel serves them all.
+template <class Void>
+struct BasicRuns {
+  BasicMatrix<Void> matrix;
+  std::int64_t columns = 0;
+  bool aligned = false;  ///< Whether each run is whole packs.
 
-  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const PackOfRow at(item, call.channels);
-    if (at.row >= *call.count) return;
-    const T x = call.first.load<T>(at.row, at.pack);
-    call.out.store(at.row, at.pack,
-                   is_binary(call.function) ? of(x, call.second.load<T>(at.row, at.pack)) : of(x));
+  BasicRuns() = default;
+  BasicRuns(const BasicTensorView<Void>& view, std::int64_t width)
+      : matrix(as_matrix(view)), columns(width) {
+    if (view.shape[1] < width) matrix.column_stride = 0;
+    aligned = matrix.column_stride == 1 && width % kRunLanes == 0 &&
+              matrix.row_stride % kRunLanes == 0 && size_of(matrix.dtype) <= 4 &&
+              reinterpret_cast<std::uintptr_t>(matrix.data) % kPackBytes == 0;
+  }
+
+  template <class T>
+  [[nodiscard]] VOXACT_HD Lanes<T> load(std::int64_t row, std::int64_t first) const {
+    Lanes<T> lanes = {};
+    if (matrix.data == nullptr) return lanes;
+    if (!aligned) return load_each<T>(row, first);
+    const auto* const packs = static_cast<const Pack*>(matrix.address(row, first));
+    const auto take = [&](const auto& values, int from) {
+      VOXACT_UNROLL
+      for (int lane = 0; lane < values.kWidth; ++lane) lanes[from + lane] = values[lane];
+    };
+    if (matrix.dtype == DType::kFloat16) {
+      take(Values<Float16>::of(packs[0]), 0);
+    } else if (matrix.dtype == DType::kBFloat16) {
+      take(Values<BFloat16>::of(packs[0]), 0);
+    } else {
+      take(Values<float>::of(packs[0]), 0);
+      take(Values<float>::of(packs[1]), kRunLanes / 2);
+    }
+    return lanes;
+  }
+
+  template <class T>
+  VOXACT_HD void store(std::int64_t row, std::int64_t first, const Lanes<T>& lanes) const {
+    if (!aligned) return store_each(row, first, lanes);
+    auto* const packs = static_cast<Pack*>(matrix.address(row, first));
+    const auto low = [&](int lane) { return static_cast<float>(lanes[lane]); };
+    if (matrix.dtype == DType::kFloat16) {
+      packs[0] = Values<Float16>::each(low).rounded();
+    } else if (matrix.dtype == DType::kBFloat16) {
+      packs[0] = Values<BFloat16>::each(low).rounded();
+    } else {
+      packs[0] = Values<float>::each(low).rounded();
+      packs[1] = Values<float>::each([&](int lane) { return low(kRunLanes / 2 + lane); }).rounded();
+    }
   }
 
  private:
-  static VOXACT_HD T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
-  static VOXACT_HD T softplus(T x) { return larger<T>(x, 0) + std::log1p(std::exp(-std::abs(x))); }
-  static VOXACT_HD T hard_sigmoid(T x) { return smaller<T>(larger<T>(x + 3, 0), 6) / 6; }
-
-  [[nodiscard]] VOXACT_HD T of(T x) const {
-    constexpr T kRoot2 = std::numbers::sqrt2_v<T>;
-    constexpr T kGeluSlope = kRoot2 * std::numbers::inv_sqrtpi_v<T>;
-    const auto a = static_cast<T>(call.parameters[0]);
-    const auto b = static_cast<T>(call.parameters[1]);
-    const auto c = static_cast<T>(call.parameters[2]);
-    switch (call.function) {
-      case Function::kAbs: return std::abs(x);
-      case Function::kClampMax: return smaller(x, a);
-      case Function::kClampMin: return larger(x, a);
-      case Function::kCos: return std::cos(x);
-      case Function::kElu: return b * (x > 0 ? x : a * std::expm1(x * c));
-      case Function::kExp: return std::exp(x);
-      case Function::kFill: return a;
-      case Function::kGelu: return x * std::erfc(-x / kRoot2) / 2;
-      case Function::kGeluTanh:
-        return x * (1 + std::tanh(kGeluSlope * (x + T(0.044715) * x * x * x))) / 2;
-      case Function::kHardSigmoid: return hard_sigmoid(x);
-      case Function::kHardSwish: return x * hard_sigmoid(x);
-      case Function::kLog: return std::log(x);
-      case Function::kMish: return x * std::tanh(softplus(x));
-      case Function::kPow: return std::pow(x, a);
-      case Function::kSigmoid: return sigmoid(x);
-      case Function::kSilu: return x * sigmoid(x);
-      case Function::kSin: return std::sin(x);
-      case Function::kSoftplus: return x * a > b ? x : softplus(x * a) / a;
-      case Function::kTanh: return std::tanh(x);
-      default: return x;
+  template <class T>
+  [[nodiscard]] VOXACT_HD_ONCE Lanes<T> load_each(std::int64_t row, std::int64_t first) const {
+    Lanes<T> lanes = {};
+    VOXACT_UNROLL
+    for (int lane = 0; lane < kRunLanes; ++lane) {
+      if (first + lane < columns) lanes[lane] = matrix.template load<T>(row, first + lane);
     }
+    return lanes;
   }
 
-  [[nodiscard]] VOXACT_HD T of(T x, T y) const {
-    switch (call.function) {
-      case Function::kAdd: return x + y;
-      case Function::kDiv: return x / y;
-      case Function::kMaximum: return larger(x, y);
-      case Function::kMinimum: return smaller(x, y);
-      default: return x * y;
+  template <class T>
+  VOXACT_HD_ONCE void store_each(std::int64_t row, std::int64_t first, Lanes<T> lanes) const {
+    VOXACT_UNROLL
+    for (int lane = 0; lane < kRunLanes; ++lane) {
+      if (first + lane < columns) matrix.store(row, first + lane, lanes[lane]);
     }
   }
 };
 
-/// One item per row.
+/// What a function across a row, or its gradient, needs to know of the whole row.
 template <class T>
-struct MapRows {
-  FunctionCall call;
+struct RowSurvey {
+  /// The mean and 1 / the deviation; the largest element, and the sum of exponentials or its
+  /// logarithm; or the result of a reduction, and how many elements equal a maximum.
+  T first = 0;
+  T second = 0;
+  T gradients = 0;  ///< Their sum.
+  T products = 0;   ///< The sum of the gradients times the results.
+};
+
+template <class T>
+struct FunctionProblem {
+  Formula<T> formula;
+  std::array<BasicRuns<const void>, 3> operands;
+  BasicRuns<const void> gradient;  ///< If it has data, `out` is the gradient of operand `side`.
+  int side;
+  BasicRuns<void> out;
+  std::int64_t channels;  ///< Of the widest operand.
+  const Row* count;       ///< Of rows, on the device; null if all exist.
+  RowSurvey<T>* surveys;  ///< Null unless the function works across rows and writes every channel.
+
+  [[nodiscard]] VOXACT_HD bool has(std::int64_t row) const {
+    return count == nullptr || row < *count;
+  }
+  [[nodiscard]] VOXACT_HD bool differentiates() const { return gradient.matrix.data != nullptr; }
+};
+
+/// One item per row. It writes the row's survey, or else the result of a reduction.
+template <class T>
+struct SurveyRows {
+  FunctionProblem<T> problem;
 
   VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
-    if (row >= *call.count) return;
-    const auto channels = static_cast<T>(call.channels);
-    const auto itself = [](T x) { return x; };
-    switch (call.function) {
-      case Function::kSum: return call.out.store(row, 0, sum(row, itself));
-      case Function::kMean: return call.out.store(row, 0, sum(row, itself) / channels);
-      case Function::kMax: return call.out.store(row, 0, largest(row));
-      case Function::kNorm:
-        return call.out.store(row, 0, std::sqrt(sum(row, [](T x) { return x * x; })));
-      case Function::kLayerNorm: {
-        const T mean = sum(row, itself) / channels;
-        const T variance = sum(row, [&](T x) { return (x - mean) * (x - mean); }) / channels;
-        const T deviation = std::sqrt(variance + static_cast<T>(call.parameters[0]));
-        return write(row, [&](T x) { return (x - mean) / deviation; });
-      }
-      default: {
-        const T most = largest(row);
-        const T total = sum(row, [&](T x) { return std::exp(x - most); });
-        if (call.function == Function::kSoftmax)
-          return write(row, [&](T x) { return std::exp(x - most) / total; });
-        return write(row, [most, shift = std::log(total)](T x) { return x - most - shift; });
+    if (!problem.has(row)) return;
+    const Function function = problem.formula.function;
+    RowSurvey<T> survey = function == Function::kLayerNorm ? moments(row)
+                          : function <= Function::kMax     ? extremes(row)
+                                                           : totals(row);
+    if (problem.surveys == nullptr) return problem.out.matrix.store(row, 0, survey.first);
+    if (problem.differentiates() && !reduces(function)) {
+      each(row, problem.gradient, [&](T x, T g) {
+        survey.gradients += g;
+        survey.products += g * problem.formula.value(x, survey.first, survey.second);
+      });
+    }
+    problem.surveys[row] = survey;
+  }
+
+ private:
+  template <class Visit>
+  VOXACT_HD void each(std::int64_t row, const BasicRuns<const void>& other,
+                      const Visit& visit) const {
+    VOXACT_KEEP_LOOP
+    for (std::int64_t first = 0; first < problem.channels; first += kRunLanes) {
+      const Lanes<T> x = problem.operands[0].template load<T>(row, first);
+      const Lanes<T> y = other.load<T>(row, first);
+      VOXACT_UNROLL
+      for (int lane = 0; lane < kRunLanes; ++lane) {
+        if (first + lane < problem.channels) visit(x[lane], y[lane]);
       }
     }
   }
 
- private:
-  template <class Term>
-  [[nodiscard]] VOXACT_HD T sum(std::int64_t row, const Term& term) const {
+  [[nodiscard]] VOXACT_HD RowSurvey<T> totals(std::int64_t row) const {
+    const Function function = problem.formula.function;
     T total = 0;
-    VOXACT_KEEP_LOOP
-    for (int channel = 0; channel < call.channels; ++channel)
-      total += term(call.first.load<T>(row, channel));
-    return total;
+    each(row, {}, [&](T x, T /*none*/) { total += function == Function::kNorm ? x * x : x; });
+    if (function == Function::kNorm) return {std::sqrt(total)};
+    return {function == Function::kSum ? total : total / static_cast<T>(problem.channels)};
   }
 
-  [[nodiscard]] VOXACT_HD T largest(std::int64_t row) const {
-    T most = call.first.load<T>(row, 0);
-    VOXACT_KEEP_LOOP
-    for (int channel = 1; channel < call.channels; ++channel)
-      most = larger(most, call.first.load<T>(row, channel));
-    return most;
+  [[nodiscard]] VOXACT_HD RowSurvey<T> moments(std::int64_t row) const {
+    const T mean = totals(row).first;
+    T squares = 0;
+    each(row, {}, [&](T x, T /*none*/) { squares += (x - mean) * (x - mean); });
+    return {mean, 1 / std::sqrt(squares / static_cast<T>(problem.channels) + problem.formula.a)};
   }
 
-  template <class Change>
-  VOXACT_HD void write(std::int64_t row, const Change& change) const {
-    VOXACT_KEEP_LOOP
-    for (int channel = 0; channel < call.channels; ++channel)
-      call.out.store(row, channel, change(call.first.load<T>(row, channel)));
+  [[nodiscard]] VOXACT_HD RowSurvey<T> extremes(std::int64_t row) const {
+    const Function function = problem.formula.function;
+    T most = -INFINITY;
+    each(row, {}, [&](T x, T /*none*/) { most = larger(most, x); });
+    if (problem.surveys == nullptr) return {most};
+    T total = 0;
+    each(row, {}, [&](T x, T /*none*/) {
+      total += function != Function::kMax ? std::exp(x - most) : x == most ? 1 : 0;
+    });
+    return {most, function == Function::kLogSoftmax ? std::log(total) : total};
+  }
+};
+
+/// One item per run of channels.
+template <class T>
+struct MapElements {
+  FunctionProblem<T> problem;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const std::int64_t runs = ceil_div(problem.channels, kRunLanes);
+    const std::int64_t row = item / runs;
+    const std::int64_t first = (item - row * runs) * kRunLanes;
+    if (!problem.has(row)) return;
+    Lanes<T> x = problem.operands[0].template load<T>(row, first);
+    Lanes<T> y = problem.operands[1].template load<T>(row, first);
+    const RowSurvey<T> survey = problem.surveys != nullptr ? problem.surveys[row] : RowSurvey<T>();
+    const Function function = problem.formula.function;
+    if (problem.differentiates()) {
+      const Lanes<T> g = problem.gradient.template load<T>(row, first);
+      VOXACT_UNROLL
+      for (int lane = 0; lane < kRunLanes; ++lane) {
+        x[lane] = is_across(function)
+                      ? across(g[lane], x[lane], survey)
+                      : problem.formula.gradient(problem.side, g[lane], x[lane], y[lane]);
+      }
+    } else if (function != Function::kCopy) {
+      const Lanes<T> z = problem.operands[2].template load<T>(row, first);
+      VOXACT_UNROLL
+      for (int lane = 0; lane < kRunLanes; ++lane) {
+        const bool surveyed = is_across(function);
+        x[lane] = function == Function::kAdd
+                      ? x[lane] + y[lane]
+                      : problem.formula.value(x[lane], surveyed ? survey.first : y[lane],
+                                              surveyed ? survey.second : z[lane]);
+      }
+    }
+    problem.out.store(row, first, x);
+  }
+
+ private:
+  [[nodiscard]] VOXACT_HD_ONCE T across(T g, T x, RowSurvey<T> survey) const {
+    const auto channels = static_cast<T>(problem.channels);
+    const T y = problem.formula.value(x, survey.first, survey.second);
+    switch (problem.formula.function) {
+      case Function::kLayerNorm:
+        return survey.second * (g - (survey.gradients + y * survey.products) / channels);
+      case Function::kLogSoftmax: return g - std::exp(y) * survey.gradients;
+      case Function::kSoftmax: return y * (g - survey.products);
+      case Function::kMax: return x == survey.first ? g / survey.second : 0;
+      case Function::kMean: return g / channels;
+      case Function::kNorm: return survey.first == 0 ? 0 : g * (x / survey.first);
+      default: return g;
+    }
   }
 };
 

@@ -1,7 +1,6 @@
 #include "runtime/constants.h"
 
-#include <algorithm>
-
+#include "core/checks.h"
 #include "runtime/program.h"
 
 namespace voxact::detail {
@@ -16,18 +15,12 @@ class Uploader {
         owner_(
             make_backend({.device = context.device, .allocator = context.allocator}, "Session")) {}
 
-  OwnedTensor copy(const OwnedTensor& weight) {
-    const TensorView& view = weight.view;
-    if (view.data == nullptr || view.device == session_->context().device) return weight;
-    OwnedTensor copy =
-        new_tensor(view.dtype, {view.shape[0], view.shape[1], view.shape[2]}, *owner_);
-    upload(copy.view.data, view.data, weight.memory.size());
-    return copy;
-  }
-
-  Buffer<double> copy(const std::vector<double>& values) {
-    Buffer<double> copy = owner_->allocate<double>(std::ssize(values));
-    if (!values.empty()) upload(copy.data(), values.data(), values.size() * sizeof(double));
+  OwnedTensor copy(const OwnedTensor& tensor) {
+    if (tensor.view.device == session_->context().device) return tensor;
+    OwnedTensor copy{owner_->allocate<std::byte>(tensor.memory.size()), tensor.view};
+    copy.view.data = copy.memory.data();
+    copy.view.device = session_->context().device;
+    upload(copy.view.data, tensor.view.data, tensor.memory.size());
     return copy;
   }
 
@@ -48,17 +41,27 @@ Constants copy_constants(const Program& program, const Context& context) {
   Uploader uploader(context);
   Constants constants;
   constants.allocator = context.allocator;
-  std::map<const void*, OwnedTensor> weights;
-  int widest = 1;
-  for (const Pass& pass : program.passes) {
-    const auto [weight, is_new] = weights.try_emplace(pass.weight.view.data);
-    if (is_new) weight->second = uploader.copy(pass.weight);
-    constants.passes.push_back(
-        {weight->second, uploader.copy(pass.scale), uploader.copy(pass.bias)});
-    widest = std::max(widest, program.graph.nodes[pass.result].channels);
+  for (const OwnedTensor& tensor : program.tensors)
+    constants.tensors.push_back(uploader.copy(tensor));
+  return constants;
+}
+
+Constants bind_live_tensors(const Program& program, const Context& context) {
+  const auto backend = make_backend(context, "accelerate");
+  Constants constants{context.allocator, program.tensors, {}};
+  for (std::size_t at = 0; at < program.tensors.size(); ++at) {
+    const TensorView& live = program.tensors[at].view;
+    Checks("accelerate", context.device).on_device("a weight", live.device);
+    const DType dtype = program.graph.tensors[at].dtype.value_or(live.dtype);
+    if (dtype == live.dtype) continue;
+    std::int64_t elements = 1;
+    for (int axis = 0; axis < live.rank; ++axis) elements *= live.shape[axis];
+    OwnedTensor& cast = constants.tensors[at];
+    cast = {backend->allocate<std::byte>(elements * size_of(dtype)), packed_like(live, dtype)};
+    cast.view.data = cast.memory.data();
+    cast.view.device = context.device;
+    constants.casts.push_back({live, cast.view});
   }
-  constants.zeros = uploader.copy(std::vector<double>(widest, 0));
-  constants.ones = uploader.copy(std::vector<double>(widest, 1));
   return constants;
 }
 
@@ -66,6 +69,8 @@ Constants copy_constants(const Program& program, const Context& context) {
 
 std::shared_ptr<const Constants> ConstantsCache::on(const Context& context,
                                                     const Program& program) {
+  if (program.graph.is_live)
+    return std::make_shared<const Constants>(bind_live_tensors(program, context));
   const Key key{context.device.type, context.device.index, context.allocator.get()};
   {
     const std::scoped_lock lock(mutex_);

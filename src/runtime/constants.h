@@ -1,4 +1,4 @@
-// What a program's passes read, on the device that they run on.
+// The tensors that a program's passes read, on the device that they run on.
 #pragma once
 
 #include <map>
@@ -8,29 +8,24 @@
 
 #include "core/fork.h"
 #include "ops/copy.h"
+#include "ops/training.h"
 
 namespace voxact::detail {
 
 struct Program;
 
 struct Constants {
-  struct OfPass {
-    OwnedTensor weight;
-    Buffer<double> scale;
-    Buffer<double> bias;
-  };
-
   /// It outlives the memory that it gave, whichever session brought it.
   std::shared_ptr<Allocator> allocator;
-  std::vector<OfPass> passes;
-  /// The moments of a norm that changes nothing, for the widest pass.
-  Buffer<double> zeros;
-  Buffer<double> ones;
+  std::vector<OwnedTensor> tensors;
+  /// From live tensors to those of `tensors` that have another dtype. Each run makes them.
+  std::vector<Cast> casts;
 };
 
-/// The sessions with one device and allocator share one copy, which goes with the last of them.
 class ConstantsCache {
  public:
+  /// For a file, the sessions with one device and allocator share one copy, which goes with the
+  /// last of them. For a live program, each has its own.
   std::shared_ptr<const Constants> on(const Context& context, const Program& program);
 
  private:

@@ -6,47 +6,51 @@
 
 #include "maps/padded_steps.h"
 #include "ops/conv_plan.h"
+#include "ops/function.h"
+#include "runtime/operation.h"
 
 namespace voxact::detail {
 namespace {
 
-/// So that a stream of like clouds soon stops growing a capacity.
-Row with_headroom(Row rows) {
-  return static_cast<Row>(std::min<std::int64_t>(rows + rows / 4 + 16, kMaxRows));
-}
-
-GraphChoice choose_graph(const Program& program, const Backend& backend) {
+GraphChoice choose_graph(const Graph& graph, const Backend& backend) {
   if (!backend.traits().is_gpu) return {false, "the session is on the CPU"};
   if (backend.context().verification == Verification::kFull)
     return {false, "full verification waits for each layer"};
-  const auto falls_back = [&](const Pass& pass) {
-    const TensorView& weight = pass.weight.view;
-    if (weight.data == nullptr) return false;
-    const int groups = program.graph.nodes[pass.operation.value_or(0)].groups;
-    return plan_conv({.dtype = weight.dtype,
-                      .volume = static_cast<int>(weight.shape[0]),
-                      .in_channels = static_cast<int>(weight.shape[1]),
-                      .out_channels = static_cast<int>(weight.shape[2] / groups),
-                      .groups = groups},
-                     backend.traits())
-               .choice.path == Path::kFallback;
-  };
-  if (std::ranges::none_of(program.passes, falls_back))
-    return {true, "no layer waits for the host"};
-  return {false, program.graph.info.dtype == DType::kFloat64
+  const auto waiting = std::ranges::find_if(
+      graph.nodes, [&](const Node& node) { return node.operation->waits(node, backend.traits()); });
+  if (waiting == graph.nodes.end()) return {true, "no layer waits for the host"};
+  return {false, waiting->dtype == DType::kFloat64
                      ? "float64 takes the fallback path, which waits for each layer"
                      : "before sm_80, layers take the fallback path, which waits for each"};
+}
+
+std::vector<int> nodes_of_rows(const Graph& graph) {
+  std::vector<int> found;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    if (!graph.nodes[index].is_features()) found.push_back(index);
+  }
+  return found;
 }
 
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
                    Capturer capturer)
-    : program_(std::move(program)), options_(options), capturer_(std::move(capturer)) {
+    : program_(std::move(program)),
+      options_(options),
+      capturer_(std::move(capturer)),
+      counts_(graph().nodes.size()) {
   if (options.max_points.value_or(0) < 0) throw InvalidArgument("Session: max_points is negative");
   choice_ = capturer_ ? GraphChoice{true, "it was given a capturer"}
-                      : choose_graph(*program_, *make_backend(options.context, "Session"));
+                      : choose_graph(graph(), *make_backend(options.context, "Session"));
   constants_ = program_->constants->on(options.context, *program_);
+}
+
+/// So that a stream of like clouds soon stops growing a capacity. Training keeps most of its
+/// matrices at once, so it has less.
+Row Executor::with_headroom(Row rows) const {
+  const std::int64_t spare = rows / (graph().gradients ? 16 : 4) + 16;
+  return static_cast<Row>(std::min(rows + spare, kMaxRows));
 }
 
 void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& features) const {
@@ -56,9 +60,11 @@ void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& 
   const ModelInfo& info = graph().info;
   checks_for(coordinates).tensor("the coordinates", coordinates, 2, "[points, 1 + dimension]");
   const std::int64_t points = coordinates.shape[0];
-  checks_for(coordinates)
-      .shaped("the coordinates", coordinates, {points, 1 + info.dimension},
-              "[points, 1 + dimension]");
+  if (coordinates.shape[1] != 1 || graph().reads_places()) {
+    checks_for(coordinates)
+        .shaped("the coordinates", coordinates, {points, 1 + info.dimension},
+                "[points, 1 + dimension]");
+  }
   const Checks checks = checks_for(features);
   checks.shaped("the features", features, {points, info.channels}, "[points, channels]");
   checks.floating("the features", features);
@@ -66,18 +72,134 @@ void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& 
   if (points > most) checks.fail("got ", points, " points, but this session takes at most ", most);
 }
 
-std::vector<Output> Executor::run(const ConstTensorView& coordinates,
-                                  const ConstTensorView& features) {
+std::vector<Output> Executor::forward(const ConstTensorView& coordinates,
+                                      const ConstTensorView& features, std::optional<int> samples) {
   check(coordinates, features);
+  if (samples.value_or(0) < 0) throw InvalidArgument("run: the number of samples is negative");
   const auto backend = make_backend(options_.context, "run");
+  stage_ = Stage::kNone;
+  memory_.readers = nullptr;
   try {
     stage(coordinates, features, *backend);
-    choice_.replays ? run_captured(*backend) : run_counted(*backend);
-    return outputs(coordinates, features.device, *backend);
+    samples_ = !graph().counts_samples() ? 0 : samples ? *samples : count_samples(*backend);
+    run_forward(*backend);
   } catch (const OutOfMemory&) {
     // What this cloud made it grow to may be what the next one lacks.
     memory_ = {};
     throw;
+  }
+  require_two_rows_for_norms();
+  memory_.updates.commit(*backend);
+  stage_ = Stage::kForward;
+
+  std::vector<Output> outputs;
+  for (const int output : graph().outputs) {
+    const Node& node = graph().nodes[output];
+    const Node& rows = graph().nodes[node.coordinates];
+    Output& made = outputs.emplace_back(Output{counted_view(output), coordinates, rows.stride});
+    if (!node.shape.empty()) {
+      made.coordinates = make_view(static_cast<const int*>(nullptr), {0, 1}, made.features.device);
+      made.stride.clear();
+      made.shape = node.shape;
+      made.shape.insert(made.shape.begin(), made.features.shape[0]);
+    } else if (node.coordinates != 0) {
+      const ConstMatrix padded = memory_.run->maps().rows(node.coordinates, *backend).coordinates;
+      const std::int64_t axes =
+          rows.stride.empty() ? graph().info.dimension : std::ssize(rows.stride);
+      made.coordinates = make_view(padded.data, padded.dtype, {made.features.shape[0], 1 + axes},
+                                   made.features.device);
+      made.coordinates.strides[0] = padded.row_stride;
+      if (rows.is("samples")) std::ranges::fill(made.stride, 0);
+    }
+  }
+  return outputs;
+}
+
+std::vector<Output> Executor::run(const ConstTensorView& coordinates,
+                                  const ConstTensorView& features, const RunOptions& options) {
+  std::vector<Output> outputs = forward(coordinates, features, options.samples);
+  const auto backend = make_backend(options_.context, "run");
+  const Device own = options_.context.device;
+  const Device device = options.outputs_on_device ? own : features.device;
+  memory_.copies.clear();
+  const auto copy = [&](ConstTensorView& view) {
+    view = memory_.copies.emplace_back(copy_to(device, view, *backend)).view;
+  };
+  try {
+    for (std::size_t at = 0; at < outputs.size(); ++at) {
+      Output& output = outputs[at];
+      const bool is_callers = graph().nodes[graph().outputs[at]].coordinates == 0;
+      if (device != own) copy(output.features);
+      if (!is_callers && (device != own || !is_dense(output.coordinates))) copy(output.coordinates);
+    }
+  } catch (const OutOfMemory&) {
+    memory_ = {};
+    stage_ = Stage::kNone;
+    throw;
+  }
+  if (device == own && !memory_.copies.empty()) backend->wait();
+  return outputs;
+}
+
+std::int64_t Executor::copy_output(int index, const TensorView& buffer, void* stream) {
+  const Checks checks("copy_output", options_.context.device);
+  if (stage_ != Stage::kForward) checks.fail("the session has no results; call run first");
+  if (index < 0 || index >= std::ssize(graph().outputs))
+    checks.fail("there is no output ", index, "; the model has ", graph().outputs.size());
+  const TensorView output = counted_view(graph().outputs[index]);
+  checks.tensor("the buffer", buffer, 2, "[rows, channels]");
+  checks.output("the buffer", buffer, {std::max(buffer.shape[0], output.shape[0]), output.shape[1]},
+                "[at least the output's rows, its channels]");
+  checks.floating("the buffer", buffer);
+  if (memory_.readers == nullptr) memory_.readers = make_backend(options_.context)->fence();
+  Context theirs = options_.context;
+  theirs.stream = stream;
+  const auto backend = make_backend(theirs, checks.operation());
+  if (memory_.readers != nullptr) memory_.readers->admit(*backend, true);
+  TensorView rows = buffer;
+  rows.shape[0] = output.shape[0];
+  apply({Function::kCopy, {}, {output}, nullptr}, rows, *backend);
+  return rows.shape[0];
+}
+
+Executor::GradientViews Executor::backward(std::span<const std::optional<ConstTensorView>> given) {
+  const Checks checks("backward", options_.context.device);
+  const Gradients& gradients = program_->gradients;
+  if (stage_ == Stage::kNone) checks.fail("the session has no forward pass to go back through");
+  if (given.size() != gradients.seeds.size())
+    checks.fail("got ", given.size(), " gradients for ", gradients.seeds.size(), " outputs");
+  const auto backend = make_backend(options_.context, checks.operation());
+  if (std::exchange(stage_, Stage::kBackward) == Stage::kBackward) run_forward(*backend);
+
+  const std::size_t first = program_->forward_tasks;
+  if (!choice_.replays) memory_.run->queue(first, first + 1, *backend, *backend);
+  for (std::size_t at = 0; at < given.size(); ++at) {
+    const TensorView seed = counted_view(gradients.seeds[at]);
+    const ConstTensorView from = given[at].value_or(seed);
+    checks.shaped("an output's gradient", from, {seed.shape[0], seed.shape[1]}, "that output's");
+    checks.floating("an output's gradient", from);
+    apply({given[at] ? Function::kCopy : Function::kFill, {}, {from}, nullptr}, seed, *backend);
+  }
+  choice_.replays ? memory_.backward->replay(*backend)
+                  : memory_.run->queue(first + 1, program_->tasks.size() - 1, *backend, *backend);
+
+  GradientViews views;
+  if (gradients.input) views.input = counted_view(*gradients.input);
+  for (const OwnedTensor& vector : memory_.gradient_vectors) views.vectors.push_back(vector.view);
+  return views;
+}
+
+TensorView Executor::counted_view(int value) const {
+  const Value& own = program_->values[value];
+  TensorView view = memory_.run->view(value);
+  if (own.per_sample == 0) view.shape[0] = counts_[own.rows];
+  return view;
+}
+
+void Executor::require_two_rows_for_norms() const {
+  for (const Node& node : graph().nodes) {
+    if (node.terms && node.terms->measures && counts_[node.rows] == 1)
+      throw InvalidArgument("run: a batch norm in training needs more than one row");
   }
 }
 
@@ -85,136 +207,171 @@ void Executor::stage(const ConstTensorView& coordinates, const ConstTensorView& 
                      Backend& backend) {
   points_ = static_cast<Row>(coordinates.shape[0]);
   if (points_ > memory_.input.capacity()) {
-    memory_.maps = nullptr;
-    memory_.capture = nullptr;
-    memory_.input = StagedInput(graph().info, with_headroom(points_), backend);
+    drop_run();
+    memory_.pool = {};
+    memory_.input = StagedInput(graph(), with_headroom(points_), backend);
   }
   memory_.input.fill(coordinates, features, backend);
+  const std::vector<GradientVector>& vectors = program_->gradients.vectors;
+  while (memory_.gradient_vectors.size() < vectors.size()) {
+    const auto [dtype, size] = vectors[memory_.gradient_vectors.size()];
+    const OwnedTensor& vector =
+        memory_.gradient_vectors.emplace_back(new_tensor(dtype, {size}, backend));
+    backend.zero(vector.view.data, vector.memory.size());
+  }
 }
 
-void Executor::queue(Row points, Backend& target, Backend& backend) {
-  memory_.maps = nullptr;
-  memory_.maps =
-      std::make_unique<RunMaps>(graph(), memory_.input.points(points), memory_.capacities, target);
-  fit_slots(memory_.slots, *program_, *memory_.maps, memory_.input.features(), backend);
-  Passes{*program_, *constants_,        memory_.input.features().view, memory_.slots, *memory_.maps,
-         target,    options_.allow_tf32}
-      .queue();
+int Executor::count_samples(Backend& backend) const {
+  const Cloud::Sites samples =
+      sample_sites(memory_.input.points(points_), graph().info.dimension, backend);
+  const Row count = samples->fetch_rows(backend);
+  if (count == 0) return 0;
+  const auto last =
+      backend.fetch_element<std::int64_t>(rows_of(*samples, backend).coordinates, count - 1);
+  return static_cast<int>(std::clamp<std::int64_t>(last + 1, 0, INT32_MAX));
+}
+
+std::unique_ptr<Run> Executor::new_run(Memory& memory, bool captured) const {
+  return std::make_unique<Run>(RunSetting{.program = *program_,
+                                          .tensors = constants_->tensors,
+                                          .casts = constants_->casts,
+                                          .gradient_vectors = memory.gradient_vectors,
+                                          .input = memory.input,
+                                          .pool = memory.pool,
+                                          .points = captured ? memory.input.capacity() : points_,
+                                          .samples = samples_,
+                                          .capacities = memory.capacities,
+                                          .allow_tf32 = options_.allow_tf32});
+}
+
+void Executor::drop_run() {
+  memory_.captured_samples = std::nullopt;
+  memory_.updates = {};
+  memory_.run = nullptr;
+  memory_.backward = nullptr;
+  memory_.forward = nullptr;
+}
+
+void Executor::run_forward(Backend& backend) {
+  choice_.replays ? run_captured(backend) : run_counted(backend);
 }
 
 void Executor::run_counted(Backend& backend) {
-  queue(points_, backend, backend);
+  drop_run();
+  memory_.run = new_run(memory_, false);
+  memory_.run->queue(0, program_->forward_tasks, backend, backend);
+  memory_.updates = MomentsUpdates(memory_.run->updates(), backend);
   backend.wait();
-  output_rows_.clear();
-  for (const int output : graph().outputs)
-    output_rows_.push_back(memory_.maps->bound(graph().nodes[output].rows));
+  for (const int node : nodes_of_rows(graph())) counts_[node] = memory_.run->maps().bound(node);
 }
 
 void Executor::run_captured(Backend& backend) {
-  const bool was_captured = memory_.capture != nullptr;
+  const bool was_captured = memory_.captured_samples == samples_;
   if (was_captured && replay(backend)) return;
   // An alarm means bad input, which growing refuses, or too many rows, or else a fault.
-  if (!grow(backend) && was_captured) fail_verification(backend);
+  if (!grow(backend) && was_captured) explain_alarm(backend);
   capture(backend);
-  if (!replay(backend)) fail_verification(backend);
+  if (!replay(backend)) explain_alarm(backend);
 }
 
 bool Executor::grow(Backend& backend) {
-  const RunMaps counted(graph(), memory_.input.points(points_), {}, backend);
-  memory_.capacities.resize(graph().nodes.size(), -1);
-  const auto is_short = [&](int node) {
-    return graph().nodes[node].has_capacity() && counted.bound(node) > memory_.capacities[node];
+  const std::vector<Node>& nodes = graph().nodes;
+  const bool needs_features = std::ranges::any_of(
+      nodes, [](const Node& node) { return node.has_capacity() && node.follows_features; });
+  if (needs_features) {
+    // Counting takes matrices of its own, so those of the capture make room.
+    memory_.captured_samples = std::nullopt;
+    memory_.pool = {};
+  }
+  const std::unique_ptr<Run> counted = new_run(memory_, false);
+  counted->queue(0, needs_features ? program_->forward_tasks : program_->map_tasks, backend,
+                 backend);
+  memory_.capacities.resize(nodes.size(), -1);
+  const auto count_of = [&](int node) {
+    return nodes[node].has_capacity() ? counted->maps().bound(node) : -1;
   };
   bool grew = false;
-  for (int node = 1; node < std::ssize(graph().nodes); ++node) grew |= is_short(node);
+  for (int node = 1; node < std::ssize(nodes); ++node)
+    grew |= count_of(node) > memory_.capacities[node];
   // One level that overflows is a sign that the others soon would.
-  for (int node = 1; grew && node < std::ssize(graph().nodes); ++node) {
-    if (graph().nodes[node].has_capacity())
-      memory_.capacities[node] =
-          std::max(memory_.capacities[node], with_headroom(counted.bound(node)));
+  for (int node = 1; grew && node < std::ssize(nodes); ++node) {
+    if (!nodes[node].has_capacity()) continue;
+    // What features choose changes more from cloud to cloud than the points do.
+    const Row rows = count_of(node);
+    const Row room =
+        nodes[node].follows_features ? with_headroom(with_headroom(rows)) : with_headroom(rows);
+    memory_.capacities[node] = std::max(memory_.capacities[node], room);
   }
   return grew;
 }
 
 void Executor::capture(Backend& backend) {
-  memory_.maps = nullptr;
-  memory_.capture = nullptr;
-  const std::shared_ptr<Capture> capture = capturer_ ? capturer_(backend) : backend.start_capture();
-  Context context = options_.context;
-  context.capture = capture.get();
-  const auto target = make_backend(context, "run");
-  queue(memory_.input.capacity(), *target, backend);
+  drop_run();
+  memory_.pool = {};
+  const auto start = [&](std::shared_ptr<Capture>& capture) {
+    capture = capturer_ ? capturer_(backend) : backend.start_capture();
+    Context context = options_.context;
+    context.capture = capture.get();
+    return make_backend(context, "run");
+  };
+  const auto target = start(memory_.forward);
+  Run& run = *(memory_.run = new_run(memory_, true));
+  run.queue(0, program_->forward_tasks, *target, backend);
 
   std::vector<const Row*> counts;
-  counts.reserve(graph().outputs.size());
-  for (const int output : graph().outputs)
-    counts.push_back(memory_.maps->rows(graph().nodes[output].rows, *target).count);
-  memory_.status = target->allocate<Row>(std::ssize(counts) + std::ssize(capture->alarms()));
-  capture->join();
+  for (const int node : nodes_of_rows(graph()))
+    counts.push_back(run.maps().rows(node, *target).count);
+  Capture& forward = *memory_.forward;
+  memory_.status = target->allocate<Row>(std::ssize(counts) + std::ssize(forward.alarms()));
+  forward.join();
   target->run(CollectStatus{target->to_device(counts).data(), static_cast<int>(counts.size()),
-                            target->to_device(capture->alarms()).data(), memory_.status.data()},
+                            target->to_device(forward.alarms()).data(), memory_.status.data()},
               memory_.status.size());
-  memory_.capture = capture;
+  memory_.updates = MomentsUpdates(run.updates(), backend);
+
+  if (graph().gradients) {
+    run.queue(program_->forward_tasks, program_->tasks.size() - 1, *start(memory_.backward),
+              backend);
+    if (!memory_.backward->alarms().empty())
+      throw Error("a backward pass built a map of its own; this is a fault in Voxact");
+  }
+  memory_.captured_samples = samples_;
 }
 
 bool Executor::replay(Backend& backend) {
-  memory_.capture->replay(backend);
+  memory_.forward->replay(backend);
   const std::vector<Row> status = backend.fetch_all(memory_.status);
-  const auto alarms = status.begin() + std::ssize(graph().outputs);
-  output_rows_.assign(status.begin(), alarms);
-  return std::find(alarms, status.end(), 1) == status.end();
+  auto word = status.begin();
+  for (const int node : nodes_of_rows(graph())) counts_[node] = *word++;
+  return std::find(word, status.end(), 1) == status.end();
 }
 
-void Executor::fail_verification(Backend& backend) {
-  const Memory failed = std::exchange(memory_, {});
-  failed.maps->require_passed(backend);
+void Executor::explain_alarm(Backend& backend) {
+  Memory failed = std::exchange(memory_, {});
+  failed.run->maps().require_passed(backend);
+  // A pass that waits can name what it refuses.
+  new_run(failed, false)->queue(0, program_->forward_tasks, backend, backend);
   throw VerificationError(
       "an index map failed verification; this is a fault in Voxact or the device, not in the "
       "input");
 }
 
-std::vector<Output> Executor::outputs(const ConstTensorView& coordinates, Device device,
-                                      Backend& backend) {
-  const Device own = options_.context.device;
-  memory_.copies.clear();
-  const auto copy = [&](const ConstTensorView& view) -> ConstTensorView {
-    return memory_.copies.emplace_back(copy_to(device, view, backend)).view;
-  };
-  std::vector<Output> outputs;
-  for (const int output : graph().outputs) {
-    const Row count = output_rows_[outputs.size()];
-    const int where = graph().nodes[output].coordinates;
-    const Node& rows = graph().nodes[where];
-    const ConstTensorView features = features_of(output, count, *program_, memory_.slots, own);
-    ConstTensorView sites = coordinates;
-    if (where != 0) {
-      const ConstMatrix padded = memory_.maps->rows(where, backend).coordinates;
-      sites = make_view(padded.data, padded.dtype, {count, 1 + graph().info.dimension}, own);
-      sites.strides[0] = padded.row_stride;
-      if (device != own || !is_dense(sites)) sites = copy(sites);
-    }
-    outputs.push_back(
-        {device == own ? features : copy(features), sites,
-         rows.op == Op::kSamples ? std::vector<int>(rows.stride.size()) : rows.stride});
-  }
-  if (device == own && !memory_.copies.empty()) backend.wait();
-  return outputs;
-}
-
 std::vector<int> Executor::rows_of_points() {
-  const int where = graph().nodes[graph().outputs[0]].coordinates;
-  const Node& rows = graph().nodes[where];
-  if (rows.rescaled)
-    throw InvalidArgument("label: the model's output lies on another grid than its points");
+  const Node& output = graph().nodes[graph().outputs[0]];
+  const Node& rows = graph().nodes[output.coordinates];
   std::vector<int> row_of(points_);
   std::iota(row_of.begin(), row_of.end(), 0);
+  if (rows.rescaled || rows.constant || !output.shape.empty() ||
+      (rows.rows != 0 && rows.stride.empty()))
+    throw InvalidArgument("label: the model's output lies on another grid than its points");
   if (rows.rows == 0) return row_of;
   const auto backend = make_backend(options_.context, "label");
-  const RawLinks links = memory_.maps->locate(
-      where, 0, rows.op == Op::kSamples ? Match::kSample : Match::kCell, *backend);
+  const RawLinks links = memory_.run->maps().locate(
+      output.coordinates, 0, rows.is("samples") ? Match::kSample : Match::kCell, *backend);
   row_of = backend->fetch_all(links.sources.row_of);
   row_of.resize(points_);
-  std::ranges::replace_if(row_of, [&](int row) { return row < 0 || row >= output_rows_[0]; }, -1);
+  std::ranges::replace_if(
+      row_of, [&](int row) { return row < 0 || row >= counts_[output.rows]; }, -1);
   return row_of;
 }
 

@@ -1,14 +1,14 @@
-// One session: its memory, its capacities and its capture.
+// One session: its memory, its capacities and its captures.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/capture.h"
-#include "runtime/passes.h"
-#include "runtime/staged_input.h"
+#include "runtime/run.h"
 
 namespace voxact::detail {
 
@@ -20,36 +20,71 @@ class Executor {
   Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
            Capturer capturer = nullptr);
 
+  [[nodiscard]] const Program& program() const { return *program_; }
   [[nodiscard]] const Graph& graph() const { return program_->graph; }
+  [[nodiscard]] const SessionOptions& options() const { return options_; }
   [[nodiscard]] GraphChoice graph_choice() const { return choice_; }
 
-  std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features);
+  /// As Session has them.
+  std::vector<Output> run(const ConstTensorView& coordinates, const ConstTensorView& features,
+                          const RunOptions& options = {});
+  std::int64_t copy_output(int index, const TensorView& buffer, void* stream);
+
+  /// Runs the forward pass, and moves the running moments if it succeeds. The outputs are on the
+  /// session's device, with any strides. They last until the next pass in either direction.
+  VOXACT_API std::vector<Output> forward(const ConstTensorView& coordinates,
+                                         const ConstTensorView& features,
+                                         std::optional<int> samples);
+
+  /// Views of the session's memory, for work on its stream.
+  struct GradientViews {
+    std::optional<ConstTensorView> input;  ///< Absent if no gradient reaches it.
+    std::vector<ConstTensorView> vectors;  ///< As the program's slots lay them out.
+  };
+
+  /// Queues the backward pass of the last forward one, and does not wait. `given` has a gradient
+  /// for each output that the graph differentiates; an absent one is 0.
+  VOXACT_API GradientViews backward(std::span<const std::optional<ConstTensorView>> given);
 
   /// After a run: each point's row of the first output, or -1.
   std::vector<int> rows_of_points();
+
+  [[nodiscard]] std::size_t matrices() const { return memory_.pool.blocks(); }
 
  private:
   /// All that a cloud makes grow.
   struct Memory {
     StagedInput input;
-    Slots slots;
+    MatrixPool pool;
+    std::vector<OwnedTensor> gradient_vectors;
     std::vector<Row> capacities;  ///< By node.
-    std::shared_ptr<Capture> capture;
-    std::unique_ptr<RunMaps> maps;
+    /// The samples that the captures were made for. Absent if they cannot be replayed.
+    std::optional<int> captured_samples;
+    std::shared_ptr<Capture> forward;
+    std::shared_ptr<Capture> backward;
+    std::unique_ptr<Run> run;
+    MomentsUpdates updates;
     Buffer<Row> status;
     std::vector<OwnedTensor> copies;  ///< Of outputs.
+    std::unique_ptr<Fence> readers;   ///< Waits, as it goes, for copies on the caller's streams.
   };
 
   void check(const ConstTensorView& coordinates, const ConstTensorView& features) const;
   void stage(const ConstTensorView& coordinates, const ConstTensorView& features, Backend& backend);
+  [[nodiscard]] int count_samples(Backend& backend) const;
+  [[nodiscard]] std::unique_ptr<Run> new_run(Memory& memory, bool captured) const;
+  void run_forward(Backend& backend);
   void run_counted(Backend& backend);
   void run_captured(Backend& backend);
-  void queue(Row points, Backend& target, Backend& backend);
   void capture(Backend& backend);
+  void drop_run();
   [[nodiscard]] bool replay(Backend& backend);
   [[nodiscard]] bool grow(Backend& backend);
-  [[noreturn]] void fail_verification(Backend& backend);
-  std::vector<Output> outputs(const ConstTensorView& coordinates, Device device, Backend& backend);
+  [[noreturn]] void explain_alarm(Backend& backend);
+  void require_two_rows_for_norms() const;
+  /// A value's matrix, with the rows that its node was found to have.
+  [[nodiscard]] TensorView counted_view(int value) const;
+  [[nodiscard]] Row with_headroom(Row rows) const;
 
   std::shared_ptr<const Program> program_;
   SessionOptions options_;
@@ -58,7 +93,10 @@ class Executor {
   std::shared_ptr<const Constants> constants_;
   Memory memory_;
   Row points_ = 0;
-  std::vector<Row> output_rows_;
+  int samples_ = 0;
+  std::vector<Row> counts_;  ///< By node of rows, after a run.
+  /// How far the last run has come. A backward pass writes over what a second would read.
+  enum class Stage : std::uint8_t { kNone, kForward, kBackward } stage_ = Stage::kNone;
 };
 
 }  // namespace voxact::detail

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "runtime/operation.h"
 #include "runtime/program.h"
 
 namespace voxact::detail {
@@ -7,9 +8,12 @@ namespace {
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph)
-      : nodes_(graph.nodes), readers_(nodes_.size()), passes_(nodes_.size()) {
-    for (const int output : graph.outputs) ++readers_[output];
+  explicit Fuser(Program& program)
+      : program_(program),
+        nodes_(program.graph.nodes),
+        readers_(nodes_.size()),
+        passes_(nodes_.size()) {
+    for (const int output : program.graph.outputs) ++readers_[output];
     for (const Node& node : nodes_) {
       for (const int input : node.inputs) ++readers_[input];
     }
@@ -25,16 +29,19 @@ class Fuser {
  private:
   void add(int index) {
     const Node& node = nodes_[index];
-    if (!node.is_features() || node.op == Op::kColumns) return;
-    if (node.op == Op::kAffine) {
-      fold(node, extend(index, node.inputs[0], takes_a_sum(node.inputs[0])));
-    } else if (node.op == Op::kRelu) {
-      extend(index, node.inputs[0], is_open(node.inputs[0])).slope = node.parameters[0];
+    if (!node.is_features() || node.first_column || node.is("input")) return;
+    if (node.terms && node.terms->slope) {
+      const int input = node.inputs[0];
+      extend(index, input, takes_activation(input, node)).terms.slope = node.terms->slope;
+    } else if (node.terms) {
+      add_vectors(index, *node.terms);
     } else if (is_plain_addition(node)) {
-      const int side = takes_a_sum(node.inputs[0]) ? 0 : 1;
-      extend(index, node.inputs[side], takes_a_sum(node.inputs[side])).residual =
+      // The later side has the other at hand, so its pass need not move.
+      const int later = node.inputs[0] > node.inputs[1] ? 0 : 1;
+      const int side = takes_a_sum(node.inputs[later]) ? later : 1 - later;
+      extend(index, node.inputs[side], takes_a_sum(node.inputs[side])).terms.residual =
           node.inputs[1 - side];
-    } else if (node.op == Op::kCat) {
+    } else if (node.is("cat")) {
       int column = 0;
       for (const int input : node.inputs) {
         passes_[index].push_back({index, std::nullopt, input, column});
@@ -45,23 +52,54 @@ class Fuser {
     }
   }
 
+  void add_vectors(int index, const Terms& added) {
+    const int input = nodes_[index].inputs[0];
+    if (added.measures && !passes_[input].empty()) passes_[input][0].is_measured = true;
+    Terms& terms = extend(index, input, takes_vectors(input, added, nodes_[index])).terms;
+    if (!terms.has_vectors()) {
+      terms = added;
+    } else if (program_.graph.is_live) {
+      if (added.scale) terms.scale = added.scale;
+      terms.bias = added.bias;
+    } else {
+      fold(added, nodes_[index].channels, terms);
+    }
+  }
+
   [[nodiscard]] bool is_plain_addition(const Node& node) const {
-    return node.op == Op::kFunction && node.function->kind == Function::kAdd &&
-           nodes_[node.inputs[0]].channels == nodes_[node.inputs[1]].channels;
+    const auto is_like = [&](int input) {
+      return nodes_[input].channels == node.channels && nodes_[input].dtype == node.dtype;
+    };
+    return node.is("add") && is_like(node.inputs[0]) && is_like(node.inputs[1]);
   }
 
   /// Whether its pass has an epilogue that is not yet ended, and only one node reads the result.
   [[nodiscard]] bool is_open(int value) const {
-    if (readers_[value] != 1 || passes_[value].empty() || nodes_[value].op == Op::kCat)
-      return false;
+    if (readers_[value] != 1 || passes_[value].empty() || nodes_[value].is("cat")) return false;
     const Pass& pass = passes_[value][0];
-    const Op op = pass.operation ? nodes_[*pass.operation].op : Op::kAffine;
-    return !pass.slope &&
-           (op == Op::kConv || op == Op::kLinear || op == Op::kInstanceNorm || op == Op::kAffine);
+    if (pass.terms.slope || !pass.operation) return !pass.terms.slope;
+    const Node& first = nodes_[*pass.operation];
+    return first.operation->takes_terms(first);
   }
 
   [[nodiscard]] bool takes_a_sum(int value) const {
-    return is_open(value) && !passes_[value][0].residual;
+    return is_open(value) && !passes_[value][0].terms.residual;
+  }
+
+  /// A gradient finds the sign before the activation in the result, unless the slope hides it.
+  [[nodiscard]] bool takes_activation(int value, const Node& relu) const {
+    return is_open(value) && (!relu.varies || relu.terms.value_or(Terms()).slope >= 0);
+  }
+
+  [[nodiscard]] bool takes_vectors(int value, const Terms& added, const Node& node) const {
+    if (!takes_a_sum(value) || added.measures) return false;
+    if (!program_.graph.is_live) return true;
+    const Pass& pass = passes_[value][0];
+    // The gradient of a scale needs the sums that an epilogue does not keep.
+    if (node.varies && pass.operation && (added.has_moments() || added.scale)) return false;
+    // Live vectors cannot be folded, so they must come in the epilogue's order.
+    if (added.has_moments()) return !pass.terms.has_vectors();
+    return !pass.terms.bias && !(added.scale && pass.terms.scale);
   }
 
   /// The pass of `input`, moved on to `index` so that a residual is ready by then; or a new one.
@@ -72,16 +110,25 @@ class Fuser {
     return passes_[index][0];
   }
 
-  static void fold(const Node& affine, Pass& pass) {
-    pass.scale.resize(affine.channels, 1);
-    pass.bias.resize(affine.channels, 0);
-    for (int channel = 0; channel < affine.channels; ++channel) {
-      const double scale = affine.weight->at(channel);
-      pass.scale[channel] *= scale;
-      pass.bias[channel] = pass.bias[channel] * scale + affine.bias->at(channel);
+  /// Two affine maps of a file, as one.
+  void fold(const Terms& second, int channels, Terms& first) {
+    const auto backend = make_backend({}, "loading a model");
+    const OwnedTensor scales = new_tensor(DType::kFloat64, {channels}, *backend);
+    const OwnedTensor biases = new_tensor(DType::kFloat64, {channels}, *backend);
+    for (int channel = 0; channel < channels; ++channel) {
+      const auto at = [&](std::optional<int> tensor, double absent) {
+        return tensor ? as_matrix(program_.tensors[*tensor].view).load<double>(channel) : absent;
+      };
+      const double scale = at(second.scale, 1);
+      as_matrix(scales.view).store(channel, 0, at(first.scale, 1) * scale);
+      as_matrix(biases.view).store(channel, 0, at(first.bias, 0) * scale + at(second.bias, 0));
     }
+    first.scale = static_cast<int>(program_.tensors.size());
+    first.bias = *first.scale + 1;
+    program_.tensors.insert(program_.tensors.end(), {scales, biases});
   }
 
+  Program& program_;
   const std::vector<Node>& nodes_;
   std::vector<int> readers_;
   std::vector<std::vector<Pass>> passes_;  ///< By the node that they finish.
@@ -89,6 +136,6 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Pass> fuse(const Graph& graph) { return Fuser(graph).run(); }
+std::vector<Pass> fuse(Program& program) { return Fuser(program).run(); }
 
 }  // namespace voxact::detail

@@ -27,9 +27,9 @@ std::int64_t period_of(const Graph& graph, int axis) {
   std::int64_t period = 1;
   for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
     const Node& node = graph.nodes[at];
-    if (node.is_features() || node.inputs.empty()) continue;
+    if (node.is_features() || node.inputs.empty() || node.stride.empty()) continue;
     Ratio& ratio = ratios[at] = ratios[node.inputs[0]];
-    if (node.op == Op::kRescale) {
+    if (node.is("rescale")) {
       const std::int64_t voxels = ratio.voxels * graph.nodes[node.inputs[0]].stride[axis];
       const std::int64_t units = ratio.units * node.stride[axis];
       const std::int64_t common = std::gcd(voxels, units);
@@ -60,7 +60,7 @@ CloudRecipe recipe_of(const Graph& graph, const LabelOptions& options) {
     CloudAxis& rule = recipe.axes[axis];
     rule.period = period_of(graph, axis);
     for (const Node& node : graph.nodes) {
-      if (node.op == Op::kVoxelize && !node.size.empty())
+      if (node.is("voxelize") && !node.size.empty())
         rule.size = std::min(node.size[axis], rule.size.value_or(node.size[axis]));
     }
   }

@@ -1,10 +1,13 @@
 #include "runtime/run_maps.h"
 
 #include <algorithm>
-#include <cmath>
+#include <optional>
 
 #include "core/capture.h"
+#include "maps/checked_map.h"
 #include "maps/window_links.h"
+#include "runtime/operation.h"
+#include "runtime/run.h"
 
 namespace voxact::detail {
 namespace {
@@ -13,87 +16,66 @@ Checks checks_on(const Backend& backend) { return {"run", backend.context().devi
 
 }  // namespace
 
-RunMaps::RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
-                 Backend& backend)
-    : graph_(graph), points_(points) {
+void RunMaps::build(int index, Run& run) {
+  const Node& node = graph_.nodes[index];
+  Backend& backend = node.constant ? run.running_backend() : run.backend();
+  if (node.along_links) return build_window_links(index, backend);
   const bool waits = backend.capture() == nullptr;
-  for (int index = 1; index < std::ssize(graph.nodes); ++index) {
-    const Node& node = graph.nodes[index];
-    if (!node.has_capacity()) continue;
-    const Capture::Branch branch(backend);
-    if (node.along_links) {
-      const Checks checks = checks_on(backend);
-      const SiteSet& from = *sites_.at(node.inputs[1]);
-      const IndexMap links =
-          window_links(from, *sites_.at(node.inputs[2]), {node.kernel, from.stride(), checks},
-                       checks, backend, waits ? 0 : capacities[index]);
-      CheckedLinks::grouped(links, backend);
-      windows_.emplace(index, links);
-      continue;
-    }
-    const Cloud::Sites& sites = sites_[index] =
-        build(node, waits ? kAnyRows : capacities[index], backend);
-    if (!waits || sites->is_counted()) continue;
-    if (const auto item = sites->fetch_rejected(backend)) explain(node, *item, backend);
+  const Row most_rows = waits ? kAnyRows : capacities_[index];
+  if (node.stride.empty()) {
+    const PaddedRows rows = node.operation->list(node, run, most_rows, backend);
+    listed_[index] = {rows, waits ? nullptr : backend.fence(), nullptr};
+    return;
   }
+  // Features lie in memory that later passes reuse, so rows that read them keep their turn.
+  std::optional<Capture::Branch> branch;
+  if (std::ranges::none_of(node.inputs, [&](int at) { return graph_.nodes[at].is_features(); }))
+    branch.emplace(backend);
+  const Cloud::Sites& sites = sites_[index] = node.operation->build(node, run, most_rows, backend);
+  if (!waits || sites->is_counted()) return;
+  if (const auto item = sites->fetch_rejected(backend)) node.operation->explain(node, *item, run);
+}
+
+void RunMaps::build_window_links(int index, Backend& backend) {
+  const Capture::Branch branch(backend);
+  const Node& node = graph_.nodes[index];
+  const Checks checks = checks_on(backend);
+  const SiteSet& from = *sites_.at(node.inputs[1]);
+  const IndexMap links =
+      window_links(from, *sites_.at(node.inputs[2]), {node.kernel, from.stride(), checks}, checks,
+                   backend, backend.capture() == nullptr ? 0 : capacities_[index]);
+  CheckedLinks::grouped(links, backend);
+  windows_.emplace(index, links);
 }
 
 Row RunMaps::bound(int node) const {
   if (graph_.nodes[node].along_links) return static_cast<Row>(windows_.at(node).links());
-  return node == 0 ? points_.bound : sites_.at(node)->bound();
+  return listed_.contains(node) ? listed_.at(node).rows.bound : sites_.at(node)->bound();
 }
 
 PaddedRows RunMaps::rows(int node, const Backend& backend) const {
-  return node == 0 ? points_ : rows_of(*sites_.at(node), backend);
+  if (!listed_.contains(node)) return rows_of(*sites_.at(node), backend);
+  const Listed& listed = listed_.at(node);
+  if (listed.fence != nullptr) listed.fence->admit(backend, false);
+  return listed.rows;
 }
 
-Cloud::Sites RunMaps::build(const Node& node, Row most_rows, Backend& backend) const {
-  if (node.op == Op::kSamples)
-    return sample_sites(points_, graph_.info.dimension, backend, most_rows);
-  if (node.op == Op::kAllRows) return sites_.at(node.inputs[0])->all_rows(points_.count, backend);
-  if (node.op != Op::kAfter) return cells(node, most_rows, backend);
-  return output_sites(*cloud_, sites_.at(node.inputs[0]), node.kernel, checks_on(backend), backend,
-                      most_rows);
+const Cloud::Sites& RunMaps::side(int node, Backend& backend) {
+  if (!listed_.contains(node)) return sites_.at(node);
+  Cloud::Sites& line = listed_.at(node).line;
+  if (line == nullptr) line = line_sites(rows(node, backend), backend);
+  return line;
 }
 
-Cloud::Sites RunMaps::cells(const Node& node, Row most_rows, Backend& backend) const {
-  const int source = node.inputs[0];
-  const CellGrid grid{.cell = node.op == Op::kRescale ? graph_.nodes[source].stride : node.stride,
-                      .stride = node.stride,
-                      .box = node.size,
-                      .crops = node.op == Op::kCrop,
-                      .corners = node.op == Op::kCorners};
-  const auto origin =
-      node.op == Op::kVoxelize ? SiteSet::Origin::kPoints : SiteSet::Origin::kGenerated;
-  return cell_sites(rows(source, backend), grid, origin, checks_on(backend), backend, most_rows);
-}
-
-void RunMaps::explain(const Node& node, std::int64_t item, Backend& backend) const {
-  const int source = node.inputs.empty() ? 0 : node.inputs[0];
-  const std::int64_t row = node.op == Op::kCorners ? item >> graph_.info.dimension : item;
-  std::vector<double> values(1 + graph_.info.dimension);
-  for (int lane = 0; lane < std::ssize(values); ++lane)
-    values[lane] = backend.fetch_element<double>(rows(source, backend).coordinates, row, lane);
-  const Checks checks = checks_on(backend);
-  const std::string subject = text(source == 0 ? "point " : "row ", row, " is ");
-  if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); }))
-    checks.fail(subject, tuple_text(values), ", which is not finite; drop such rows first");
-  if (!is_int32(values[0]))
-    checks.fail(subject, tuple_text(values),
-                ", whose batch index is not an int32; is it the first column?");
-  if (!node.size.empty())
-    checks.fail(subject, "outside the model's spatial size, which is from 0 to ",
-                tuple_text(node.size));
-  checks.fail(subject, tuple_text(values),
-              ", whose voxel is outside the int32 range; shift the coordinates towards 0 or use "
-              "larger voxels");
-}
-
-VerifiedMap RunMaps::windows(int from, int onto, const KernelShape& shape, Backend& backend) {
+VerifiedMap RunMaps::windows(int from, int onto, const KernelShape& shape, Run& run) {
+  const bool constant = graph_.nodes[from].constant && graph_.nodes[onto].constant;
+  Backend& backend = constant ? run.running_backend() : run.backend();
+  Cloud& cache = constant ? *constant_cloud_ : *cloud_;
   const Capture::Branch branch(backend);
-  if (from == 0 && !sites_.contains(0)) sites_[0] = line_sites(points_, backend);
-  return kernel_map(cloud_->handle(sites_.at(from)), cloud_->handle(sites_.at(onto)), shape,
-                    backend.context());
+  const CoordinateMap input = cache.handle(side(from, backend));
+  VerifiedMap map = kernel_map(input, cache.handle(side(onto, backend)), shape, backend.context());
+  if (constant) CheckedMap::of(map).require_passed(backend);
+  return map;
 }
 
 RawLinks RunMaps::locate(int sites, int node, Match match, Backend& backend) const {
@@ -106,8 +88,8 @@ const IndexMap& RunMaps::from_sites(int sites, int node, Match match, Combine co
   const std::tuple key{sites, node, match, single ? combine : Combine::kSum};
   if (links_.contains(key)) return links_.at(key);
   const Node& made = graph_.nodes[sites];
-  const bool known = combine == Combine::kFirst && match == Match::kCell &&
-                     made.op == Op::kVoxelize && made.inputs[0] == node;
+  const bool known = combine == Combine::kFirst && match == Match::kCell && made.is("voxelize") &&
+                     made.inputs[0] == node;
   const RawLinks raw = known ? first_point_links(*sites_.at(sites), bound(node), backend)
                        : single
                            ? one_link_each(from_sites(sites, node, match, Combine::kSum, backend),
@@ -116,13 +98,11 @@ const IndexMap& RunMaps::from_sites(int sites, int node, Match match, Combine co
   return links_.emplace(key, CheckedLinks::verify(raw, backend)).first->second;
 }
 
-IndexMap RunMaps::links(const Node& move, Backend& backend) {
+IndexMap RunMaps::links(const Linking& linking, Backend& backend) {
   const Capture::Branch branch(backend);
-  const int from = move.inputs[1];
-  const int onto = move.inputs[2];
-  const IndexMap map = move.op == Op::kGather
-                           ? from_sites(from, onto, move.match, move.combine, backend)
-                           : from_sites(onto, from, move.match, move.combine, backend).reversed();
+  const IndexMap& outward =
+      from_sites(linking.sites, linking.rows, linking.match, linking.combine, backend);
+  const IndexMap map = linking.inward ? outward.reversed() : outward;
   CheckedLinks::grouped(map, backend);
   return map;
 }
@@ -130,8 +110,7 @@ IndexMap RunMaps::links(const Node& move, Backend& backend) {
 const IndexMap& RunMaps::samples(int node, Backend& backend) {
   if (samples_.contains(node)) return samples_.at(node);
   const Capture::Branch branch(backend);
-  const auto all = std::ranges::find(graph_.nodes, Op::kSamples, &Node::op) - graph_.nodes.begin();
-  const RawLinks found = locate(static_cast<int>(all), node, Match::kSample, backend);
+  const RawLinks found = locate(graph_.samples.value_or(0), node, Match::kSample, backend);
   const IndexMap map = CheckedLinks::verify({found.count, {found.count}, found.sources}, backend);
   CheckedLinks::grouped(map, backend);
   return samples_.emplace(node, map).first->second;

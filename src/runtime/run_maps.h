@@ -13,26 +13,48 @@
 
 namespace voxact::detail {
 
+class Run;
+
+/// Which rows of two nodes are linked.
+struct Linking {
+  int sites;
+  int rows;
+  Match match;
+  Combine combine = Combine::kSum;
+  bool inward = false;  ///< From the rows to the sites.
+};
+
 class RunMaps {
  public:
-  /// Builds every node's rows. A back end that runs counts each of them, and refuses bad
-  /// coordinates before any feature is touched. One that captures needs `capacities`, by node.
-  RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities,
-          Backend& backend);
+  /// A capture needs `capacities`, by node.
+  RunMaps(const Graph& graph, const PaddedRows& points, std::span<const Row> capacities)
+      : graph_(graph), capacities_(capacities) {
+    listed_[0].rows = points;
+  }
+
+  /// Builds a node's rows, or a large pool's links. A back end that runs counts them, and refuses
+  /// bad coordinates.
+  void build(int index, Run& run);
 
   /// The count of a node's rows or links, or in a capture the capacity.
   [[nodiscard]] Row bound(int node) const;
   [[nodiscard]] PaddedRows rows(int node, const Backend& backend) const;
+  /// Of rows that have a stride.
+  [[nodiscard]] const Cloud::Sites& sites(int node) const { return sites_.at(node); }
+  /// The cache for what is derived from a node's rows.
+  [[nodiscard]] Cloud& cloud(const Node& node) const {
+    return node.constant ? *constant_cloud_ : *cloud_;
+  }
 
-  /// The points can stand on both sides of a kernel that looks at no neighbour.
-  VerifiedMap windows(int from, int onto, const KernelShape& shape, Backend& backend);
+  /// Rows that are no sites can stand on both sides of a kernel that looks at no neighbour.
+  VerifiedMap windows(int from, int onto, const KernelShape& shape, Run& run);
 
   /// Of a pool along links. In a capture each side has one more row than its bound.
   [[nodiscard]] const IndexMap& window_links_of(int pool) const { return windows_.at(pool); }
-  /// A gather's or a scatter's, grouped by the rows that it writes. Each side has one more row than
-  /// its bound: see PaddedLinks.
-  IndexMap links(const Node& move, Backend& backend);
-  /// From each row of `node` to its sample, or to the spare one.
+  /// Grouped by the rows that they lead to. Each side has one more row than its bound: see
+  /// PaddedLinks.
+  IndexMap links(const Linking& linking, Backend& backend);
+  /// From each row of `node` to its sample, or to the spare one. The graph must have `samples`.
   const IndexMap& samples(int node, Backend& backend);
   /// For each row of `node` and each of its corners: a row of `sites`, or the spare one.
   [[nodiscard]] RawLinks locate(int sites, int node, Match match, Backend& backend) const;
@@ -41,15 +63,24 @@ class RunMaps {
   void require_passed(Backend& backend) const { cloud_->require_passed(backend); }
 
  private:
-  [[nodiscard]] Cloud::Sites build(const Node& node, Row most_rows, Backend& backend) const;
-  [[nodiscard]] Cloud::Sites cells(const Node& node, Row most_rows, Backend& backend) const;
-  [[noreturn]] void explain(const Node& node, std::int64_t item, Backend& backend) const;
+  /// Rows that are no sites.
+  struct Listed {
+    PaddedRows rows;
+    std::unique_ptr<Fence> fence;  ///< Null for the points.
+    Cloud::Sites line;             ///< A site for each, once a kernel needs it.
+  };
+
+  [[nodiscard]] const Cloud::Sites& side(int node, Backend& backend);
+  void build_window_links(int index, Backend& backend);
   const IndexMap& from_sites(int sites, int node, Match match, Combine combine, Backend& backend);
 
   const Graph& graph_;
-  PaddedRows points_;
+  std::span<const Row> capacities_;
   std::shared_ptr<Cloud> cloud_ = std::make_shared<Cloud>();
+  /// Apart, since a wait reads all that a cloud has pending, and captured work has not run.
+  std::shared_ptr<Cloud> constant_cloud_ = std::make_shared<Cloud>();
   std::map<int, Cloud::Sites> sites_;
+  std::map<int, Listed> listed_;
   std::map<int, IndexMap> samples_;
   std::map<int, IndexMap> windows_;
   std::map<std::tuple<int, int, Match, Combine>, IndexMap> links_;

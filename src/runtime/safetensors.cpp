@@ -60,8 +60,7 @@ Safetensors parse_safetensors(std::string_view bytes,
   if (length > bytes.size() - 8) refuse("it is cut short within its header");
   if (length > kMaxHeaderBytes)
     refuse("its header has ", length, " bytes, but the limit is ", kMaxHeaderBytes);
-  const nlohmann::json document = Json::parse(bytes.substr(8, length), "its header");
-  const Json header(document, "the header");
+  const Json header = Json::parse(bytes.substr(8, length), "its header", "the header");
   const std::string_view data = bytes.substr(8 + length);
 
   Safetensors file;

@@ -13,8 +13,12 @@ Session::~Session() = default;
 GraphChoice Session::graph_choice() const { return executor_->graph_choice(); }
 
 std::vector<Output> Session::run(const ConstTensorView& coordinates,
-                                 const ConstTensorView& features) {
-  return executor_->run(coordinates, features);
+                                 const ConstTensorView& features, const RunOptions& options) {
+  return executor_->run(coordinates, features, options);
+}
+
+std::int64_t Session::copy_output(int index, const TensorView& buffer, void* stream) {
+  return executor_->copy_output(index, buffer, stream);
 }
 
 }  // namespace voxact

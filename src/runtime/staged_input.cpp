@@ -6,10 +6,11 @@
 
 namespace voxact::detail {
 
-StagedInput::StagedInput(const ModelInfo& info, Row capacity, Backend& backend)
+StagedInput::StagedInput(const Graph& graph, Row capacity, Backend& backend)
     : capacity_(capacity),
-      coordinates_(new_tensor(DType::kFloat64, {capacity, 1 + info.dimension}, backend)),
-      features_(new_tensor(info.dtype, {capacity + 1, info.channels}, backend)),
+      coordinates_(new_tensor(DType::kFloat64, {capacity, 1 + graph.info.dimension}, backend)),
+      features_(new_tensor(graph.input_dtype.value_or(graph.info.dtype),
+                           {capacity + 1, graph.info.channels}, backend)),
       count_(backend.allocate<Row>(1)) {
   backend.zero(features_.memory.data(), features_.memory.size());
 }
@@ -23,10 +24,13 @@ void StagedInput::fill(const ConstTensorView& coordinates, const ConstTensorView
     return as_matrix(uploads.emplace_back(copy_to(device, view, backend)).view).read_only();
   };
   const auto points = static_cast<Row>(coordinates.shape[0]);
-  backend.run(StageInput{.coordinates = here(coordinates),
+  ConstMatrix places = here(coordinates);
+  // Batch indices alone stand for the places too, which no node then reads.
+  if (coordinates.shape[1] == 1) places.column_stride = 0;
+  backend.run(StageInput{.coordinates = places,
                          .features = here(features),
                          .points = points,
-                         .width = static_cast<int>(coordinates.shape[1]),
+                         .width = static_cast<int>(coordinates_.view.shape[1]),
                          .channels = static_cast<int>(features.shape[1]),
                          .kept_coordinates = static_cast<double*>(coordinates_.view.data),
                          .kept_features = as_matrix(features_.view),

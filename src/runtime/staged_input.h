@@ -3,14 +3,14 @@
 
 #include "maps/relation_steps.h"
 #include "ops/copy.h"
-#include "voxact/model.h"
+#include "runtime/graph.h"
 
 namespace voxact::detail {
 
 class StagedInput {
  public:
   StagedInput() = default;
-  StagedInput(const ModelInfo& info, Row capacity, Backend& backend);
+  StagedInput(const Graph& graph, Row capacity, Backend& backend);
 
   /// -1 until there is memory.
   [[nodiscard]] Row capacity() const { return capacity_; }
@@ -19,7 +19,7 @@ class StagedInput {
             Backend& backend) const;
 
   [[nodiscard]] PaddedRows points(Row bound) const;
-  /// In the model's dtype, with a spare row.
+  /// In the dtype of the input's node, with a spare row.
   [[nodiscard]] const OwnedTensor& features() const { return features_; }
 
  private:

@@ -8,6 +8,6 @@
 namespace voxact::detail {
 
 using FunctionSteps =
-    StepList<MapElements<float>, MapElements<double>, MapRows<float>, MapRows<double>>;
+    StepList<MapElements<float>, MapElements<double>, SurveyRows<float>, SurveyRows<double>>;
 
 }  // namespace voxact::detail

@@ -6,9 +6,9 @@
 
 #include "core/fork.h"
 #include "operator.h"
-#include "ops/copy.h"
 #include "options.h"
 #include "registry.h"
+#include "results.h"
 #include "runtime/field_scales.h"
 
 namespace voxact::binding {
@@ -40,13 +40,6 @@ std::string path_of(const Tensor& bytes) {
     text += static_cast<char>(static_cast<const std::int32_t*>(view.data)[at * view.strides[0]]);
   }
   return text;
-}
-
-Tensor copy_of(std::string_view operation, const ConstTensorView& matrix) {
-  Tensor copy = new_tensor(operation, std::array{matrix.shape[0], matrix.shape[1]}, matrix.dtype,
-                           matrix.device);
-  detail::copy_matrix(matrix, write(copy, "a copy"), context_on(matrix.device));
-  return copy;
 }
 
 /// Returns the values; and the format, the fields and their spellings, a line each.
@@ -133,20 +126,14 @@ Tensor model_obstacle(std::int64_t id, const Tensor& features, bool allow_tf32) 
   return text_tensor(choice.replays ? "" : choice.reason);
 }
 
-/// Three tensors for each output: copies of its features and coordinates, and its stride.
+/// `samples` is -1 if the caller does not state them.
 std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const Tensor& features,
-                              bool allow_tf32) {
+                              bool allow_tf32, std::int64_t samples) {
   const ConstTensorView input = read(features, "the features tensor");
   const Lease session(id, input.device, allow_tf32);
-  std::vector<Tensor> results;
-  for (const Output& output : session->run(read(coordinates, "the coordinates"), input)) {
-    results.push_back(copy_of("run", output.features));
-    results.push_back(copy_of("run", output.coordinates));
-    results.push_back(
-        new_tensor("run", std::array{std::ssize(output.stride)}, DType::kInt32, Device::cpu()));
-    std::ranges::copy(output.stride, static_cast<int*>(results.back().mutable_data_ptr()));
-  }
-  return results;
+  return tensors_of(
+      session->run(read(coordinates, "the coordinates"), input,
+                   {.samples = samples < 0 ? std::nullopt : std::optional(narrowed(samples))}));
 }
 
 }  // namespace
@@ -157,7 +144,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_voxact, library) {
   library.def("load_model(Tensor path, int dtype, int new_model) -> ()");
   library.def("model_calling(int model) -> Tensor");
   library.def(
-      "run_model(int model, Tensor coordinates, Tensor features, bool allow_tf32=False) -> "
+      "run_model(int model, Tensor coordinates, Tensor features, bool allow_tf32=False, int "
+      "samples=-1) -> "
       "Tensor[]");
   library.def("model_obstacle(int model, Tensor features, bool allow_tf32) -> Tensor");
 }

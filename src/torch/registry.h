@@ -11,12 +11,18 @@
 
 #include "voxact/voxact.h"
 
+namespace voxact::detail {
+class LiveGraph;
+}  // namespace voxact::detail
+
 namespace voxact::binding {
 
+struct Labelling;
 struct LoadedModel;
 
-using Object =
-    std::variant<Voxels, CoordinateMap, VerifiedMap, IndexMap, std::shared_ptr<LoadedModel>>;
+using Object = std::variant<Voxels, CoordinateMap, VerifiedMap, IndexMap,
+                            std::shared_ptr<LoadedModel>, std::shared_ptr<Labelling>,
+                            std::shared_ptr<detail::LiveGraph>, std::shared_ptr<detail::Executor>>;
 
 /// Holds `object` under an unused id until that is released.
 void hold(std::int64_t id, Object object);

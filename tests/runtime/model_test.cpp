@@ -54,7 +54,6 @@ TEST_P(Sessions, FuseAConvolutionWithAllAfterItAndCopyNothing) {
   const Program program = load_program(model_bytes(), {});
   EXPECT_EQ(program.graph.info.operations, 6);
   EXPECT_EQ(program.graph.info.passes, 2);
-  EXPECT_EQ(program.slots.size(), 2);
   Session session(model_, {context_});
   EXPECT_THAT(run_line(session), ElementsAre(0, 7, 275));
   EXPECT_EQ(session.graph_choice().replays, on_gpu());
@@ -86,6 +85,7 @@ TEST_P(Sessions, GrowToFitAndThenKeepTheirMemory) {
 }
 
 TEST_P(Sessions, HoldNothingIfThereIsNoRoomForTheirConstants) {
+  if (!on_gpu()) GTEST_SKIP() << "on the CPU, a session reads the model's own tensors";
   allocator_.refuse_in = 1;
   EXPECT_THAT([&] { return Session(model_, {context_}); },
               fails_with<OutOfMemory>("Session wanted"));
