@@ -9,6 +9,7 @@ from export_helpers import Of, assert_round_trip, assert_same, cells
 
 import voxact
 import voxact.minkowski as ME
+import voxact.sparseconvnet as scn
 import voxact.spconv.pytorch as spconv
 
 pytestmark = [
@@ -30,6 +31,14 @@ def with_conv(function, channels=3):
 
 CONTAINERS = {
     "a dict": (lambda f, c: {"f": f, "c": c}, lambda b: ME.SparseTensor(b["f"], b["c"])),
+    "SparseConvNet's pair": (
+        lambda f, c: scn.InputLayerInput(c, f),
+        lambda b: ME.SparseTensor(b[1], b[0]),
+    ),
+    "beside a matrix": (
+        lambda f, c: [f, torch.eye(3).double().flip(0), c],
+        lambda b: ME.SparseTensor(b[0] @ b[1], b[2]),
+    ),
     "a namedtuple": (Pair, lambda b: ME.SparseTensor(b.values, b.where)),
     "a dataclass": (lambda *cloud: Batch(ME.SparseTensor(*cloud), 0.5), lambda b: b.x * b.gain),
     "nested": (

@@ -1,5 +1,6 @@
 """A model's arguments as a tree, whose leaves are known by their paths."""
 
+import argparse
 import copy
 import dataclasses
 import enum
@@ -20,6 +21,7 @@ from voxact._graph.forms import form_of
 Path = tuple[Any, ...]  # A parameter's name or number, and then keys, indices and attributes.
 Keys = dict[Path, list[Any]]  # Those that the model looks up, for each dict that it does not list.
 Change = Callable[[Path, Any], Any]
+_NAMESPACES = SimpleNamespace, argparse.Namespace
 
 
 class Keywords(dict[str, Any]):
@@ -49,13 +51,11 @@ def _children(x: Any) -> dict[Any, Any] | None:
         return dict(x)
     if isinstance(x, tuple) and hasattr(x, "_fields"):
         return dict(zip(x._fields, x, strict=True))
-    if isinstance(x, SimpleNamespace):
+    if isinstance(x, _NAMESPACES):
         return dict(vars(x))
     if dataclasses.is_dataclass(x):
         return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
-    if hasattr(x, "__getitem__") and hasattr(x, "__len__") and not isinstance(x, torch.nn.Module):
-        return {at: x[at] for at in range(len(x))}
-    return None
+    return dict(enumerate(x)) if isinstance(x, Sequence) else None
 
 
 def _with_children(x: Any, children: dict[Any, Any]) -> Any:
@@ -63,7 +63,7 @@ def _with_children(x: Any, children: dict[Any, Any]) -> Any:
         return children
     if isinstance(x, tuple):
         return type(x)(**children) if hasattr(x, "_fields") else tuple(children.values())
-    if not (isinstance(x, Mapping | SimpleNamespace) or dataclasses.is_dataclass(x)):
+    if not (isinstance(x, (Mapping, *_NAMESPACES)) or dataclasses.is_dataclass(x)):
         return [*children.values()]
     twin: Any = copy.copy(x)
     for key, child in children.items():
@@ -130,6 +130,9 @@ class Watched(dict[Any, Any]):
         self.asked: dict[Any, None] = {}
         self.assigned: set[Any] = set()
         self.listed = False
+
+    def __bool__(self) -> bool:
+        return super().__len__() > 0
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.assigned.add(key)

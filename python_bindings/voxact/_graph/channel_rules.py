@@ -14,7 +14,7 @@ from torch import Tensor
 
 from voxact._engine import each
 from voxact._graph.torch_rules import in_each_row, rule
-from voxact._tape import Arguments, Cell, Node, Tape, Unrecordable
+from voxact._tape import Arguments, Cell, Node, Tape, Unrecordable, either
 
 ACROSS_ROWS = "it computes across rows; use global pooling"
 # A convolution across channels becomes a matrix, which grows as the square of their number.
@@ -63,7 +63,7 @@ def _by_channel(tape: Tape, values: Tensor | None, tensor: Tensor) -> Any:
 
 @rule("mm addmm mv")
 def _linear(tape: Tape, a: Arguments) -> Node:
-    left, right = a.get("mat1", a["self"]), a.get("mat2", a.get("vec"))
+    left, right = either(a, "mat1", "self"), either(a, "mat2", "vec")
     if tape.content(left) is not None:
         row_shape(tape, left, [1])
         x, weight = tape.flat(left), tape.constant(right if right.dim() == 2 else right[:, None])
@@ -83,7 +83,8 @@ def _convolution(tape: Tape, a: Arguments) -> Node:
     """It is linear in each row, so its matrix is what it makes of the unit vectors."""
     given, weight = a["input"], tape.constant(a["weight"])
     options = [
-        a[name] for name in ("stride", "padding", "dilation", "transposed", "output_padding")
+        a[name]
+        for name in ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
     ]
 
     def reaches_along(axis: int) -> bool:
@@ -94,7 +95,7 @@ def _convolution(tape: Tape, a: Arguments) -> Node:
     if (channels := math.prod(shape)) > _MOST_CONVOLVED:
         raise Unrecordable(f"it convolves {channels} channels, but the limit is {_MOST_CONVOLVED}")
     units = weight.new_ones(channels).diag().view(-1, *shape[1:])
-    images = torch.convolution(units, weight, None, *options, a["groups"])
+    images = torch.convolution(units, weight, None, *options)
     matrix = images.reshape(channels, -1)
     y = tape.features("linear", tape.flat(given), channels=matrix.shape[1], weight=matrix)
     if a["bias"] is None:
@@ -139,7 +140,7 @@ def _batch_norm(tape: Tape, a: Arguments) -> Node:
             raise Unrecordable("its batch norm measures several places of each row")
         vectors = [_by_channel(tape, vector, given) for vector in vectors]
     mean, variance, scale, bias = vectors
-    epsilon = a.get("eps", a.get("epsilon"))
+    epsilon = either(a, "eps", "epsilon")
     momentum = a.get("momentum", a.get("exponential_average_factor"))
     x = tape.flat(given)
     return tape.batch_norm(x, mean, variance, scale, bias, epsilon, momentum, measures)

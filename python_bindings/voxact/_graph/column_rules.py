@@ -10,7 +10,7 @@ from torch import Tensor
 from voxact._graph.channel_rules import row_shape
 from voxact._graph.row_counts import COUNTED
 from voxact._graph.torch_rules import copied, in_each_row, rule, spread_to
-from voxact._tape import Arguments, Cell, Count, Node, Table, Tape, Unrecordable, records
+from voxact._tape import Arguments, Cell, Count, Node, Table, Tape, Unrecordable, either, records
 
 _VALUES = {"zeros": 0, "zero": 0, "ones": 1}
 
@@ -89,7 +89,7 @@ def _assigned(tape: Tape, target: Tensor, value: Any) -> Any:
 
 @rule("fill zero copy")
 def _assign(tape: Tape, a: Arguments) -> Any:
-    target, value = a["self"], a.get("src", a.get("value", 0))
+    target, value = a["self"], either({"zero": 0, **a}, "src", "value", "zero")
     node = _assigned(tape, target, value)
     if not isinstance(node, Node) and target.nbytes < target.untyped_storage().nbytes():
         return tape.flat(value)
@@ -140,7 +140,7 @@ def _put(tape: Tape, a: Arguments) -> Any:
     # The shape that the value is broadcast to, and its axis of rows.
     axis = axis if axis < axes[0] else axis + picked.ndim - given.dim()
     shape = [table.count if dim == axis else size for dim, size in enumerate(picked.shape)]
-    value = a.get("values", a.get("value", a.get("source")))
+    value = either(a, "values", "value", "source")
     if tape.content(value) is not None:
         spread = spread_to(tape, value, shape)
         if tape.axis(spread) != axis:
@@ -229,7 +229,7 @@ def _repeat(tape: Tape, a: Arguments) -> Node | None:
 
 @rule("constant_pad_nd reflection_pad1d replication_pad1d")
 def _pad(tape: Tape, a: Arguments) -> Node:
-    given, pad = a["self"], a.get("pad", a.get("padding"))
+    given, pad = a["self"], either(a, "pad", "padding")
     widths = [
         *[(0, 0)] * (given.dim() - len(pad) // 2),
         *[*zip(pad[::2], pad[1::2], strict=True)][::-1],

@@ -19,7 +19,7 @@ from voxact._graph.arguments import Keys, Path, shown
 from voxact._graph.forms import form_of
 
 Layout = dict[str, Any]
-_COORDINATES = re.compile("coor|indices|indexes|loc|cells|sites|^c$")
+_COORDINATES = re.compile("coor|indices|indexes|(^|_)loc|cells|sites|^c$")
 _PLACES = re.compile("points|pos|xyz")
 _SAMPLE = re.compile("batch|sample")
 _BATCH_SIZE = re.compile("batch_?size|bs|(n|num)_?(batch|batches|samples)")
@@ -33,15 +33,22 @@ def _could_be_coordinates(x: Tensor) -> bool:
     return x.dim() == 2 and 1 <= x.shape[1] <= 7 and x.dtype != torch.bool
 
 
+def _most_rows(tensors: dict[Path, Tensor]) -> int:
+    return max(len(x) for x in tensors.values() if x.dim() > 1)
+
+
 def _coordinates(tensors: dict[Path, Tensor]) -> Path | None:
     """By their dtype, then by their name, and then as the first of a list."""
     matrices = [path for path, x in tensors.items() if _could_be_coordinates(x)]
     whole = [path for path in matrices if not tensors[path].is_floating_point()]
-    if not whole and sum(x.dim() > 1 for x in tensors.values()) == 1:
+    named = [path for path in matrices if _COORDINATES.search(_name(path))]
+    most = _most_rows(tensors)
+    longest = [path for path, x in tensors.items() if x.dim() > 1 and len(x) == most]
+    if not whole and len({*longest, *named}) == 1:
         return None  # The points are features, from which the model makes its own.
     for candidates in (
-        [path for path in whole if _COORDINATES.search(_name(path))],
-        [path for path in matrices if _COORDINATES.search(_name(path))] if not whole else [],
+        [path for path in whole if path in named],
+        [] if whole else named,
         whole,
         [path for path in matrices if _PLACES.search(_name(path))],
         [path for path in matrices if len(path) > 1 and path[-1] == 0],
@@ -68,17 +75,14 @@ def is_count(x: Any) -> bool:
 
 def _roles_of_tensors(tensors: dict[Path, Tensor]) -> dict[Path, list[Any]]:
     found = _coordinates(tensors)
-    points = next((x for x in tensors.values() if x.dim() > 1), None)
-    rows = len(points if found is None else tensors[found])  # type: ignore[arg-type]
+    rows = _most_rows(tensors) if found is None else len(tensors[found])
     roles: dict[Path, list[Any]] = {} if found is None else {found: ["coordinates"]}
-    others = {path: x for path, x in tensors.items() if path != found}
-    for path, x in others.items():
+    for path, x in tensors.items():
+        if path == found or len(x) != rows:
+            continue
         numbers = x.dim() == 1 and not x.is_floating_point() and _SAMPLE.search(_name(path))
-        if len(x) == rows and found is None and numbers:
-            roles[path] = ["point samples"]
-        # The only other matrix is the features, even if its rows do not fit.
-        elif len(x) == rows or (len(others) == 1 and x.dim() > 1):
-            roles[path] = ["features", list(x.shape[1:])]
+        is_samples = found is None and numbers
+        roles[path] = ["point samples"] if is_samples else ["features", list(x.shape[1:])]
     return roles
 
 
@@ -110,10 +114,9 @@ def find(given: tuple[Any, ...], names: Sequence[str], keys: Keys) -> Layout:
                 f"{shown(path)} is a {type(x).__name__}, which a later call cannot be compared "
                 "with; pass its values, or make it an attribute of the model"
             )
-    if odd := [
-        key for path in (*leaves, *keys.values()) for key in path if type(key) not in (str, int)
-    ]:
-        raise TypeError(f"the keys of an argument must be strings or integers, not {odd[0]!r}")
+    for key in (key for path in (*leaves, *keys, *keys.values()) for key in path):
+        if type(key) not in (str, int):
+            raise TypeError(f"the keys of an argument must be strings or integers, not {key!r}")
     return {
         "names": [*names],
         "keys": [[[*path], asked] for path, asked in keys.items()],

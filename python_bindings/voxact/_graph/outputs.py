@@ -29,7 +29,7 @@ def _features(form: Description, output: Output, call: Call) -> torch.Tensor:
     if "shape" not in form:
         return values if form["axes"] == 2 else values[:, 0]
     others = [size for size in form["shape"] if size != -1]
-    return values.unflatten(1, others).movedim(0, form["shape"].index(-1))
+    return values.reshape(len(values), *others).movedim(0, form["shape"].index(-1))
 
 
 @rebuilds("cells")
@@ -91,8 +91,8 @@ def _by_sample(form: Description, call: Call) -> Any:
     for features, coordinates, stride in found:
         batches, order = coordinates[:, 0].sort(stable=True)
         sizes = batches.bincount(minlength=count).tolist()
-        pieces = zip(features[order].split(sizes), coordinates[order].split(sizes), strict=False)
-        parts.append([Output(*piece, stride) for piece in pieces])
+        pieces = zip(*(torch.split(x[order], sizes) for x in (features, coordinates)), strict=True)
+        parts.append([Output(x, places, stride) for x, places in pieces])
     calls = (replace(call, outputs=iter([part[at] for part in parts])) for at in range(count))
     return _CONTAINERS[form["kind"]](rebuild(form["items"][0], one) for one in calls)
 

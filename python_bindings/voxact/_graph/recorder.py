@@ -321,7 +321,7 @@ class Recorder(torch_private.TorchDispatchMode):
             counts = (count for x in self._given for count in _counts_in(x.expression))
             tape.sample = next((x.sample for x in counts if x.sample is not None), None)
         if a["op"] == "convolution" and a["input"].is_cuda:
-            tape.rounds_to_tf32 |= torch.backends.cudnn.conv.fp32_precision == "tf32"
+            tape.rounds_to_tf32 |= torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
         for tensor in fresh:
             tape.mark(tensor, tape.sample)
         try:
@@ -361,7 +361,10 @@ class Recorder(torch_private.TorchDispatchMode):
         if earlier and error.where is None and is_known(operator.namespace, a["op"]):
             error = earlier[0]  # This one only follows from it.
         tables = [content for content in contents if isinstance(content, Table)]
-        sources = [*earlier, *{cell[0] for table in tables for cell in table.columns if cell}]
+        sources: list[Any] = [
+            *earlier,
+            *{cell[0] for table in tables for cell in table.columns if cell},
+        ]
         why = Unrecordable(error.cause, error.where or tape.where, [*error.sources, *sources])
         for offer in self._given:
             offer.claimed = offer.claimed or bool(contents)  # The operator is the cause.

@@ -5,6 +5,7 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -82,7 +83,7 @@ def _prelu(tape: Tape, a: Arguments) -> Node:
 
 
 @rule("clone _to_copy floor")
-def _clone(tape: Tape, a: Arguments) -> Node | Coordinates:
+def _clone(tape: Tape, a: Arguments) -> Any:
     return copied(tape, a["self"], a.get("dtype") or a["self"].dtype, floors=a["op"] == "floor")
 
 
@@ -125,7 +126,7 @@ def spread_to(tape: Tape, tensor: Tensor, shape: Any) -> Tensor:
 
 def operands(tape: Tape, *tensors: Tensor) -> list[Node]:
     """Of an operator that broadcasts. One that is the same in all channels has only one."""
-    shape = torch.broadcast_tensors(*tensors)[0].shape
+    shape = np.broadcast_shapes(*(x.shape for x in tensors))
     spread = [spread_to(tape, x, shape) for x in tensors]
     cells = [tape.cells(x) for x in spread]
     if len({tape.axis(x) - x.dim() for x in spread}) > 1:
@@ -162,7 +163,7 @@ def _binary(tape: Tape, a: Arguments) -> Node:
 
     given, other = sides if traced[0] else sides[::-1]
     if isinstance(other, Tensor):
-        given = spread_to(tape, given, torch.broadcast_tensors(given, other)[0].shape)
+        given = spread_to(tape, given, np.broadcast_shapes(given.shape, other.shape))
     x, other = tape.flat(given), in_each_row(tape, other, given)
     if op in ("maximum", "minimum"):
         return _bounded(tape, x, "min" if op == "maximum" else "max", other)

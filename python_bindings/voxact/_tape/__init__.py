@@ -14,4 +14,5 @@ from voxact._tape.values import (
     Node,
     Unrecordable,
     cut_axes,
+    either,
 )

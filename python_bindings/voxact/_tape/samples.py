@@ -62,7 +62,7 @@ def _copy(tape: Tape, a: Arguments) -> Any:
 @records("index index_select", "aten", on=SampleRows)
 def _part(tape: Tape, a: Arguments) -> Any:
     given = a["self"]
-    indices = a.get("indices") or [None] * (a["dim"] % given.dim()) + [a["index"]]
+    indices: list[Any] = a.get("indices") or [None] * (a["dim"] % given.dim()) + [a["index"]]
     if not isinstance(tape.content(indices[-1]), SampleRows):
         return NotImplemented
     alone = all(index is None for index in indices[:-1]) and tape.sample_of(given) is None

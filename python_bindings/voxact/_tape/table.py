@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from voxact._engine import each
-from voxact._tape.values import Arguments, Content, Node, Unrecordable, cut_axes
+from voxact._tape.values import Arguments, Content, Node, Unrecordable, cut_axes, either
 
 if TYPE_CHECKING:
     from voxact._tape.tape import Tape
@@ -49,11 +49,11 @@ class Table(Content):
         raise Unrecordable(f"it rearranges the rows, to the shape {list(tensor.shape)}")
 
     def view(self, tape: "Tape", a: Arguments) -> None:
-        axes, given = cut_axes(a), a.get("self", a.get("input"))
+        axes, given = cut_axes(a), either(a, "self", "input")
         # Whether one row is left alone shows in the axes that remain.
         if a["op"] == "squeeze" and (self.count == 1 or self.rows.op == "samples"):
             axes = [dim % max(given.dim(), 1) for dim in each(a.get("dim", [*range(given.dim())]))]
-        if axes and self.find_axis(given) in axes:
+        if axes and self.find_axis(given) in {*axes}:
             first = a["result"] if isinstance(a["result"], Tensor) else a["result"][0]
             if self.count > 1 or 1 not in first.shape:
                 raise Unrecordable("it picks rows by their number, or squeezes their axis")

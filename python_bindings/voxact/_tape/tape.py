@@ -275,11 +275,9 @@ class Tape:
         if not isinstance(table, Table):
             return table.read(self, tensor)
         node = self.joined(self.cells(tensor), tensor.dtype)
-        if node.op == "cat" and sorted(places := table.places(tensor)) == [
-            *range(len(table.columns))
-        ]:
-            for channel, at in enumerate(places):  # The next reader need not join them again.
-                table.columns[at] = node, channel
+        if node.op == "cat" and table.places(tensor) == [*range(len(table.columns))]:
+            # The next reader need not join them again.
+            table.columns[:] = [(node, at) for at in range(node.channels)]
         return node
 
     def cells(self, tensor: Tensor) -> list[Cell]:

@@ -19,6 +19,11 @@ _ORDER = itertools.count()
 _CUTS = ("slice", "select", "split", "split_with_sizes", "unbind", "unfold", "as_strided")
 
 
+def either(a: Arguments, *names: str) -> Any:
+    """An argument that operators call by different names."""
+    return next(a[name] for name in names if name in a)
+
+
 def cut_axes(a: Arguments) -> list[int]:
     """The axes of which a view leaves something out, or would if they were longer."""
     to_the_end = a["op"] == "slice" and (a["end"] is None or a["end"] >= 2**62)

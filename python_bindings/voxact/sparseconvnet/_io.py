@@ -241,6 +241,7 @@ class InputLayerInput:
         return self
 
 
+Sequence.register(InputLayerInput)
 torch.serialization.add_safe_globals([(InputLayerInput, "voxact.sparseconvnet.InputLayerInput")])
 
 
