@@ -21,7 +21,7 @@ def exported_models():
     def keep(path, *more):
         data = Path(decode(path)).read_bytes()
         # As format 1, since a checksum would keep every changed graph from running.
-        data = data.replace(b'"voxact.version":"2"', b'"voxact.version":"1"', 1)
+        data = data.replace(b'"voxact.version":"3"', b'"voxact.version":"1"', 1)
         found.append(data.replace(b"voxact.crc32", b"unused.crc32", 1))
         return load(path, *more)
 

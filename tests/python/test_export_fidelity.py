@@ -167,6 +167,14 @@ def test_what_a_model_computes_in_a_wide_dtype_stays_wide(name):
     assert relative_error(found, expected) < TOLERANCE[narrow]
 
 
+def test_a_wide_part_does_not_widen_the_layers(tmp_path):
+    model = Of(lambda m, x: m.head(narrowly(m, x, centred(x)).float()), conv=nn.Conv(3, 8)).half()
+    model.head = torch.nn.Linear(8, 2).eval()
+    graph = graph_of(model, voxact.SparseTensor(*cells(dtype=torch.float32)), tmp_path / "m")
+    dtypes = {node["op"]: node.get("dtype", graph["dtype"]) for node in graph["nodes"]}
+    assert [dtypes[op] for op in ("add", "conv", "linear")] == ["float32", "float16", "float32"]
+
+
 def test_casts_that_only_round_keep_the_narrow_dtype(tmp_path):
     model = Of(lambda m, x: narrowly(m, x, x.features).float().softmax(1), conv=nn.Conv(3, 4))
     x = voxact.SparseTensor(*cells(dtype=torch.float32))

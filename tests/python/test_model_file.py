@@ -23,7 +23,7 @@ def test_the_safetensors_library_reads_it(saved):
         graph = json.loads(file.metadata()["voxact.graph"])
         first = next(node for node in graph["nodes"] if node["op"] == "conv")
         assert file.get_tensor(first["weight"]).shape == (27, 2, 4)
-        assert (file.metadata()["voxact.version"], graph["fields"]) == ("2", ["1", "intensity"])
+        assert (file.metadata()["voxact.version"], graph["fields"]) == ("3", ["1", "intensity"])
 
 
 @pytest.mark.parametrize("name", ["minkowski", "sparseconvnet"])
@@ -53,7 +53,7 @@ def as_format_1(header):
 
 
 CHANGES = {
-    "format 3, which is newer": lambda h, g: h["__metadata__"].update({"voxact.version": "3"}),
+    "format 4, which is newer": lambda h, g: h["__metadata__"].update({"voxact.version": "4"}),
     "no Voxact graph": lambda h, g: h["__metadata__"].pop("voxact.version"),
     "how Python calls it": lambda h, g: as_format_1(h).update({"voxact.python": "[]"}),
     "it has no checksum": lambda h, g: h["__metadata__"].pop("voxact.crc32"),
@@ -68,7 +68,9 @@ CHANGES = {
     '"attention", which this version': lambda h, g: first(g, "relu").update(op="attention"),
     "is 999, not a whole number from 0": lambda h, g: first(g, "relu").update(inputs=[999]),
     "needs features as its input 0": lambda h, g: first(g, "relu").update(inputs=[0]),
-    "lie on different rows": lambda h, g: first(g, "add")["inputs"].__setitem__(0, 1),
+    "lie on different rows": lambda h, g: first(g, "add")["inputs"].__setitem__(
+        0, g["nodes"].index(first(g, "conv"))
+    ),
     "more than 32768 offsets": lambda h, g: first(g, "conv")["kernel"].update(size=[999]),
     '"dimension" of the graph is 7': lambda h, g: g.update(dimension=7),
     "is not features": lambda h, g: g.update(outputs=[0]),

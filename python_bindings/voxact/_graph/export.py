@@ -163,7 +163,7 @@ def export(
     settings = {
         "dimension": first.calling["dimension"],
         "channels": features.shape[1],
-        "dtype": precision.name_of(precision.running_dtype(first.nodes, first.ends)),
+        "dtype": precision.name_of(precision.graph_dtype(first.nodes)),
         **settings,
     }
     if used is None and reduction is not None:
@@ -176,7 +176,8 @@ def export(
         settings["ranges"] = cloud_settings.ranges(settings["fields"], per_point)
 
     with replacing(target) as (file, partial):
-        model_file.write(file, first.nodes, first.ends, settings, first.calling)
+        dtypes = precision.own_dtypes(first.nodes, first.ends)
+        model_file.write(file, first.nodes, first.ends, settings, first.calling, dtypes)
         file.flush()
         loaded = Loaded(partial, None)
         loaded._warned.add(features.device)

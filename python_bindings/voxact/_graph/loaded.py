@@ -48,7 +48,9 @@ class Loaded:
             own = calling if dtype is None else {}
             self._returned = [precision.DTYPE_NAMED[name] for name in own.get("dtypes", ())]
             computes = own.get("computes_on_input")
-            self._widest = precision.DTYPE_NAMED[graph["dtype"]] if computes else None
+            taken = next((x for x in self._nodes if x["op"] == "input"), graph)
+            held = precision.DTYPE_NAMED[taken.get("dtype", graph["dtype"])]
+            self._widest = held if computes else None
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"{path}: it does not say how Python calls it") from None
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from voxact._tape import Node
 from voxact._tape.values import same_attributes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DTYPES = {torch.float16: "F16", torch.bfloat16: "BF16", torch.float32: "F32", torch.float64: "F64"}
 
 
@@ -44,13 +44,21 @@ def _checksum(texts: list[str], tensors: dict[str, Tensor]) -> str:
 
 
 def write(
-    file: BinaryIO, nodes: list[Node], outputs: list[Node], settings: dict[str, Any], calling: Any
+    file: BinaryIO,
+    nodes: list[Node],
+    outputs: list[Node],
+    settings: dict[str, Any],
+    calling: Any,
+    dtypes: dict[Node, str],
 ) -> None:
+    """`dtypes` has those of the nodes that do not run in the graph's."""
     index = {node: number for number, node in enumerate(nodes)}
     tensors: dict[str, Tensor] = {}
     entries = []
     for number, node in enumerate(nodes):
         entry = {"op": node.op, "inputs": [index[x] for x in node.inputs], **node.attributes}
+        if node in dtypes:
+            entry["dtype"] = dtypes[node]
         for key, value in node.attributes.items():
             if isinstance(value, Tensor):
                 entry[key] = name = f"{number}.{key}"

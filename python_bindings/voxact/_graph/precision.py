@@ -1,16 +1,16 @@
-"""The one dtype that a graph runs in, although its model may cast between several."""
+"""The dtype that each node runs in, which follows the casts of its model."""
 
+import functools
 from collections.abc import Iterable
 
 import torch
 
 from voxact._graph.model_file import DTYPES
-from voxact._tape import Node
+from voxact._graph.refusals import refusal
+from voxact._tape import Node, Unrecordable
 
 # Rounding before one of these is as good as rounding after it.
 _SELECTIONS = {"input", "cat", "columns", "gather", "scatter", "pool", "relu", "abs", "fill"}
-# The runtime computes these widely and rounds once, and their results are small.
-_BOUNDED = {"softmax", "log_softmax", "layer_norm", "instance_norm", "sigmoid", "tanh"}
 
 
 def name_of(dtype: torch.dtype) -> str:
@@ -21,61 +21,86 @@ DTYPE_NAMED = {name_of(dtype): dtype for dtype in DTYPES}
 
 
 def _holds(wide: torch.dtype, dtype: torch.dtype) -> bool:
-    return wide == dtype or torch.promote_types(wide, dtype) == wide
+    return torch.promote_types(wide, dtype) == wide
 
 
-def _weight_sizes(nodes: list[Node]) -> dict[torch.dtype, int]:
-    """The input's dtype is among them, with no weights if need be."""
-    sizes = {node.dtypes[0]: 0 for node in nodes if node.op == "input"}
+def _widest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
+    return functools.reduce(torch.promote_types, dtypes)
+
+
+def graph_dtype(nodes: list[Node]) -> torch.dtype:
+    """That of most weights, or else of the input."""
+    floats = (node.dtypes[0] for node in nodes if node.channels)
+    sizes = {next((x for x in floats if x.is_floating_point), torch.float32): 0}
     for node in nodes:
         if (weight := node.attributes.get("weight")) is not None:
             sizes[weight.dtype] = sizes.get(weight.dtype, 0) + weight.numel()
-    return sizes
+    return max(sizes, key=sizes.__getitem__)
+
+
+def node_dtypes(nodes: list[Node], ends: list[Node]) -> dict[Node, torch.dtype]:
+    """For each node of features. Integers run in float64, which holds them, and truth values in
+    the dtype of what they compare. A node's attribute "dtype" overrides all this."""
+    dtypes: dict[Node, torch.dtype] = {}
+    readers: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+        if "dtype" in node.attributes:
+            dtypes[node] = DTYPE_NAMED[node.attributes["dtype"]]
+        elif node.channels and node.dtypes[0] == torch.bool:
+            dtypes[node] = _widest(
+                [dtypes[x] for x in node.inputs if x.channels] or [torch.float32]
+            )
+        elif node.channels:
+            dtypes[node] = node.dtypes[0] if node.dtypes[0].is_floating_point else torch.float64
+    # What is only moved, and then rounded, is rounded first.
+    for node in reversed(nodes):
+        users = [x for x in readers[node] if x.op != "fill"] or readers[node]
+        free = node.op in _SELECTIONS and "dtype" not in node.attributes and node not in ends
+        if free and users and all(x.channels for x in users):
+            needed = _widest(dtypes[x] for x in users)
+            dtypes[node] = needed if _holds(dtypes[node], needed) else dtypes[node]
+    return dtypes
+
+
+def own_dtypes(nodes: list[Node], ends: list[Node]) -> dict[Node, str]:
+    """Those that a file states. Integers keep theirs in whatever dtype the model is loaded."""
+    usual = graph_dtype(nodes)
+    return {
+        node: name_of(dtype)
+        for node, dtype in node_dtypes(nodes, ends).items()
+        if dtype != usual or (dtype == torch.float64 and _is_integer(node.dtypes[0]))
+    }
+
+
+def _is_integer(dtype: torch.dtype) -> bool:
+    return not dtype.is_floating_point and dtype != torch.bool
 
 
 def stated_dtypes(nodes: list[Node], returned: Iterable[torch.dtype]) -> set[torch.dtype]:
-    """Those of the input, the weights and the results."""
-    return {*_weight_sizes(nodes), *(x for x in returned if x.is_floating_point)}
-
-
-def running_dtype(nodes: list[Node], ends: list[Node]) -> torch.dtype:
-    """That of most weights; or a wider one, if the model needs its digits or its range."""
-    sizes = _weight_sizes(nodes)
-    usual = needed = max(sizes, key=sizes.__getitem__)
-    finer: set[Node] = set()  # Those with digits that `usual` lacks.
-    for node in nodes:
-        if (
-            not node.channels
-            or not node.dtypes[0].is_floating_point
-            or _holds(usual, node.dtypes[0])
-        ):
-            continue
-        inherits = node.op == "input" or not finer.isdisjoint(node.inputs)
-        if node.op in _SELECTIONS:
-            finer |= {node} if inherits else set()
-            matters = inherits and node in ends
-        else:
-            matters = inherits or node.op not in _BOUNDED
-        if matters:
-            needed = torch.promote_types(needed, node.dtypes[0])
-    return needed
+    """Those of the input, of the results and of all that the model computes."""
+    computed = (x for x in nodes if x.channels and (x.op == "input" or x.op not in _SELECTIONS))
+    found = {*(node.dtypes[0] for node in computed), *returned}
+    return {dtype for dtype in found if dtype.is_floating_point} or {torch.float64}
 
 
 def require_no_rounding(nodes: list[Node], returned: Iterable[torch.dtype]) -> None:
     """A cast to fewer digits than anything else in the model has is made for its rounding."""
     coarsest = max(torch.finfo(dtype).eps for dtype in stated_dtypes(nodes, returned))
-    for node in (
-        x
-        for x in nodes
-        if x.channels and (x.op not in _SELECTIONS or len(set(x.dtypes)) > 1) and x.op != "fill"
-    ):
-        for dtype in node.dtypes:
-            if dtype.is_floating_point and torch.finfo(dtype).eps > coarsest:
-                raise ValueError(
-                    f"export cannot record {node.where}: its features are rounded to {dtype} on "
-                    "their way, which the runtime would leave out; remove that cast, or convert "
-                    "the whole model"
-                )
+    cause = (
+        "its features are rounded to {} on their way, which the runtime would leave out; remove "
+        "that cast, or convert the whole model"
+    )
+    errors = [
+        Unrecordable(cause.format(dtype), node.where)
+        for node in nodes
+        for dtype in node.dtypes[1:]
+        if dtype != node.dtypes[0] and dtype.is_floating_point and torch.finfo(dtype).eps > coarsest
+        if node.dtypes[0].is_floating_point
+    ]
+    if errors:
+        raise refusal("export", errors)
 
 
 def computes_on_input(nodes: list[Node]) -> bool:
@@ -86,8 +111,10 @@ def computes_on_input(nodes: list[Node]) -> bool:
         if node.op == "input" or not raw.isdisjoint(node.inputs):
             if node.op in _SELECTIONS:
                 raw.add(node)
-            elif node.op not in ("conv", "linear") and _holds(node.dtypes[0], given):
-                return True
+            elif node.op not in ("conv", "linear"):
+                decides = not node.channels or node.dtypes[0] == torch.bool
+                if decides or _holds(node.dtypes[0], given):
+                    return True
     return False
 
 
