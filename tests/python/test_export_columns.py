@@ -82,6 +82,17 @@ ON_FEATURES = {
         F.layer_norm(f.view(-1, 2, 3), [3], vector(3)).view(-1, 6)
         + F.group_norm(f[:, :, None], 2, vector(6)).squeeze()
     ),
+    "a linear layer on groups": lambda f: F.linear(
+        f.view(-1, 2, 3), vector(12).view(4, 3), vector(4)
+    ).amax(1),
+    "more functions": lambda f: (
+        f.abs().log2() + f.abs().log10() + f.exp2() + F.logsigmoid(f) + f.tan(),
+        F.glu(f),
+    ),
+    "more reductions": lambda f: (
+        f.var(1) + f.std(1, correction=0) + f.logsumexp(1) + f.norm(1, 1) + f.norm(math.inf, 1)
+    ),
+    "root mean square": lambda f: F.rms_norm(f, [6], vector(6)) + F.normalize(f, 3),
     "bounds for each channel": lambda f: f.clamp(min=vector(6) - 1).minimum(vector(6)) @ vector(6),
 }
 

@@ -152,6 +152,11 @@ WIDE_PARTS = {
     "centring in float64": (torch.float64, 4320978, lambda m, x: narrowly(m, x, centred(x))),
     "centring": (torch.float32, 1700, lambda m, x: narrowly(m, x, centred(x))),
     "scaling": (torch.float32, 65535, lambda m, x: narrowly(m, x, x.features / 65535)),
+    "a narrow layer's spread": (
+        torch.float16,
+        3000,
+        lambda m, x: narrowly(m, x, x.features).norm(3, 1),
+    ),
     "squares of a narrow layer": (torch.float16, 3000, root_mean_square),
 }
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from voxact._engine import each
 from voxact._graph.torch_rules import in_each_row, rule
-from voxact._tape import Arguments, Cell, Node, Tape, Unrecordable, either
+from voxact._tape import Arguments, Cell, Node, Table, Tape, Unrecordable, either
 
 ACROSS_ROWS = "it computes across rows; use global pooling"
 # A convolution across channels becomes a matrix, which grows as the square of their number.
@@ -32,7 +32,7 @@ def row_shape(tape: Tape, tensor: Tensor, across: Sequence[int] = ()) -> list[in
     return [1 if dim == axis else size for dim, size in enumerate(tensor.shape)]
 
 
-def _groups(tape: Tape, tensor: Tensor, dims: Any) -> Any:
+def groups_along(tape: Tape, tensor: Tensor, dims: Any) -> Any:
     """The numbers of the channels, as a matrix with a row for each group that `dims` run along."""
     dims = sorted(dim % tensor.dim() for dim in each([] if dims is None else dims))
     shape = row_shape(tape, tensor, dims or range(tensor.dim()))
@@ -40,16 +40,16 @@ def _groups(tape: Tape, tensor: Tensor, dims: Any) -> Any:
     return numbers.reshape(-1, math.prod(shape[dim] for dim in dims))
 
 
-def _picked(tape: Tape, tensor: Tensor, groups: Any) -> list[Node]:
+def picked(tape: Tape, tensor: Tensor, groups: Any) -> list[Node]:
     if len(groups) == 1 and (groups[0] == np.arange(groups.size)).all():
         return [tape.flat(tensor)]
     cells = tape.cells(tensor)
     return [tape.joined([cells[at] for at in group], tensor.dtype) for group in groups]
 
 
-def _in_groups(tape: Tape, tensor: Tensor, groups: Any, function: Callable[[Node], Node]) -> Node:
+def in_groups(tape: Tape, tensor: Tensor, groups: Any, function: Callable[[Node], Node]) -> Node:
     """Applies a function that keeps the channels, and puts them back in their order."""
-    results = map(function, _picked(tape, tensor, groups))
+    results = map(function, picked(tape, tensor, groups))
     cells: list[Cell] = [(x, at) for x in results for at in range(x.channels)]
     return tape.joined([cells[at] for at in groups.flatten().argsort()], None)
 
@@ -62,9 +62,17 @@ def _by_channel(tape: Tape, values: Tensor | None, tensor: Tensor) -> Any:
 
 
 @rule("mm addmm mv")
-def _linear(tape: Tape, a: Arguments) -> Node:
+def _linear(tape: Tape, a: Arguments) -> Node | None:
     left, right = either(a, "mat1", "self"), either(a, "mat2", "vec")
-    if tape.content(left) is not None:
+    table = tape.content(left)
+    if isinstance(table, Table) and table.find_axis(left) is None and not len(left) % table.count:
+        # A linear layer folds the leading axes of [rows, groups, channels] into one.
+        groups, name = left.unflatten(0, (table.count, -1)), "mat1" if "mat1" in a else "self"
+        row_shape(tape, groups, [1, 2])
+        parts: Any = [_linear(tape, {**a, name: group}) for group in groups.unbind(1)]
+        y = tape.joined([(x, at) for x in parts for at in range(x.channels)], None)
+        return tape.write(a["result"].view(table.count, -1), y)
+    if table is not None:
         row_shape(tape, left, [1])
         x, weight = tape.flat(left), tape.constant(right if right.dim() == 2 else right[:, None])
     else:
@@ -107,27 +115,24 @@ def _convolution(tape: Tape, a: Arguments) -> Node:
 @rule("_softmax _log_softmax")
 def _softmax(tape: Tape, a: Arguments) -> Node:
     function = functools.partial(tape.features, a["op"].lstrip("_"))
-    return _in_groups(tape, a["self"], _groups(tape, a["self"], a["dim"]), function)
+    return in_groups(tape, a["self"], groups_along(tape, a["self"], a["dim"]), function)
 
 
 def _reduced(tape: Tape, name: str, tensor: Tensor, groups: Any) -> Node:
     """A channel for each group."""
-    if len(groups) > groups.shape[1] and name != "norm":
+    if len(groups) > groups.shape[1]:
         # Many small groups take fewer nodes when their members are combined in turn.
         combine = functools.partial(tape.features, "maximum" if name == "max" else "add")
-        x = functools.reduce(combine, _picked(tape, tensor, groups.T))
+        x = functools.reduce(combine, picked(tape, tensor, groups.T))
         return tape.affine(x, 1 / groups.shape[1]) if name == "mean" else x
-    parts = [tape.features(name, x, channels=1) for x in _picked(tape, tensor, groups)]
+    parts = [tape.features(name, x, channels=1) for x in picked(tape, tensor, groups)]
     return tape.joined([(x, 0) for x in parts], None)
 
 
-@rule("sum mean amax max linalg_vector_norm")
+@rule("sum mean amax max")
 def _reduce(tape: Tape, a: Arguments) -> Node:
-    groups = _groups(tape, a["self"], a.get("dim"))
-    if a.get("ord", 2) != 2:
-        raise Unrecordable(f"it takes a norm of order {a['ord']}")
-    name = {"amax": "max", "linalg_vector_norm": "norm"}.get(a["op"]) or a["op"]
-    return _reduced(tape, name, a["self"], groups)
+    groups = groups_along(tape, a["self"], a.get("dim"))
+    return _reduced(tape, a["op"].replace("amax", "max"), a["self"], groups)
 
 
 @rule("native_batch_norm _native_batch_norm_legit_no_training cudnn_batch_norm")
@@ -150,11 +155,11 @@ def _batch_norm(tape: Tape, a: Arguments) -> Node:
 def _layer_norm(tape: Tape, a: Arguments) -> Node:
     given = a["input"]
     if "group" in a:
-        groups = _groups(tape, given, range(1, given.dim())).reshape(-1)
+        groups = groups_along(tape, given, range(1, given.dim())).reshape(-1)
         groups = groups.reshape(-1, given[0].numel() // a["group"])
         terms = [_by_channel(tape, a[name], given) for name in ("weight", "bias")]
     else:
-        groups = _groups(tape, given, range(-len(a["normalized_shape"]), 0))
+        groups = groups_along(tape, given, range(-len(a["normalized_shape"]), 0))
         terms = [in_each_row(tape, a[name], given) for name in ("weight", "bias")]
-    x = _in_groups(tape, given, groups, lambda x: tape.function("layer_norm", x, a["eps"]))
+    x = in_groups(tape, given, groups, lambda x: tape.function("layer_norm", x, a["eps"]))
     return tape.affine(x, *terms)

@@ -1,0 +1,126 @@
+"""Torch's operators that have no node of their own, as several nodes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from voxact._graph.channel_rules import groups_along, in_groups, picked
+from voxact._graph.torch_rules import in_each_row, rule
+from voxact._tape import RULES, Arguments, Node, Rule, Tape, Unrecordable, either
+
+
+def _widely(function: Callable[[Tape, Arguments], Any]) -> Rule:
+    """Torch computes the steps of one operator in float32 at least."""
+
+    def record(tape: Tape, a: Arguments) -> Any:
+        before, node = len(tape.nodes), function(tape, a)
+        steps = [x for x in tape.nodes[before:] if not x.dtypes]
+        wide = torch.promote_types(either(a, "self", "input").dtype, torch.float32)
+        for step in steps if len(steps) > 1 else ():
+            step.dtypes = [wide]
+        return node
+
+    return record
+
+
+def _by_element(function: Callable[[Tape, Node], Node]) -> Rule:
+    return _widely(lambda tape, a: function(tape, tape.flat(a["self"])))
+
+
+def _log_sigmoid(tape: Tape, x: Node) -> Node:
+    # Beyond this threshold, softplus differs from its argument by less than float64 shows.
+    return tape.affine(tape.function("softplus", tape.affine(x, -1), 1, 40), -1)
+
+
+def _tan(tape: Tape, x: Node) -> Node:
+    return tape.features("div", tape.function("sin", x), tape.function("cos", x))
+
+
+RULES["aten"].update(
+    log2=_by_element(lambda tape, x: tape.affine(tape.function("log", x), 1 / math.log(2))),
+    log10=_by_element(lambda tape, x: tape.affine(tape.function("log", x), 1 / math.log(10))),
+    exp2=_by_element(lambda tape, x: tape.function("exp", tape.affine(x, math.log(2)))),
+    log_sigmoid_forward=_by_element(_log_sigmoid),
+    tan=_by_element(_tan),
+)
+
+
+@rule("glu")
+def _gated(tape: Tape, a: Arguments) -> Node:
+    groups_along(tape, a["self"], a["dim"])
+    x, gate = map(tape.flat, a["self"].chunk(2, a["dim"]))
+    return tape.features("mul", x, tape.function("sigmoid", gate))
+
+
+def _for_each_group(tape: Tape, a: Arguments, function: Callable[[Node], Node]) -> Node:
+    parts = picked(tape, a["self"], groups_along(tape, a["self"], a.get("dim")))
+    return tape.joined([(function(x), 0) for x in parts], None)
+
+
+def _less(tape: Tape, x: Node, reduction: str) -> tuple[Node, Node]:
+    """Each row less its own mean or maximum, and that."""
+    found = tape.features(reduction, x, channels=1)
+    return tape.features("add", x, tape.affine(found, -1)), found
+
+
+@rule("var std")
+@_widely
+def _spread(tape: Tape, a: Arguments) -> Node:
+    correction = 1 if a.get("correction") is None else a["correction"]
+
+    def spread(x: Node) -> Node:
+        if x.channels <= correction:
+            raise Unrecordable(f"it takes the variance of {x.channels} values")
+        norm = tape.features("norm", _less(tape, x, "mean")[0], channels=1)
+        deviation = tape.affine(norm, (x.channels - correction) ** -0.5)
+        return deviation if a["op"] == "std" else tape.function("pow", deviation, 2)
+
+    return _for_each_group(tape, a, spread)
+
+
+@rule("logsumexp")
+@_widely
+def _log_sum_exp(tape: Tape, a: Arguments) -> Node:
+    def log_sum_exp(x: Node) -> Node:
+        shifted, most = _less(tape, x, "max")
+        total = tape.features("sum", tape.function("exp", shifted), channels=1)
+        return tape.features("add", tape.function("log", total), most)
+
+    return _for_each_group(tape, a, log_sum_exp)
+
+
+@rule("linalg_vector_norm")
+@_widely
+def _norm(tape: Tape, a: Arguments) -> Node:
+    order = a["ord"]
+
+    def norm(x: Node) -> Node:
+        if order == 2:
+            return tape.features("norm", x, channels=1)
+        if order == math.inf:
+            return tape.features("max", tape.function("abs", x), channels=1)
+        if order <= 0:
+            raise Unrecordable(f"it takes a norm of order {order}")
+        powers = tape.function("pow", tape.function("abs", x), order)
+        return tape.function("pow", tape.features("sum", powers, channels=1), 1 / order)
+
+    return _for_each_group(tape, a, norm)
+
+
+@rule("_fused_rms_norm")
+@_widely
+def _rms_norm(tape: Tape, a: Arguments) -> Node:
+    """On the CPU, torch makes it of other operators itself."""
+    given, epsilon = a["input"], a["eps"]
+    if epsilon is None:
+        epsilon = torch.finfo(torch.promote_types(given.dtype, torch.float32)).eps
+
+    def normalised(x: Node) -> Node:
+        mean = tape.features("mean", tape.function("pow", x, 2), channels=1)
+        return tape.features("mul", x, tape.function("pow", tape.affine(mean, bias=epsilon), -0.5))
+
+    groups = groups_along(tape, given, range(-len(a["normalized_shape"]), 0))
+    x = in_groups(tape, given, groups, normalised)
+    return tape.affine(x, in_each_row(tape, a["weight"], given))
