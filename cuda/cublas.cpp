@@ -23,9 +23,10 @@ void check(cublasStatus_t status) {
 }
 
 /// At most 16 bytes, which every allocator gives, so that the choice of kernel does not depend on
-/// where a buffer happens to lie.
-std::uint32_t alignment_of(const void* data) {
-  return 1U << std::countr_zero(reinterpret_cast<std::uintptr_t>(data) | 16U);
+/// where a buffer happens to lie. It holds for every row, whichever one comes first.
+std::uint32_t alignment_of(const ConstMatrix& matrix) {
+  const auto second_row = reinterpret_cast<std::uintptr_t>(matrix.address(1));
+  return 1U << std::countr_zero(reinterpret_cast<std::uintptr_t>(matrix.data) | second_row | 16U);
 }
 
 struct Cublas {
@@ -66,10 +67,10 @@ struct Cublas {
       check(cublasLtMatmulPreferenceSetAttribute_(made, which, &value, sizeof value));
     };
     set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
-    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.right.data));
-    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.left.data));
-    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product.out.data));
-    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.out.data));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.right));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.left));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product.out.read_only()));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.out.read_only()));
     return owner;
   }
 
@@ -102,10 +103,16 @@ void multiply_once(const MatrixProduct& product, Backend& backend) {
           : api.layout(operands, product.rows, product.depth, product.left.row_stride);
   const auto out = api.layout(sums, product.rows, product.columns, product.columns);
 
+  // Kernels sum in different orders, and a row's bits must not depend on the size of its cloud.
+  const bool any_rows = !product.left_transposed;
+  const auto usual_left =
+      any_rows ? api.layout(operands, kMostRows, product.depth, product.left.row_stride) : left;
+  const auto usual_out =
+      any_rows ? api.layout(sums, kMostRows, product.columns, product.columns) : out;
   cublasLtMatmulHeuristicResult_t best = {};
   int found = 0;
   const cublasStatus_t status = api.cublasLtMatmulAlgoGetHeuristic_(
-      handle, operation.get(), right.get(), left.get(), out.get(), out.get(),
+      handle, operation.get(), right.get(), usual_left.get(), usual_out.get(), usual_out.get(),
       api.preference(product).get(), 1, &best, &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
   if (found == 0) {

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +20,7 @@ namespace voxact {
 namespace detail {
 class Executor;
 struct Program;
+class TileRunner;
 }  // namespace detail
 
 /// Where a field's values lie, but for the highest and the lowest 1%.
@@ -38,7 +41,8 @@ struct ModelInfo {
   int passes = 0;
 
   /// What `Session::label` needs. Each is empty unless the export was given it.
-  std::optional<double> voxel_size;
+  std::vector<double> voxel_sizes;   ///< One for each axis.
+  std::optional<double> voxel_size;  ///< Their value, if they are all the same.
   std::vector<std::string> fields;
   std::vector<std::string> classes;
   /// The example's, for each of `fields` that is an intensity or a colour.
@@ -48,6 +52,24 @@ struct ModelInfo {
 
   /// All of the file's metadata, as it is stored.
   std::map<std::string, std::string> metadata;
+};
+
+/// How a model reads along one axis, in voxels.
+struct AxisReach {
+  /// Its multiples cut no cell of any level.
+  std::int64_t alignment = 1;
+  /// The halo: how far below and above an aligned tile its scores read.
+  std::int64_t below = 0;
+  std::int64_t above = 0;
+  /// The spatial size, from 0, that a SparseConvNet or spconv model was exported with.
+  std::optional<std::int64_t> size = std::nullopt;
+};
+
+/// What the scores of a point depend on, in the first output.
+struct Reach {
+  std::vector<AxisReach> axes;
+  /// Names an operation that has no finite reach, such as global pooling. Empty if there is none.
+  std::string obstacle = {};
 };
 
 struct ModelOptions {
@@ -63,6 +85,7 @@ class VOXACT_API Model {
   static Model load(const std::filesystem::path& path, const ModelOptions& options = {});
 
   [[nodiscard]] const ModelInfo& info() const;
+  [[nodiscard]] Reach reach() const;
 
  private:
   friend class Session;
@@ -84,6 +107,33 @@ struct LabelOptions {
   /// Multiplies fields of the cloud, as in {{"intensity", 1.0 / 255}}. A factor of exactly 1 says
   /// that a field is right as it is, so its range is not checked.
   std::map<std::string, double> scales = {};
+  /// The most bytes that the call may take on the host. They include the weights and what a reader
+  /// holds, but not a PointCloud or the caller's results. Absent: what is free.
+  std::optional<std::int64_t> memory = std::nullopt;
+  /// The same on a GPU. Absent: what is free there, and no more than `memory`.
+  std::optional<std::int64_t> device_memory = std::nullopt;
+  /// Cuts tiles down to about this many points, even where more would fit.
+  std::optional<std::int64_t> tile_points = std::nullopt;
+  /// It is told how many points are done, once the cloud has been read and after each tile. It may
+  /// throw to stop the call.
+  std::function<void(std::int64_t done, std::int64_t total)> progress = nullptr;
+};
+
+/// Where `Session::label` sends its results. Either may be empty. What they are given lasts only
+/// until they return.
+struct PointSinks {
+  /// Takes the labels of the next points, in the cloud's order, after the last tile has run.
+  std::function<void(std::span<const std::int32_t> labels)> labels = nullptr;
+  /// Takes a row of the first output, on the CPU, for each of `points`. Points come in any order,
+  /// and those that get no label never come.
+  std::function<void(std::span<const std::int64_t> points, const ConstTensorView& scores)> scores =
+      nullptr;
+};
+
+struct LabelReport {
+  std::int64_t tiles = 0;        ///< 1 for a cloud that ran whole.
+  std::int64_t points = 0;       ///< Those that the model was given.
+  std::int64_t halo_points = 0;  ///< How many more the tiles read around themselves.
 };
 
 struct RunOptions {
@@ -137,10 +187,21 @@ class VOXACT_API Session {
   /// The class with the highest score in the first output, for each point. It is -1 for a point
   /// that the output has no row for, or whose place or features are not finite. Throws
   /// InvalidArgument if an intensity or a colour is on another scale than the example's.
+  ///
+  /// A cloud that does not fit in memory runs in tiles, which give the same bits, and waits in a
+  /// temporary file. Throws OutOfMemory if the model has no finite reach, or no tile fits.
   std::vector<std::int32_t> label(const PointCloud& cloud, const LabelOptions& options = {});
 
+  /// The same, with scores if they are wanted. With no sink for labels, one channel is enough.
+  LabelReport label(const PointCloud& cloud, const LabelOptions& options, const PointSinks& sinks);
+  /// The same for a file of any size, which it reads once, from its first point.
+  LabelReport label(CloudReader& cloud, const LabelOptions& options, const PointSinks& sinks);
+
  private:
+  friend class detail::TileRunner;
+
   std::unique_ptr<detail::Executor> executor_;
+  std::shared_ptr<detail::TileRunner> tiles_;
 };
 
 }  // namespace voxact

@@ -27,11 +27,12 @@ void print_row(std::initializer_list<std::string> cells) {
 
 int check(const CheckArguments& arguments) {
   const PointCloud cloud = read_cloud(arguments.cloud, arguments.reading);
-  const detail::CloudInput input = detail::prepare(cloud, {arguments.voxel_size});
-  const std::int64_t points = std::ssize(input.points);
+  const std::vector<double> coordinates =
+      detail::voxel_coordinates(cloud, std::vector(3, arguments.voxel_size));
+  const std::int64_t points = std::ssize(coordinates) / 4;
   const Context context{.verification = Verification::kFull};
   CoordinateMap sites =
-      insert_coordinates(make_view(input.coordinates.data(), {points, 4}), 1, context).map();
+      insert_coordinates(make_view(coordinates.data(), {points, 4}), 1, context).map();
   std::cout << arguments.cloud.string() << ": " << grouped(points) << " points";
   if (points < cloud.points()) {
     std::cout << " (" << grouped(cloud.points() - points) << " more are not finite"

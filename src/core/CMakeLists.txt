@@ -3,4 +3,5 @@ target_sources(voxact_engine PRIVATE
   capture.cpp
   checks.cpp
   fork.cpp
+  free_memory.cpp
   group_by_key.cpp)

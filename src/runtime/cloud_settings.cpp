@@ -27,9 +27,15 @@ void read_cloud_settings(const Json& root, ModelInfo& info) {
     }
   }
   if (!root.has("voxel_size")) return;
-  const double size = root["voxel_size"].real();
-  if (size <= 0) root["voxel_size"].fail("is not positive");
-  info.voxel_size = size;
+  const Json given = root["voxel_size"];
+  for (const Json& size : given.is_list() ? given.items() : std::vector(info.dimension, given)) {
+    if (size.real() <= 0) size.fail("is not positive");
+    info.voxel_sizes.push_back(size.real());
+  }
+  if (std::ssize(info.voxel_sizes) != info.dimension)
+    given.fail("has ", info.voxel_sizes.size(), " sizes for ", info.dimension, " axes");
+  if (std::ranges::count(info.voxel_sizes, info.voxel_sizes[0]) == info.dimension)
+    info.voxel_size = info.voxel_sizes[0];
 }
 
 }  // namespace voxact::detail

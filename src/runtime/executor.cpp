@@ -46,6 +46,15 @@ Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions&
   constants_ = program_->constants->on(options.context, *program_);
 }
 
+std::unique_ptr<Executor> Executor::sibling(const std::shared_ptr<const Program>& variant,
+                                            std::shared_ptr<Allocator> allocator,
+                                            bool may_replay) const {
+  auto made = std::make_unique<Executor>(variant ? variant : program_, options_, capturer_);
+  made->options_.context.allocator = std::move(allocator);
+  if (!may_replay) made->choice_ = {false, "it runs only once"};
+  return made;
+}
+
 /// So that a stream of like clouds soon stops growing a capacity. Training keeps most of its
 /// matrices at once, so it has less.
 Row Executor::with_headroom(Row rows) const {

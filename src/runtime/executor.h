@@ -20,6 +20,12 @@ class Executor {
   Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
            Capturer capturer = nullptr);
 
+  /// Another with the same weights, whose other memory comes from `allocator`. It runs `variant`, a
+  /// copy of this program with other bounds, unless that is null.
+  [[nodiscard]] std::unique_ptr<Executor> sibling(const std::shared_ptr<const Program>& variant,
+                                                  std::shared_ptr<Allocator> allocator,
+                                                  bool may_replay) const;
+
   [[nodiscard]] const Program& program() const { return *program_; }
   [[nodiscard]] const Graph& graph() const { return program_->graph; }
   [[nodiscard]] const SessionOptions& options() const { return options_; }

@@ -7,6 +7,7 @@
 
 #include "core/checks.h"
 #include "io/fields.h"
+#include "runtime/tiling/box.h"
 
 namespace voxact::detail {
 namespace {
@@ -36,6 +37,16 @@ std::optional<FieldRange> range_of(std::vector<double> values) {
   // Reflectors return thousands of times the intensity of the rest of a scan.
   const std::int64_t outliers = std::ssize(values) / 100;
   return FieldRange{at(outliers), at(std::ssize(values) - 1 - outliers)};
+}
+
+void ValueSample::add(double value) {
+  constexpr std::uint64_t kMost = 1 << 17;
+  if (value == 0) return;
+  if (++seen_ <= kMost) return values_.push_back(value);
+  // A reservoir, with a fixed sequence in place of chance.
+  const double chance = static_cast<double>(scattered(seen_) >> 11) * 0x1p-53;
+  const auto slot = static_cast<std::uint64_t>(chance * static_cast<double>(seen_));
+  if (slot < kMost) values_[slot] = value;
 }
 
 bool on_another_scale(FieldRange cloud, FieldRange example) {

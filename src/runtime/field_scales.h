@@ -1,6 +1,7 @@
 // Fields that sensors and formats store on different scales, such as 0 to 1 and 0 to 255.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,17 @@ VOXACT_API bool has_scale(const std::string& field);
 
 /// Absent if every value is 0, which is the same on every scale.
 VOXACT_API std::optional<FieldRange> range_of(std::vector<double> values);
+
+/// A field's values that are not 0: all of a scan's, and an even sample of a larger scene's.
+class ValueSample {
+ public:
+  void add(double value);
+  [[nodiscard]] const std::vector<double>& values() const { return values_; }
+
+ private:
+  std::vector<double> values_;
+  std::uint64_t seen_ = 0;
+};
 
 /// Whether two ranges differ by more than a bright scene and a dark one do.
 bool on_another_scale(FieldRange cloud, FieldRange example);

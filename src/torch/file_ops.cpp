@@ -1,10 +1,9 @@
 // Operators that read clouds and run exported models.
 #include <climits>
 #include <cmath>
-#include <map>
 #include <tuple>
 
-#include "core/fork.h"
+#include "loaded_model.h"
 #include "operator.h"
 #include "options.h"
 #include "registry.h"
@@ -12,18 +11,6 @@
 #include "runtime/field_scales.h"
 
 namespace voxact::binding {
-
-/// A model, and the sessions that no call is using.
-struct LoadedModel {
-  /// A session serves one stream, which also orders its next run after the copies of its results.
-  using Key = std::tuple<DeviceType, int, void*, bool>;
-  using Sessions = std::multimap<Key, Session>;
-
-  Model model;
-  detail::Mutex mutex = {};
-  Sessions idle = {};
-};
-
 namespace {
 
 std::string path_of(const Tensor& bytes) {
@@ -87,42 +74,11 @@ Tensor model_calling(std::int64_t id) {
   return text_tensor(metadata.contains("voxact.python") ? metadata.at("voxact.python") : "");
 }
 
-/// An idle session of a model, or a new one, for as long as this lives.
-class Lease {
- public:
-  Lease(std::int64_t id, Device device, bool allow_tf32)
-      : loaded_(find<std::shared_ptr<LoadedModel>>(id)) {
-    const Context context = context_on(device);
-    const LoadedModel::Key key{device.type, device.index, context.stream, allow_tf32};
-    {
-      const std::scoped_lock lock(loaded_->mutex);
-      held_ = loaded_->idle.extract(key);
-    }
-    if (!held_.empty()) return;
-    LoadedModel::Sessions made;
-    held_ = made.extract(
-        made.emplace(key, Session(loaded_->model, {.context = context, .allow_tf32 = allow_tf32})));
-  }
-
-  ~Lease() {
-    const std::scoped_lock lock(loaded_->mutex);
-    loaded_->idle.insert(std::move(held_));
-  }
-
-  Lease(const Lease&) = delete;
-  Lease& operator=(const Lease&) = delete;
-
-  Session* operator->() const { return &held_.mapped(); }
-
- private:
-  std::shared_ptr<LoadedModel> loaded_;
-  LoadedModel::Sessions::node_type held_;
-};
-
 /// Why the model runs with no graph on the device of `features`. Empty if it has one.
 Tensor model_obstacle(std::int64_t id, const Tensor& features, bool allow_tf32) {
   const GraphChoice choice =
-      Lease(id, read(features, "the features tensor").device, allow_tf32)->graph_choice();
+      Lease(id, context_on(read(features, "the features tensor").device), allow_tf32)
+          ->graph_choice();
   return text_tensor(choice.replays ? "" : choice.reason);
 }
 
@@ -130,7 +86,7 @@ Tensor model_obstacle(std::int64_t id, const Tensor& features, bool allow_tf32) 
 std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const Tensor& features,
                               bool allow_tf32, std::int64_t samples) {
   const ConstTensorView input = read(features, "the features tensor");
-  const Lease session(id, input.device, allow_tf32);
+  const Lease session(id, context_on(input.device), allow_tf32);
   return tensors_of(
       session->run(read(coordinates, "the coordinates"), input,
                    {.samples = samples < 0 ? std::nullopt : std::optional(narrowed(samples))}));

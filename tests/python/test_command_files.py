@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from command_helpers import COMMAND, run
 from export_helpers import cells
 
@@ -154,7 +155,7 @@ def test_a_signal_that_was_ignored_stays_so():
 
 
 def test_it_carries_on_after_running_out_of_memory():
-    export(voxact.nn.Conv(1, 8192, 1))
+    export(torch.nn.Sequential(voxact.nn.Conv(1, 8192, 1), voxact.nn.InstanceNorm(8192)))
     np.save("big.npy", np.random.default_rng(0).random((200_000, 3)) * 100)
     line = "run m big.npy scan.npy -o out --format npy --device cpu"
     output = run(line, status=1, **limit(resource.RLIMIT_DATA, 4 << 30))

@@ -64,7 +64,8 @@ def test_a_bounded_model_gets_a_cloud_where_it_is_or_whole_strides_away():
         save(places + torch.tensor(move))
         assert_best(labels(), model([places, ones]))
     save(torch.tensor([[-1, 0, 0], [16, 0, 0]]))
-    assert "no move by the model's total stride of 3" in run("run m scan.csv -o out.npy", status=1)
+    alone = [model([torch.tensor([[x, 0, 0]]), ones[:1]]).argmax() for x in (2, 1)]
+    assert labels().tolist() == alone
 
 
 def test_a_far_cloud_moves_by_strides_that_are_no_power_of_two():
