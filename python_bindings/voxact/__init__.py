@@ -9,13 +9,14 @@ from voxact._engine.library import VerificationError, build_info
 from voxact._engine.options import ConvRecord, options, trace
 from voxact._field import PointField
 from voxact._graph.export import compile, export
-from voxact._graph.loaded import load
+from voxact._graph.loaded import LoadedModel, load
 from voxact._maps.coordinates import CoordinateMap
 from voxact._maps.index_map import IndexMap
 from voxact._maps.kernel_map import KernelMap, kernel_map
 from voxact._maps.kernel_shape import KernelShape
 from voxact._maps.verify import Fault, Report, verify_pairs, verify_table
 from voxact._ops.voxelize import Voxels, insert_coordinates, voxelize
+from voxact._survey.label import label_survey
 from voxact._tensor import SparseTensor
 
 __version__ = "0.1.0"
@@ -27,6 +28,7 @@ __all__ = [
     "IndexMap",
     "KernelMap",
     "KernelShape",
+    "LoadedModel",
     "PointCloud",
     "PointField",
     "Report",
@@ -40,6 +42,7 @@ __all__ = [
     "insert_coordinates",
     "install_aliases",
     "kernel_map",
+    "label_survey",
     "load",
     "models",
     "nn",

@@ -78,6 +78,7 @@ def use_every_operator(folder):
     voxact.read_cloud(folder / "cloud.txt")
     loaded = voxact.load(folder / "model")
     loaded(random_cloud(2)), ops.model_obstacle(loaded._handle.id, x.features, False)
+    loaded.label(torch.rand(9, 4, device="cpu"), device=x.features.device), loaded.classes
 
 
 def emptied(tensor):

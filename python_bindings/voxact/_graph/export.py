@@ -13,7 +13,7 @@ from voxact._engine import allows_tf32, index_in, require
 from voxact._graph import arguments, cloud_settings, inputs, model_file, outputs, precision
 from voxact._graph.forms import Leaf, as_leaf, form_of
 from voxact._graph.layout import keys_of
-from voxact._graph.loaded import Loaded
+from voxact._graph.loaded import LoadedModel
 from voxact._graph.recorder import place_of
 from voxact._graph.recording import Recording, record
 from voxact._graph.refusals import refusal
@@ -179,7 +179,7 @@ def export(
         dtypes = precision.own_dtypes(first.nodes, first.ends)
         model_file.write(file, first.nodes, first.ends, settings, first.calling, dtypes)
         file.flush()
-        loaded = Loaded(partial, None)
+        loaded = LoadedModel(partial, None)
         loaded._warned.add(features.device)
         for run in (first, second):
             if fault := _difference(inputs.call(loaded, inputs.put_together(run.cloud, way)), run):
@@ -198,4 +198,4 @@ def compile(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.safetensors")
         export(model, example, path, kwargs=kwargs)
-        return Loaded(path, None)
+        return LoadedModel(path, None)

@@ -3,7 +3,6 @@
 import json
 import os
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ import torch
 from voxact._engine import Handle, allows_tf32, decode, eager, encode, ops
 from voxact._graph import inputs, outputs, precision
 from voxact._graph.forms import Call, Output, form_of
+from voxact._graph.labelling import Labeller
 from voxact._graph.model_file import DTYPES, read_graph
 from voxact._maps import Points
 from voxact._ops.voxelize import voxels_of
@@ -26,8 +26,16 @@ def _require_distinct(rows: torch.Tensor) -> None:
         )
 
 
-class Loaded:
-    """Several threads may call it at once. Its results have no gradient."""
+class LoadedModel(Labeller):
+    """An exported model on the C++ runtime, as `load` and `compile` return it.
+
+    Calling it takes what the model took and returns what it returned, with no gradient. Several
+    threads may use it at once.
+
+    Args:
+        path: A file from `export`.
+        dtype: What it runs in. None stands for the dtype that it was exported in.
+    """
 
     def __init__(self, path: str | os.PathLike[str], dtype: torch.dtype | None) -> None:
         if dtype is not None and dtype not in DTYPES:
@@ -84,8 +92,11 @@ class Loaded:
         return f"<a loaded model that takes {self._calling['takes']}>"
 
 
-def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Callable[..., Any]:
-    """An exported model on the C++ runtime. It takes what the model took, runs where the
-    features are, and returns what it returned, in `dtype` or else the one that it was exported in.
+def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> LoadedModel:
+    """An exported model on the C++ runtime, which runs where its input's features are.
+
+    Args:
+        path: A file from `export`.
+        dtype: What it runs in and returns. The default is the dtype that it was exported in.
     """
-    return Loaded(path, dtype)
+    return LoadedModel(path, dtype)

@@ -22,7 +22,7 @@ class Recording:
     nodes: list[Node]
     ends: list[Node]
     leaves: list[Leaf]  # One for each end. A list with an entry for each sample gives its first.
-    calling: dict[str, Any]  # What `Loaded` needs.
+    calling: dict[str, Any]  # What `LoadedModel` needs.
     sizes: list[tuple[str, int]]
     tape: Tape
     arguments: tuple[Any, ...]  # What the model was given,

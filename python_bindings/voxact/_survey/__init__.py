@@ -1,0 +1,1 @@
+"""Surveys: one scene in many files, labelled by independent tasks on an executor."""
