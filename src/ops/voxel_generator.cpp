@@ -5,7 +5,7 @@
 
 #include "maps/checked_links.h"
 #include "maps/derived_sites.h"
-#include "ops/voxel_generator_steps.h"
+#include "ops/voxel_generator.h"
 
 namespace voxact {
 
@@ -69,26 +69,45 @@ void check_tensors(const VoxelGeneration& call, int dimension, const Checks& che
 
 }  // namespace
 
+Cloud::Sites detail::sites_in_grid(const ConstTensorView& points, const PaddedRows& rows,
+                                   const VoxelGrid& grid, Backend& backend, Row most_rows) {
+  const auto dimension = static_cast<int>(grid.cells.size());
+  const Candidates candidates(points.shape[0], dimension, backend);
+  StageInGrid stage{
+      candidates.staging(), as_matrix(points), dimension, {}, {}, as_stride(grid.cells), rows};
+  std::ranges::copy(grid.low, stage.low.begin() + 1);
+  std::ranges::copy(grid.voxel_size, stage.voxel_size.begin() + 1);
+  backend.run(stage, points.shape[0]);
+  return std::make_shared<const SiteSet>(
+      candidates, SiteSet::Lineage{SiteSet::Origin::kPoints, std::vector(dimension, 1)}, backend,
+      most_rows);
+}
+
+Cloud::Sites detail::earliest_sites(const SiteSet& sites, Row limit, Backend& backend,
+                                    Row most_rows) {
+  const Row items = std::min(limit, sites.bound());
+  const Candidates candidates(items, sites.dimension(), backend);
+  backend.run(StageEarliest{candidates.staging(), sites.view(backend)}, items);
+  return std::make_shared<const SiteSet>(
+      candidates, SiteSet::Lineage{SiteSet::Origin::kGenerated, sites.stride()}, backend,
+      most_rows);
+}
+
 std::int64_t generate_voxels(const VoxelGeneration& call, const Context& context) {
   const Checks checks("generate_voxels", context.device);
   const int dimension = check_grid(call, checks);
   check_tensors(call, dimension, checks);
   const auto backend = make_backend(context, checks.operation());
   const std::int64_t points = call.points.shape[0];
-  const Candidates candidates(points, dimension, *backend);
-  StageInGrid stage{candidates.staging(), as_matrix(call.points), dimension, {}, {},
-                    as_stride(call.grid)};
-  std::ranges::copy(call.low, stage.low.begin() + 1);
-  std::ranges::copy(call.voxel_size, stage.voxel_size.begin() + 1);
-  backend->run(stage, points);
-  const SiteSet sites(candidates, {SiteSet::Origin::kPoints, std::vector(dimension, 1)}, *backend);
+  const Cloud::Sites sites =
+      sites_in_grid(call.points, {}, {call.low, call.voxel_size, call.grid}, *backend);
 
   const auto voxels =
-      static_cast<Row>(std::min<std::int64_t>(sites.fetch_rows(*backend), call.voxels.shape[0]));
-  const IndexMap links = link_candidates(sites, voxels, *backend);
+      static_cast<Row>(std::min<std::int64_t>(sites->fetch_rows(*backend), call.voxels.shape[0]));
+  const IndexMap links = link_candidates(*sites, voxels, *backend);
   const GroupedLinks members = CheckedLinks::grouped(links, *backend);
   const auto most_points = static_cast<Row>(call.voxels.shape[1]);
-  backend->run(DescribeVoxels{.sites = sites.view(*backend).table.sites,
+  backend->run(DescribeVoxels{.sites = sites->view(*backend).table.sites,
                               .members = members.targets,
                               .voxel_of = CheckedLinks::listed(links, *backend).targets.row_of,
                               .voxels = voxels,

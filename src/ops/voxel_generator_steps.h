@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "maps/link_steps.h"
-#include "maps/site_steps.h"
+#include "maps/relation_steps.h"
 
 namespace voxact::detail {
 
@@ -18,8 +18,12 @@ struct StageInGrid {
   std::array<float, kLanes> low;
   std::array<float, kLanes> voxel_size;
   Site cells;
+  PaddedRows rows;  ///< With no coordinates, all are in sample 0. One in another is rejected.
 
   VOXACT_HD void operator()(std::int64_t point, int /*plane*/) const {
+    if (!rows.has(point)) return staging.skip(point);
+    if (rows.coordinates.data != nullptr && rows.coordinates.load<double>(point) != 0)
+      return staging.reject(point);
     Site site;
     bool inside = true;
     VOXACT_UNROLL
@@ -31,6 +35,49 @@ struct StageInGrid {
       site[lane] = inside ? static_cast<std::int32_t>(cell) : 0;
     }
     inside ? staging.keep(point, site) : staging.skip(point);
+  }
+};
+
+/// Stages each point's voxel, on a grid with no edge.
+struct StagePositions {
+  StagePoints points;
+  const Row* count;  ///< On the device.
+
+  VOXACT_HD void operator()(std::int64_t point, int plane) const {
+    point < *count ? points(point, plane) : points.staging.skip(point);
+  }
+};
+
+/// Stages the rows that come first. One item for each that may be kept.
+struct StageEarliest {
+  Staging staging;
+  SiteSetView source;
+
+  VOXACT_HD void operator()(std::int64_t row, int /*plane*/) const {
+    row < *source.count ? staging.keep(row, source[row]) : staging.skip(row);
+  }
+};
+
+/// Adds up the points that each voxel keeps, or counts them. One item per voxel and channel.
+struct SumVoxels {
+  GroupedLinks members;
+  ConstMatrix points;
+  Matrix out;
+  Row most_points;
+  int channels;
+  bool counts;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const auto voxel = static_cast<Row>(item / channels);
+    const std::int64_t channel = item % channels;
+    const Row length = members.targets.length(voxel);
+    const Row kept = length < most_points ? length : most_points;
+    if (counts) return out.store(voxel, channel, kept);
+    const Row first = members.targets.begin(voxel);
+    double sum = 0;
+    for (Row place = 0; place < kept; ++place)
+      sum += points.load<double>(members.source_at[first + place], channel);
+    out.store(voxel, channel, sum);
   }
 };
 

@@ -28,9 +28,9 @@ void Operation::derive(const Node& node, const Pass& /*pass*/, int /*gradient*/,
 }
 
 const OperationKind* find_operation(std::string_view name) {
-  for (const OperationKinds kinds :
-       {site_operations(), layer_operations(), move_operations(), norm_operations(),
-        column_operations(), function_operations(), row_operations(), grid_operations()}) {
+  for (const OperationKinds kinds : {site_operations(), layer_operations(), move_operations(),
+                                     norm_operations(), column_operations(), function_operations(),
+                                     row_operations(), grid_operations(), voxel_operations()}) {
     const auto found = std::ranges::find(kinds, name, &OperationKind::name);
     if (found != kinds.end()) return &*found;
   }

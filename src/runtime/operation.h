@@ -68,6 +68,7 @@ OperationKinds column_operations();
 OperationKinds function_operations();
 OperationKinds row_operations();
 OperationKinds grid_operations();
+OperationKinds voxel_operations();
 
 /// Null if there is none of that name.
 const OperationKind* find_operation(std::string_view name);

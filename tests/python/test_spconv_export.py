@@ -108,7 +108,6 @@ def clamps_indices(m, x):
 @pytest.mark.parametrize(
     ("message", "function"),
     [
-        ("dense grid", lambda m, x: m.net(x).dense()),
         ("coordinates as features", clamps_indices),
         ("second cloud", lambda m, x: x.features / x.batch_size),
     ],

@@ -17,6 +17,7 @@ from voxact._engine.torch_private import (
 )
 from voxact._features import check_fit, copy_features, holds_features, show_features
 from voxact._graph.forms import Call, Cloud, Form, Leaf, Output
+from voxact._graph.grid_voxels import record_generator
 from voxact._maps import CoordinateMap, KernelShape, Points
 from voxact._maps.index_map import IndexMap, entry_weights, rows_by_segment, united
 from voxact._maps.kernel_map import KernelMap, count_pairs, find_map, find_windows, kernel_map
@@ -49,4 +50,5 @@ from voxact._tape import (
     Unrecordable,
     split_by_sample,
 )
+from voxact._tape.grid import hold_grid
 from voxact._tensor import SparseTensor as NativeTensor

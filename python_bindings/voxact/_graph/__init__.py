@@ -1,3 +1,12 @@
 """Export, and the runtime from Python. Importing a file of rules registers them."""
 
-from voxact._graph import channel_rules, column_rules, composite_rules, torch_rules  # noqa: F401
+from voxact._graph import (  # noqa: F401
+    channel_rules,
+    column_rules,
+    composite_rules,
+    grid_convolution,
+    grid_resampling,
+    grid_rules,
+    grid_voxels,
+    torch_rules,
+)

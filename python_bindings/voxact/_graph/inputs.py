@@ -108,7 +108,7 @@ def _take(given: tuple[Any, ...], known: layout.Layout, points_for: str | None) 
         points = _joined(found["features"], known)
         samples = first.get("point samples", points.new_zeros(len(points), dtype=torch.int32))
         cloud = Cloud(POINTS, samples.reshape(len(samples), 1), points)
-    stated = int(first.get("samples", 0))
+    stated = int(first.get("samples", cloud.samples))
     return cloud._replace(layout=known, arguments=given, holder=first.get("cloud"), samples=stated)
 
 
@@ -174,6 +174,17 @@ def batch_first(coordinates: Tensor, calling: dict[str, Any]) -> Tensor:
     return rows
 
 
+def samples_of(cloud: Cloud, rows: Tensor, calling: dict[str, Any]) -> int:
+    """Those of a dense grid; -1 for one more than the largest batch index of the `rows`."""
+    if calling["batch_first"] or calling["takes"] == POINTS:
+        return cloud.samples or -1
+    # Layers that take the sample last make room for any that the stated number lacks.
+    if _batch_column(cloud.coordinates, calling) is None:
+        return max(cloud.samples, 1)
+    found = int(rows[:, 0].max()) + 1 if cloud.samples and len(rows) else 0
+    return max(cloud.samples, found) or -1
+
+
 def another(cloud: Cloud, calling: dict[str, Any]) -> Cloud:
     """The first three quarters of the points; and the first eighth again, as a further sample."""
     coordinates, features = cloud.coordinates, cloud.features
@@ -188,8 +199,9 @@ def another(cloud: Cloud, calling: dict[str, Any]) -> Cloud:
         added = coordinates[: again + (kept + again == len(features))].clone()
         added[:, column] = max(batches) + 1
         samples = samples and max(samples, int(max(batches)) + 2)
-    elif kept == len(features):
-        kept -= 1
+    else:
+        kept -= kept == len(features)
+        samples = samples and samples + 1  # So that a model which has frozen it shows that.
     return cloud._replace(
         coordinates=torch.cat([coordinates[:kept], added]),
         features=torch.cat([features[:kept], features[: len(added)]]).flip(0),

@@ -79,7 +79,8 @@ class LoadedModel(Labeller):
             self._warned.add(features.device)
             if obstacle := decode(ops.model_obstacle(self._handle.id, features, tf32)):
                 warnings.warn(f"this model runs without a CUDA graph: {obstacle}", stacklevel=3)
-        tensors = ops.run_model(self._handle.id, rows, features, tf32)
+        samples = inputs.samples_of(cloud, rows, calling)
+        tensors = ops.run_model(self._handle.id, rows, features, tf32, samples)
         for at, dtype in enumerate(self._returned):
             tensors[3 * at] = tensors[3 * at].to(dtype)
         found = (

@@ -10,7 +10,7 @@ from voxact._graph.refusals import refusal
 from voxact._tape import Node, Unrecordable
 
 # Rounding before one of these is as good as rounding after it.
-_SELECTIONS = {"input", "cat", "columns", "gather", "scatter", "pool", "relu", "abs", "fill"}
+_SELECTIONS = set("input cat columns gather scatter pool dense relu abs fill".split())
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -1,17 +1,19 @@
 """Between rows and dense grids [batch, channels, x, y, ...]."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxact._engine import ops
-from voxact._engine.arguments import require_within_limit
+from voxact._engine import ops, recorded_as
+from voxact._engine.arguments import integers, require_within_limit
 from voxact._maps import CoordinateMap, IndexMap, make_index_map
 from voxact._ops.pooling import copy_rows
-from voxact._tape import cannot_record
+from voxact._tape import Tape, Unrecordable, cannot_record
+from voxact._tape.grid import hold_grid
 
-cannot_record("place_in_grid", "it makes or reads a dense grid")
+cannot_record("place_in_grid", "it reads a dense grid at sparse rows")
 
 
 def _cells(rows: CoordinateMap, *grid: Sequence[int]) -> IndexMap:
@@ -28,14 +30,27 @@ def extent(rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]) -
     return [max(0, (last - first) // gap + 1) for last, first, gap in ends]
 
 
+def _record(
+    tape: Tape, grid: Tensor, features: Tensor, rows: CoordinateMap, shape: Any, *where: Any
+) -> Tensor:
+    if shape is None:
+        cause = "the size of its dense grid follows the data; give it a shape"
+        tape.hold(grid, Unrecordable(cause, tape.where))
+    else:
+        hold_grid(tape, grid, features, rows, shape[0], *where)
+    return grid
+
+
+@recorded_as(_record)
 def scatter_to_grid(
     features: Tensor,
     rows: CoordinateMap,
-    shape: Sequence[int],
+    shape: Sequence[int] | None,
     origin: Sequence[int],
     spacing: Sequence[int],
 ) -> Tensor:
-    """`shape` leaves the channels out."""
+    """`shape` leaves the channels out. With None it is the `extent`."""
+    shape = extent(rows, origin, spacing) if shape is None else integers("shape", shape)
     flat = copy_rows(_cells(rows, shape, origin, spacing), features)
     return flat.view(*shape, features.shape[1]).movedim(-1, 1).contiguous()
 

@@ -13,7 +13,7 @@ from voxact._engine.torch_private import wants_gradient
 from voxact._maps import CoordinateMap, IndexMap, Points, make_index_map
 from voxact._ops.autograd import linear
 from voxact._ops.pooling import along, pool
-from voxact._tape import Arguments, Inverse, Match, Node, Tape, Unrecordable, cannot_record, records
+from voxact._tape import Arguments, Inverse, Match, Node, Tape, Unrecordable, records
 
 Reduction = Literal["first", "sum", "mean", "max"]
 
@@ -216,9 +216,3 @@ def _record_inverse(tape: Tape, a: Arguments) -> Inverse:
 @records("reduce_points")
 def _record_reduce(tape: Tape, a: Arguments) -> Node:
     return tape.move(a["features"], tape.map_at(a["voxels"]), get_args(Reduction)[a["reduction"]])
-
-
-cannot_record("generate_voxels", "it generates voxels; export the part of the model after that")
-cannot_record(
-    "voxelize", "it calls voxelize; pass it coordinates in voxels, and give export the voxel_size"
-)

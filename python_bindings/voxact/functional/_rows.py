@@ -9,7 +9,7 @@ from torch import Tensor
 from voxact._engine import PerAxis, eager, integers, require
 from voxact._maps import CoordinateMap, IndexMap, pruned, require_same_rows, united
 from voxact._ops.autocast import autocast
-from voxact._ops.dense import extent, gather_from_grid, occupied, scatter_to_grid
+from voxact._ops.dense import gather_from_grid, occupied, scatter_to_grid
 from voxact._ops.pooling import copy_rows, pool
 from voxact._ops.sparse_product import multiply_sparse
 from voxact._ops.voxelize import insert_coordinates
@@ -71,8 +71,7 @@ def to_dense(x: SparseTensor, shape: Sequence[int] | None = None, *, origin: Per
     require("x", x, SparseTensor)
     rows = x._map
     first = _per_axis("origin", origin, rows.dimension)
-    sizes = extent(rows, first, rows.stride) if shape is None else integers("shape", shape)
-    return scatter_to_grid(x.features, rows, sizes, first, rows.stride)
+    return scatter_to_grid(x.features, rows, shape, first, rows.stride)
 
 
 @eager

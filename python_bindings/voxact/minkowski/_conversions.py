@@ -37,7 +37,9 @@ def to_grid(x: NativeTensor, shape: Any, minimum: Any, contract: bool) -> tuple[
             f"dense: row {row} is {tuple(rows.coordinates()[row].tolist())}, but the grid starts "
             "at 0 and has no negative coordinates; give min_coordinate"
         )
-    sizes = extent(rows, origin, spacing) if shape is None else [*map(int, (shape[0], *shape[2:]))]
+    sizes = None
+    if shape is not None:  # A recording's batch size is a kind of int, and stays one.
+        sizes = [n if isinstance(n, int) else int(n) for n in (shape[0], *shape[2:])]
     return scatter_to_grid(x.features, rows, sizes, origin, spacing), least
 
 

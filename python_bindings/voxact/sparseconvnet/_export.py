@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from voxact._dialect import Call, Cloud, Form, Leaf, Output, Unrecordable
+from voxact._dialect import AnyBatchSize, Call, Cloud, Form, Leaf, Output, Unrecordable
 from voxact.sparseconvnet._io import InputLayer
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._metadata import Metadata
@@ -14,9 +14,7 @@ from voxact.sparseconvnet._tensor import SparseConvNetTensor, level_of, like
 
 def _samples(call: Call) -> int:
     """The batch size, which may count samples that have no points."""
-    given, points = call.given, call.points
-    if isinstance(given, SparseConvNetTensor):
-        return given.batch_size()
+    points = call.points
     return max(call.samples, int(points[:, 0].max()) + 1 if len(points) else 0)
 
 
@@ -28,14 +26,16 @@ class _Sparse(Form):
         return Leaf({"kind": self.kind, "size": list(size)}, x.features, level._first)
 
     def take_apart(self, x: SparseConvNetTensor, points_for: str | None) -> Cloud:
-        return Cloud(self.leaf(x).form, x.get_spatial_locations(), x.features)
+        return Cloud(
+            self.leaf(x).form, x.get_spatial_locations(), x.features, samples=x.batch_size()
+        )
 
     def put_together(self, cloud: Cloud, reduction: Any) -> Any:
         size, modes = cloud.form["size"], InputLayer._MODES
         if reduction not in modes:
             raise ValueError(f"SparseConvNet cannot combine points by {reduction!r}")
         layer = InputLayer(len(size), size, modes.index(reduction))
-        return layer([cloud.coordinates, cloud.features])
+        return layer([cloud.coordinates, cloud.features, AnyBatchSize(cloud.samples)])
 
     def rebuild(self, form: dict[str, Any], output: Output, call: Call) -> SparseConvNetTensor:
         (features, coordinates, stride), size = output, as_size(form["size"])

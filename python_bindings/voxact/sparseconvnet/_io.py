@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from voxact._dialect import (
+    AnyBatchSize,
     Coordinates,
     IndexMap,
     Match,
@@ -90,6 +91,9 @@ def _record_input(
     tape.needs_distinct_points |= rule == "none"
     reduction = tape.reduction if rule == "none" else rule
     back = Match(sites, rows, only=reduction if reduction in ("first", "last") else None)
+    stated = input[2] if len(input) > 2 else 0
+    if isinstance(stated, AnyBatchSize) or not stated:
+        x.metadata._samples = AnyBatchSize(x.metadata._samples)
     tape.maps[x.metadata._points.on(x.features.device)._handle.id] = back
     tape.write(x.features, tape.move(input[1], replace(back, inward=True), reduction))
     return x

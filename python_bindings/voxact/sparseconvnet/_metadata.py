@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._dialect import IndexMap, count_rows, eager
+from voxact._dialect import AnyBatchSize, IndexMap, count_rows, eager
 from voxact.sparseconvnet._level import Level
 from voxact.sparseconvnet._sizes import Size, as_size
 
@@ -90,5 +90,6 @@ class Metadata:
         return self._level(as_size(spatial_size)).sites().roll(-1, 1).cpu()
 
     def getBatchSize(self, spatial_size: Any) -> int:
-        count_rows()
+        if not isinstance(self._samples, AnyBatchSize):
+            count_rows()
         return self._samples

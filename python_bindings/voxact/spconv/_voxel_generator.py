@@ -7,8 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from voxact._dialect import generate_voxels, require
+from voxact._dialect import Tape, generate_voxels, record_generator, recorded_as, require
 from voxact.spconv._errors import UsageError
+
+
+def _record(
+    tape: Tape, made: tuple[Tensor, ...], self: "VoxelGenerator", points: Tensor, empty_mean: bool
+) -> tuple[Tensor, ...]:
+    lists = self.coors_range[: self.ndim], self.vsize, self.grid_size
+    grid = {key: x[::-1] for key, x in zip(("low", "voxel_size", "size"), lists, strict=True)}
+    record_generator(tape, made, points, grid, self.max_num_voxels, empty_mean)
+    return made
 
 
 class VoxelGenerator:
@@ -49,6 +58,7 @@ class VoxelGenerator:
                 f"({num_point_features}) must include the {self.ndim} coordinates"
             )
 
+    @recorded_as(_record)
     def _generate(self, points: Tensor, empty_mean: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         require("the points", points, Tensor)
         if points.dim() != 2 or points.shape[1] != self.num_point_features:
@@ -57,9 +67,9 @@ class VoxelGenerator:
                 f"says, not {list(points.shape)}"
             )
         # The engine's grids have a cell. One that has none is given no points.
-        count = len(points) if all(self.grid_size) else 0
+        has_cells = all(self.grid_size)
         voxels, cells, counts, ids = generate_voxels(
-            points.detach()[:count].float(),
+            (points if has_cells else points[:0]).detach().float(),
             self.coors_range[: self.ndim][::-1],
             self.vsize[::-1],
             [max(1, cells) for cells in reversed(self.grid_size)],
@@ -67,5 +77,5 @@ class VoxelGenerator:
             self.max_num_points_per_voxel,
             empty_mean,
         )
-        ids = ids if count else ids.new_full((len(points),), -1)
+        ids = ids if has_cells else ids.new_full((len(points),), -1)
         return voxels, cells.flip(1), counts, ids

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from voxact._dialect import Tape, Unrecordable, recorded_as
+from voxact._dialect import Tape, hold_grid, recorded_as
 from voxact.spconv.pytorch._indices import Level, Size, cells_of
 
 
@@ -16,8 +16,11 @@ def _require_inside(cells: Tensor, size: Size) -> None:
         )
 
 
-def _record(tape: Tape, grid: Tensor, *_: object) -> Tensor:
-    tape.hold(grid, Unrecordable("it makes a dense grid", tape.where))
+def _record(
+    tape: Tape, grid: Tensor, features: Tensor, level: Level, size: Size, channels_first: bool
+) -> Tensor:
+    view, rows = grid if channels_first else grid.movedim(-1, 1), level.rows
+    hold_grid(tape, view, features, rows, size[0], (0,) * rows.dimension, rows.stride)
     return grid
 
 

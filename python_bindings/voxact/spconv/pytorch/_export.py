@@ -21,12 +21,12 @@ class _Sparse(Form):
     def take_apart(self, x: SparseConvTensor, points_for: str | None) -> Cloud:
         # Layers bound their rows by the shape, so a model file is good for one shape alone.
         form = {"kind": self.kind, "spatial_shape": x.spatial_shape[:]}
-        return Cloud(form, x.indices.to(x.features.device), x.features)
+        return Cloud(form, x.indices.to(x.features.device), x.features, samples=int(x.batch_size))
 
     @eager
     def put_together(self, cloud: Cloud, reduction: Any) -> SparseConvTensor:
         indices, features = cloud.coordinates, cloud.features
-        samples = AnyBatchSize(max(0, int(indices[:, 0].max())) + 1)
+        samples = AnyBatchSize(max(1, cloud.samples, int(indices[:, 0].max()) + 1))
         x = SparseConvTensor(features, indices, cloud.form["spatial_shape"], samples)
         if reduction == "first":
             level_of(x)

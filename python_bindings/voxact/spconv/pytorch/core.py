@@ -163,7 +163,8 @@ class SparseConvTensor:
     @eager
     def dense(self, channels_first: bool = True) -> Tensor:
         """Contiguous [batch, channels, *shape], or with the channels last."""
-        level, size = level_of(self).on(self._features.device), (int(self.batch_size), *self._shape)
+        samples = self.batch_size if isinstance(self.batch_size, int) else int(self.batch_size)
+        level, size = level_of(self).on(self._features.device), (samples, *self._shape)
         return to_dense(self._features, level, size, channels_first)
 
     def minus(self) -> "SparseConvTensor":
