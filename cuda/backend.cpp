@@ -124,8 +124,8 @@ class CudaBackend final : public Backend {
   }
 
   void run_step(const Step& step, std::int64_t items, int planes) override {
-    for (const auto list : {launch_step, launch_feature_step, launch_function_step, launch_row_step,
-                            launch_grid_step}) {
+    for (const auto list : {launch_step, launch_feature_step, launch_norm_step,
+                            launch_function_step, launch_row_step, launch_grid_step}) {
       if (list(step, items, planes, *this)) return;
     }
     fail_unlisted_step();

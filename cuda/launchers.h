@@ -13,6 +13,7 @@ namespace voxact::detail::gpu {
 /// Each returns false for a step that is not in its list.
 bool launch_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 bool launch_feature_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
+bool launch_norm_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 bool launch_function_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 bool launch_row_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 bool launch_grid_step(const Step& step, std::int64_t items, int planes, const Backend& backend);

@@ -224,8 +224,9 @@ __global__ void __launch_bounds__(kGradientWarps * 32, DepthwiseTile::kResident)
   __shared__ float of_warps[kGradientWarps][kBands * kBand];
   const int lane = threadIdx.x % 32;
   const int channels = args.channels;
-  args.chunks.for_each_part(blockIdx.x, [&](Row slot, Row begin, Row end) {
-    const PairSweep sweep(args.chunks, slot - blockIdx.x, begin, end);
+  const PairChunks chunks = args.chunks.settled();
+  chunks.for_each_part(blockIdx.x, [&](Row slot, Row begin, Row end) {
+    const PairSweep sweep(chunks, slot - blockIdx.x, begin, end);
     const auto fetch = [&](Row at) {
       return at < sweep.count() ? args.pairs[sweep[at]] : Pair{kNoRow, 0};
     };
@@ -301,7 +302,7 @@ void convolve_depthwise(const ConvProblem& problem, Backend& backend) {
                   problem.map.volume,
                   problem.groups};
   if (!suits_depthwise_kernel(weights.matrix, problem.groups, backend))
-    weights = padded_copy(weights, backend);
+    weights = padded_copy(weights, Scratch::kWeights, backend);
   launch_for(dtype,
              ForwardArgs{.map = problem.map,
                          .features = QuadRows(problem.features),
@@ -313,8 +314,8 @@ void convolve_depthwise(const ConvProblem& problem, Backend& backend) {
 }
 
 Partials sum_depthwise_products(const OuterProblem& problem, Backend& backend) {
-  const OwnedMatrix partials =
-      backend.allocate_matrix(DType::kFloat32, problem.chunks.slots(), problem.in_channels);
+  const OwnedMatrix partials = scratch_matrix(Scratch::kPartials, DType::kFloat32,
+                                              problem.chunks.slots(), problem.in_channels, backend);
   launch_for(problem.features.dtype,
              GradientArgs{.pairs = problem.pairs,
                           .chunks = problem.chunks,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "conv/group_moments.h"
 #include "conv/operand.h"
 #include "core/backend.h"
 #include "ops/conv_plan.h"
@@ -19,6 +20,7 @@ struct FusedOutput {
   int channels;
   EpilogueTerms epilogue;
   int piece;  ///< The bytes that out and the residual can be moved in; see Operand::piece.
+  GroupMoments moments;
 };
 
 struct FusedArgs {

@@ -14,11 +14,11 @@ int Operand::piece() const {
                                static_cast<std::uintptr_t>(lengths | kLargestPiece));
 }
 
-Operand padded_copy(const Operand& operand, Backend& backend) {
+Operand padded_copy(const Operand& operand, Scratch use, Backend& backend) {
   const int columns = round_up(operand.columns, kPackBytes / size_of(operand.matrix.dtype));
   const std::int64_t plane = operand.rows * columns;
   const OwnedMatrix copy =
-      backend.allocate_matrix(operand.matrix.dtype, operand.planes * operand.rows, columns);
+      scratch_matrix(use, operand.matrix.dtype, operand.planes * operand.rows, columns, backend);
   const ConstPacked from(operand.matrix, operand.columns);
   backend.run(PadRows{from, operand.plane_stride, operand.rows, from.packs(),
                       static_cast<Pack*>(copy.matrix.data)},
@@ -26,10 +26,10 @@ Operand padded_copy(const Operand& operand, Backend& backend) {
   return {copy.matrix.read_only(), operand.rows, columns, operand.planes, plane, copy.memory};
 }
 
-Operand streamable(const Operand& operand, int piece, Backend& backend) {
+Operand streamable(const Operand& operand, int piece, Scratch use, Backend& backend) {
   const StreamedRows rows = operand.streamed();
   const bool pitch_fits = rows.pitch == operand.bytes(operand.matrix.row_stride);
-  return pitch_fits && rows.piece >= piece ? operand : padded_copy(operand, backend);
+  return pitch_fits && rows.piece >= piece ? operand : padded_copy(operand, use, backend);
 }
 
 }  // namespace voxact::detail::gpu

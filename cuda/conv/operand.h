@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/backend.h"
+#include "core/capture.h"
 
 namespace voxact::detail::gpu {
 
@@ -43,10 +43,10 @@ inline constexpr int kSmallestPiece = 4;
 inline constexpr int kLargestPiece = 16;
 
 /// A dense copy, with each row padded with zeros to a multiple of 16 bytes.
-Operand padded_copy(const Operand& operand, Backend& backend);
+Operand padded_copy(const Operand& operand, Scratch use, Backend& backend);
 
 /// `operand` itself where a kernel can stream it in pieces of at least `piece` bytes; otherwise a
 /// padded copy.
-Operand streamable(const Operand& operand, int piece, Backend& backend);
+Operand streamable(const Operand& operand, int piece, Scratch use, Backend& backend);
 
 }  // namespace voxact::detail::gpu

@@ -12,14 +12,14 @@ Partials sum_outer_products_fused(const OuterProblem& problem, const OuterPlan& 
   // On wgmma, float32 gradients pass through registers, 16 bytes at a time.
   const bool in_registers = path == Path::kWgmma && dtype == DType::kFloat32;
   const Operand features = streamable({problem.features, problem.input_rows, problem.in_channels},
-                                      kSmallestPiece, backend);
+                                      kSmallestPiece, Scratch::kFeatures, backend);
   const Operand gradients =
       streamable({problem.gradients, problem.output_rows, problem.out_channels},
-                 in_registers ? kLargestPiece : kSmallestPiece, backend);
+                 in_registers ? kLargestPiece : kSmallestPiece, Scratch::kGradients, backend);
   const int height = round_up(problem.in_channels, plan.height);
   const int width = round_up(problem.out_channels, plan.width);
-  const OwnedMatrix partials =
-      backend.allocate_matrix(DType::kFloat32, problem.chunks.slots() * height, width);
+  const OwnedMatrix partials = scratch_matrix(Scratch::kPartials, DType::kFloat32,
+                                              problem.chunks.slots() * height, width, backend);
   const OuterLaunch call{.args = {.pairs = problem.pairs,
                                   .chunks = problem.chunks,
                                   .features = features.streamed(),

@@ -8,6 +8,7 @@
 #include "launchers.h"
 #include "ops/pair_sweep.h"
 #include "ops/tiles_sm80.h"
+#include "overlap.cuh"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
@@ -207,6 +208,7 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
     outer_products(const __grid_constant__ OuterArgs args) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ __align__(16) char stages[];
+  await_earlier_kernels();
   const auto stage = [&](unsigned iteration) {
     return ptx::shared_address(stages) + iteration % kStages * Shape::kStageBytes;
   };
@@ -218,8 +220,9 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
 
   const PairLoader<Shape> loader(args, in_tile, out_tile, stage(0) + kStages * Shape::kStageBytes);
 
-  args.chunks.for_each_part(chunk, [&](Row slot, Row begin, Row end) {
-    const PairSweep sweep(args.chunks, slot - chunk, begin, end);
+  const PairChunks chunks = args.chunks.settled();
+  chunks.for_each_part(chunk, [&](Row slot, Row begin, Row end) {
+    const PairSweep sweep(chunks, slot - chunk, begin, end);
     const int iterations = ceil_div(sweep.count(), Shape::kDepth);
     Quarter<Shape, kExact> quarter;
 #pragma unroll 1
@@ -245,8 +248,8 @@ void launch_shape(const OuterArgs& args, const Backend& backend) {
   reserve_shared_memory<outer_products<Shape, kExact>>(kSharedBytes,
                                                        backend.context().device.index);
   const auto blocks = static_cast<unsigned>(args.chunks.count() * args.in_tiles * args.out_tiles);
-  launch(outer_products<Shape, kExact>, {"a weight gradient", blocks, kThreads, kSharedBytes},
-         backend, args);
+  launch(outer_products<Shape, kExact>,
+         {"a weight gradient", blocks, kThreads, kSharedBytes, Start::kEarly}, backend, args);
 }
 
 template <class Element, bool kExact, std::size_t kIndex = 0>

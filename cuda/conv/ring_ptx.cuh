@@ -27,6 +27,11 @@ __device__ __forceinline__ void wait_barrier(std::uint32_t barrier, std::uint32_
       : "memory");
 }
 
+/// A barrier for the threads of one warpgroup. Number 0 is the whole block's.
+__device__ __forceinline__ void sync_warpgroup(int number) {
+  asm volatile("bar.sync %0, 128;" ::"r"(number) : "memory");
+}
+
 /// True in one thread of the warp.
 __device__ __forceinline__ bool elect_one() {
   std::uint32_t elected;

@@ -51,9 +51,7 @@ Operand split_weights(const Operand& weights, bool exact, Backend& backend) {
   const int quads = ceil_div(static_cast<int>(weights.rows), 4);
   const std::int64_t rows = weights.columns;
   const std::int64_t bytes = planes * rows * quads * std::int64_t{sizeof(uint4)};
-  Capture* const capture = backend.capture();
-  const Buffer<std::byte> memory =
-      capture != nullptr ? capture->workspace(bytes, backend) : backend.allocate<std::byte>(bytes);
+  const Buffer<std::byte> memory = scratch(Scratch::kWeights, bytes, backend);
   const Matrix parts{memory.data(), DType::kFloat32, quads * 4, 1};
   const dim3 grid(static_cast<unsigned>(ceil_div(round_up(rows, kOuts) * quads, kThreads)),
                   weights.planes);

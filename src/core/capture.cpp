@@ -6,14 +6,15 @@ namespace voxact::detail {
 
 class Capture::Mark final : public Fence {
  public:
-  Mark(Capture& capture, std::vector<int> nodes) : capture_(capture), nodes_(std::move(nodes)) {}
+  Mark(Capture& capture, std::vector<int> nodes) : capture_(&capture), nodes_(std::move(nodes)) {}
 
-  void admit(const Backend& /*reader*/, bool /*finished*/) override {
-    for (const int node : nodes_) capture_.follow(node);
+  void admit(const Backend& reader, bool /*finished*/) override {
+    if (reader.capture() != capture_) return;
+    for (const int node : nodes_) capture_->follow(node);
   }
 
  private:
-  Capture& capture_;
+  Capture* capture_;
   std::vector<int> nodes_;
 };
 
@@ -25,10 +26,11 @@ Capture::Branch::~Branch() {
   if (capture_ != nullptr) capture_->strands_.pop_back();
 }
 
-Buffer<std::byte> Capture::workspace(std::int64_t bytes, Backend& backend) {
+Buffer<std::byte> Capture::workspace(Scratch use, std::int64_t bytes, Backend& backend) {
   if (strands_.size() > 1) return backend.allocate<std::byte>(bytes);
-  if (workspace_.size() < bytes) workspace_ = backend.allocate<std::byte>(bytes);
-  return workspace_;
+  Buffer<std::byte>& shared = workspaces_[use];
+  if (shared.size() < bytes) shared = backend.allocate<std::byte>(bytes);
+  return shared;
 }
 
 std::unique_ptr<Fence> Capture::fence() {
@@ -53,6 +55,18 @@ std::vector<int> Capture::add_node() {
   strand.behind.insert(node);
   for (const int before : strand.last) is_followed_[before] = true;
   return std::exchange(strand.last, {node});
+}
+
+Buffer<std::byte> scratch(Scratch use, std::int64_t bytes, Backend& backend) {
+  Capture* const capture = backend.capture();
+  return capture != nullptr ? capture->workspace(use, bytes, backend)
+                            : backend.allocate<std::byte>(bytes);
+}
+
+OwnedMatrix scratch_matrix(Scratch use, DType dtype, std::int64_t rows, std::int64_t columns,
+                           Backend& backend) {
+  const Buffer<std::byte> memory = scratch(use, rows * columns * size_of(dtype), backend);
+  return {memory, {memory.data(), dtype, columns, 1}};
 }
 
 }  // namespace voxact::detail

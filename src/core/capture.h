@@ -1,6 +1,7 @@
 // Work that is listed once and run many times, with no wait inside it. On a GPU, a CUDA graph.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "core/backend.h"
 
 namespace voxact::detail {
+
+/// What a workspace holds. An operation that needs several at once gives each its own use.
+enum class Scratch : std::uint8_t { kPartials, kTotals, kFeatures, kGradients, kWeights, kStacked };
 
 /// A call whose context has this as its `capture` adds its work here in place of running it. All
 /// that it allocates lasts as long as this does, and what it uploads is uploaded once, at once.
@@ -33,13 +37,14 @@ class Capture {
   void keep(std::shared_ptr<void> memory) { memory_.push_back(std::move(memory)); }
   /// Memory that only one operation needs. Operations outside any branch run in turn, so they
   /// share it.
-  Buffer<std::byte> workspace(std::int64_t bytes, Backend& backend);
+  Buffer<std::byte> workspace(Scratch use, std::int64_t bytes, Backend& backend);
 
   /// What `make_backend` gives for a context that captures here.
   virtual std::unique_ptr<Backend> backend(const Context& context) = 0;
   /// Queues all the work on a back end that does not capture. Nothing can be added afterwards.
   virtual void replay(Backend& backend) = 0;
 
+  /// It orders only this capture's work. Whoever replays another one does so after this.
   std::unique_ptr<Fence> fence();
   /// Makes the next work follow all that is captured.
   void join();
@@ -63,10 +68,15 @@ class Capture {
   void follow(int node);
 
   std::vector<std::shared_ptr<void>> memory_;
-  Buffer<std::byte> workspace_;
+  std::map<Scratch, Buffer<std::byte>> workspaces_;
   std::vector<const Word64*> alarms_;
   std::vector<Strand> strands_{1};
   std::vector<bool> is_followed_;
 };
+
+/// Uninitialised memory for one operation: the capture's workspace, or new if there is no capture.
+Buffer<std::byte> scratch(Scratch use, std::int64_t bytes, Backend& backend);
+OwnedMatrix scratch_matrix(Scratch use, DType dtype, std::int64_t rows, std::int64_t columns,
+                           Backend& backend);
 
 }  // namespace voxact::detail

@@ -90,12 +90,14 @@ class CpuBackend final : public Backend {
   }
 
   Partials sum_outer_products(const OuterProblem& problem, const OuterPlan& /*plan*/) override {
-    return sum_outer_products_on_cpu(problem, *this);
+    Partials partials = partials_on_cpu(problem, *this);
+    sum_outer_products_on_cpu(problem, partials, *this);
+    return partials;
   }
 
   void run_step(const Step& step, std::int64_t items, int planes) override {
-    for (const auto list : {run_on_cpu, run_feature_step_on_cpu, run_function_step_on_cpu,
-                            run_row_step_on_cpu, run_grid_step_on_cpu}) {
+    for (const auto list : {run_on_cpu, run_feature_step_on_cpu, run_norm_step_on_cpu,
+                            run_function_step_on_cpu, run_row_step_on_cpu, run_grid_step_on_cpu}) {
       if (list(step, items, planes, *context().threads)) return;
     }
     fail_unlisted_step();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/packs.h"
+#include "cpu/group_moments.h"
 #include "cpu/panel_kernel.h"
 #include "cpu/prefetch.h"
 #include "cpu/threads.h"
@@ -41,6 +42,9 @@ class CpuConvolution {
     // One more row takes the products that pad a list of pairs.
     const std::int64_t block_size = (kBlockRows + 1) * width_;
     const Buffer<T> sums = backend_.allocate<T>(workers_for(blocks, threads_) * block_size);
+    const bool measures = problem_.moments.wanted();
+    GroupMoments<T> moments(measures ? positions_ / kGroupRows : 0, problem_.out_channels,
+                            backend_);
     run_tasks(blocks, threads_, [&](std::int64_t block, int worker) {
       T* const own = sums.data() + worker * block_size;
       const auto first = static_cast<Row>(block * kBlockRows);
@@ -49,7 +53,10 @@ class CpuConvolution {
       for (int offset = 0; offset < problem_.map.volume; ++offset)
         add_offset(first, rows, offset, own);
       finish_block(first, rows, own);
+      for (int row = 0; measures && row < rows; row += kGroupRows)
+        measure_group(first + row, own + row * width_, moments);
     });
+    if (measures) moments.merge(problem_.moments);
   }
 
  private:
@@ -170,6 +177,17 @@ class CpuConvolution {
     }
     E* const out = &problem_.out.at<E>(row, 0);
     for (int column = 0; column < columns; ++column) out[column] = E(terms.activate(sums[column]));
+  }
+
+  /// Brings the rounded results back to `sums`. A group's padding comes last.
+  void measure_group(Row first, T* sums, GroupMoments<T>& moments) const {
+    int rows = 0;
+    for (; rows < kGroupRows && problem_.map.row(first + rows) != kNoRow; ++rows) {
+      const E* const out = &problem_.out.at<E>(problem_.map.row(first + rows), 0);
+      std::transform(out, out + problem_.out_channels, sums + rows * width_,
+                     [](E value) { return static_cast<T>(value); });
+    }
+    moments.measure(first / kGroupRows, sums, rows, width_);
   }
 
   const ConvProblem& problem_;

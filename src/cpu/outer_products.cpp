@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/capture.h"
 #include "core/packs.h"
 #include "cpu/panel_kernel.h"
 #include "cpu/threads.h"
@@ -18,30 +19,29 @@ constexpr int kPitch = kBlockPairs + 16;
 template <class E, class T = typename Values<E>::Number>
 class OuterProducts {
  public:
-  OuterProducts(const OuterProblem& problem, Backend& backend)
+  OuterProducts(const OuterProblem& problem, const Partials& partials)
       : problem_(problem),
         shape_(panel_shape(sizeof(T))),
-        height_(round_up(problem.in_channels, kPanelRows)),
-        width_(round_up(problem.out_channels, shape_.vector)),
-        partials_(backend.allocate_matrix(accumulator_of(problem.features.dtype),
-                                          problem.chunks.slots() * height_, width_)) {}
+        height_(partials.slot_rows),
+        width_(partials.sums.matrix.row_stride),
+        partials_(partials.sums.matrix) {}
 
-  Partials run(Backend& backend) const {
+  void run(Backend& backend) const {
     ThreadPool& threads = *backend.context().threads;
-    const Row chunks = problem_.chunks.count();
+    const PairChunks cut = problem_.chunks.settled();
+    const Row chunks = cut.count();
     const std::int64_t each = height_ * kPitch + width_ * kBlockPairs;
-    const auto scratch = backend.allocate_zeros<T>(workers_for(chunks, threads) * each);
+    const auto blocks = backend.allocate_zeros<T>(workers_for(chunks, threads) * each);
     run_tasks(chunks, threads, [&](std::int64_t chunk, int worker) {
-      T* const transposed = scratch.data() + worker * each;
-      problem_.chunks.for_each_part(static_cast<Row>(chunk), [&](Row slot, Row begin, Row end) {
-        T* const sums = &partials_.matrix.template at<T>(slot * height_, 0);
+      T* const transposed = blocks.data() + worker * each;
+      cut.for_each_part(static_cast<Row>(chunk), [&](Row slot, Row begin, Row end) {
+        T* const sums = &partials_.at<T>(slot * height_, 0);
         std::fill_n(sums, height_ * width_, T{0});
         for (; begin < end; begin += kBlockPairs) {
           add_block(problem_.pairs + begin, std::min(kBlockPairs, end - begin), transposed, sums);
         }
       });
     });
-    return {partials_, height_};
   }
 
  private:
@@ -81,16 +81,24 @@ class OuterProducts {
   PanelShape shape_;
   std::int64_t height_;
   std::int64_t width_;
-  OwnedMatrix partials_;
+  Matrix partials_;
 };
 
 }  // namespace
 
-Partials sum_outer_products_on_cpu(const OuterProblem& problem, Backend& backend) {
-  Partials partials = {};
+Partials partials_on_cpu(const OuterProblem& problem, Backend& backend) {
+  const DType dtype = accumulator_of(problem.features.dtype);
+  const int height = round_up(problem.in_channels, kPanelRows);
+  const int width = round_up(problem.out_channels, panel_shape(size_of(dtype)).vector);
+  return {
+      scratch_matrix(Scratch::kPartials, dtype, problem.chunks.slots() * height, width, backend),
+      height};
+}
+
+void sum_outer_products_on_cpu(const OuterProblem& problem, const Partials& partials,
+                               Backend& backend) {
   with_element(problem.features.dtype,
-               [&]<class E> { partials = OuterProducts<E>(problem, backend).run(backend); });
-  return partials;
+               [&]<class E> { OuterProducts<E>(problem, partials).run(backend); });
 }
 
 }  // namespace voxact::detail

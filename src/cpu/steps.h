@@ -12,6 +12,7 @@ namespace voxact::detail {
 /// Each returns false for a step that is not in its list.
 bool run_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
 bool run_feature_step_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
+bool run_norm_step_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);
 bool run_function_step_on_cpu(const Step& step, std::int64_t items, int planes,
                               ThreadPool& threads);
 bool run_row_step_on_cpu(const Step& step, std::int64_t items, int planes, ThreadPool& threads);

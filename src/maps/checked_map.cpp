@@ -16,12 +16,15 @@ namespace voxact::detail {
 namespace {
 
 IndexMap stacking_links(const SiteSet& repeats, Backend& backend) {
-  const Row rows = repeats.fetch_rows(backend);
+  const bool captures = backend.capture() != nullptr;
+  const Row rows = captures ? repeats.bound() : repeats.fetch_rows(backend);
   const Row count = 2 * rows;
-  RawLinks raw{count, {rows, backend.allocate<Row>(count)}, {count, backend.allocate<Row>(count)}};
-  backend.run(
-      LinkRepeats{repeats.first_rows(), rows, raw.sources.row_of.data(), raw.targets.row_of.data()},
-      count);
+  RawLinks raw{count,
+               {rows, backend.allocate<Row>(count)},
+               {count + (captures ? 1 : 0), backend.allocate<Row>(count)}};
+  backend.run(LinkRepeats{repeats.first_rows(), repeats.view(backend).count, rows,
+                          raw.sources.row_of.data(), raw.targets.row_of.data()},
+              count);
   return CheckedLinks::verify(std::move(raw), backend);
 }
 
@@ -38,20 +41,26 @@ Reversal CheckedMap::reverse(const VerifiedMap& map, const Checks& checks, Backe
   if (raw.is_identity() || (raw.input == raw.output && !repeats && raw.geometry->is_symmetric())) {
     return {map, true};
   }
+  const auto outside = of(map).outside_capture(backend);
+  Backend& builder = outside != nullptr ? *outside : backend;
   const Geometry back = raw.geometry->reversed(*raw.input, *raw.output, checks);
   // With the outputs' cloud gone there is no cache, and one that lasts for this call stands in.
   std::shared_ptr<Cloud> cloud = of(map).clouds_.output.lock();
   if (cloud == nullptr) cloud = std::make_shared<Cloud>();
   const auto from = [&](const Cloud::Sites& outputs) {
-    return cloud->kernel_map(outputs, raw.input, of(map).clouds_.input, back, backend);
+    return cloud->kernel_map(outputs, raw.input, of(map).clouds_.input, back, builder);
   };
   if (!repeats) return {from(raw.output), false};
   if (raw.output->bound() > kMaxRows / 2) {
     checks.fail("got ", raw.output->bound(), " rows with repeats, but the limit is ", kMaxRows / 2);
   }
   const CacheKey key{Cloud::kStacked, raw.output->identity()};
-  return {from(cloud->derived(key, [&] { return raw.output->stacked(backend); })), false,
-          cloud->links(key, cloud, [&] { return stacking_links(*raw.output, backend); })};
+  const VerifiedMap reversed =
+      from(cloud->derived(key, [&] { return raw.output->stacked(builder); }));
+  const IndexMap stacking =
+      cloud->links(key, cloud, [&] { return stacking_links(*raw.output, builder); });
+  CheckedLinks::grouped(stacking, builder);
+  return {reversed, false, stacking};
 }
 
 std::optional<Density> CheckedMap::density() const {
@@ -64,9 +73,32 @@ const PairLists* CheckedMap::listed_pairs() const {
   return pair_lists_ ? &*pair_lists_ : nullptr;
 }
 
-const PairLists& CheckedMap::pair_lists(Backend& backend) const {
-  require_passed(backend);
+std::unique_ptr<Backend> CheckedMap::outside_capture(const Backend& backend) const {
+  if (is_captured_ || backend.capture() == nullptr) return nullptr;
+  Context context = backend.context();
+  context.capture = nullptr;
+  return make_backend(context);
+}
+
+Row CheckedMap::pair_bound() const {
+  if (raw_.children != nullptr) return raw_.children->bound();
+  // At one offset, only outputs that repeat a site can share an input.
+  const Row rows =
+      output().has_repeats() ? output().bound() : std::min(input().bound(), output().bound());
+  return static_cast<Row>(std::min(std::int64_t{rows} * volume(), kMaxRows));
+}
+
+const PairLists& CheckedMap::pair_lists(Backend& backend, std::optional<Row> most_pairs) const {
+  const auto outside = outside_capture(backend);
+  Backend& builder = outside != nullptr ? *outside : backend;
+  require_passed(builder);
   if (const PairLists* const known = listed_pairs()) return *known;
+  if (builder.capture() != nullptr) {
+    const Row room = std::clamp(most_pairs.value_or(INT32_MAX), 0, pair_bound());
+    PairLists lists = PairLists::capture({layout(builder), output().bound()}, room, builder);
+    const std::scoped_lock lock(mutex_);
+    return pair_lists_.emplace(std::move(lists));
+  }
   const std::shared_ptr<Cloud> cloud = clouds_.input.lock();
   const std::vector<VerifiedMap> others = cloud ? cloud->kernel_maps() : std::vector<VerifiedMap>();
   std::vector<const CheckedMap*> maps{this};
@@ -79,8 +111,8 @@ const PairLists& CheckedMap::pair_lists(Backend& backend) const {
   std::vector<PairLists::Source> sources;
   sources.reserve(maps.size());
   for (const CheckedMap* map : maps)
-    sources.push_back({map->layout(backend), map->output().bound()});
-  std::vector<PairLists> built = PairLists::build(sources, backend);
+    sources.push_back({map->layout(builder), map->output().bound()});
+  std::vector<PairLists> built = PairLists::build(sources, builder);
   for (std::size_t at = 0; at < maps.size(); ++at) {
     const std::scoped_lock lock(maps[at]->mutex_);
     if (!maps[at]->pair_lists_) maps[at]->pair_lists_ = std::move(built[at]);
@@ -89,7 +121,10 @@ const PairLists& CheckedMap::pair_lists(Backend& backend) const {
 }
 
 CheckedMap::CheckedMap(RawMap raw, Clouds clouds, Backend& backend)
-    : raw_(std::move(raw)), clouds_(std::move(clouds)), stream_(backend.context().stream) {
+    : raw_(std::move(raw)),
+      clouds_(std::move(clouds)),
+      stream_(backend.context().stream),
+      is_captured_(backend.capture() != nullptr) {
   if (raw_.is_identity()) {
     density_ = {1, 1};
     return;

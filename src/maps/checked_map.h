@@ -56,8 +56,10 @@ class CheckedMap {
   /// Says that a convolution has used the map, so that a weight gradient may follow.
   void note_convolution() const { convolved_ = true; }
   /// The first call waits. It also lists the pairs of every other map in the cloud that a
-  /// convolution has used, so that the rest of a backward pass need not wait again.
-  [[nodiscard]] const PairLists& pair_lists(Backend& backend) const;
+  /// convolution has used, so that the rest of a backward pass need not wait again. In a capture
+  /// it lists only its own, with no wait, and with room for `most_pairs` if that is given.
+  [[nodiscard]] const PairLists& pair_lists(Backend& backend,
+                                            std::optional<Row> most_pairs = std::nullopt) const;
 
   /// For a wait that reads many verdicts: this one's, if the host lacks it and `backend` is on the
   /// stream that makes it. Else null.
@@ -74,10 +76,15 @@ class CheckedMap {
  private:
   CheckedMap(RawMap raw, Clouds clouds, Backend& backend);
   [[nodiscard]] const PairLists* listed_pairs() const;
+  [[nodiscard]] Row pair_bound() const;
+  /// What a map caches lasts as long as it does, so a capture can build that only for its own maps.
+  /// For any other this gives a back end that runs at once, and else null.
+  [[nodiscard]] std::unique_ptr<Backend> outside_capture(const Backend& backend) const;
 
   RawMap raw_;
   Clouds clouds_;
   void* stream_;
+  bool is_captured_;
   mutable Mutex mutex_;
   mutable std::optional<PairLists> pair_lists_;
   mutable std::optional<Density> density_;

@@ -20,6 +20,8 @@ struct alignas(8) Pair {
 struct PairsByOffset {
   const Pair* pairs;
   Segments offsets;
+  /// Otherwise only the starts are exact, and the other lengths of `offsets` are bounds.
+  bool counted = true;
 };
 
 /// Of runs of kRunRows output rows.
@@ -74,6 +76,26 @@ struct CountRunPairs {
   }
 };
 
+/// Finds where each offset's pairs start, for lists whose length the host does not know. If they
+/// outgrow their room, they are left empty. One item.
+struct StartOffsets {
+  const Word64* totals;
+  int volume;
+  Row room;
+  Row* starts;
+  FirstBroken* broken;
+
+  VOXACT_HD void operator()(std::int64_t /*item*/, int /*plane*/) const {
+    Word64 all = 0;
+    for (int offset = 0; offset < volume; ++offset) all += totals[offset];
+    const bool fits = all <= static_cast<Word64>(room);
+    if (!fits) broken->report(room);
+    Row start = starts[0] = 0;
+    for (int offset = 0; offset < volume; ++offset)
+      starts[offset + 1] = start += fits ? static_cast<Row>(totals[offset]) : 0;
+  }
+};
+
 /// One item per position.
 struct WritePairs {
   VerifiedLayout map;
@@ -93,21 +115,36 @@ struct WritePairs {
   }
 };
 
-/// Each pair is the verified map's at its offset, and comes after the one before it.
+/// Each pair is the verified map's at its offset, and comes after the one before it. The `items`
+/// take the pairs in turn.
 struct CheckListedPairs {
   VerifiedLayout map;
   PairsByOffset lists;
-  Row output_rows;
+  Row items;
   FirstBroken* broken;
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
-    const auto [input, output] = lists.pairs[item];
-    const Row offset = lists.offsets.containing(static_cast<Row>(item));
-    const bool good =
-        output >= 0 && output < output_rows && input != kNoRow &&
-        map.input_at(map.position(output), offset) == input &&
-        (item == lists.offsets.begin(offset) || lists.pairs[item - 1].output < output);
-    if (!good) broken->report(item);
+    const Row count = lists.offsets.begin(lists.offsets.count);
+    const Row output_rows = *map.live_rows;
+    for (std::int64_t place = item; place < count; place += items) {
+      const auto [input, output] = lists.pairs[place];
+      const Row offset = lists.offsets.containing(static_cast<Row>(place));
+      const bool good =
+          output >= 0 && output < output_rows && input != kNoRow &&
+          map.input_at(map.position(output), offset) == input &&
+          (place == lists.offsets.begin(offset) || lists.pairs[place - 1].output < output);
+      if (!good) broken->report(place);
+    }
+  }
+};
+
+/// Empties lists that failed their check, so that nothing follows them. One item per start.
+struct SealPairs {
+  const FirstBroken* broken;
+  Row* starts;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    if (broken->complement != 0) starts[item] = 0;
   }
 };
 

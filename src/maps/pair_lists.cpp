@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/capture.h"
 #include "maps/pair_list_steps.h"
 #include "voxact/coordinate_map.h"
 
@@ -33,7 +34,8 @@ struct Numbering {
 
 }  // namespace
 
-PairLists::PairLists(std::span<const Word64> pairs_by_offset) {
+PairLists::PairLists(std::span<const Word64> pairs_by_offset)
+    : starts_{0}, volume_(static_cast<Row>(pairs_by_offset.size())) {
   for (const Word64 total : pairs_by_offset) {
     if (starts_.back() + total > kMaxRows) refuse_size();
     longest_ = std::max(longest_, static_cast<Row>(total));
@@ -73,7 +75,7 @@ std::vector<PairLists> PairLists::build(std::span<const Source> sources, Backend
   }
   const Buffer<Row> device_starts = backend.to_device(starts);
   for (std::size_t at = 0; at < sources.size(); ++at) {
-    const auto& [map, output_rows] = sources[at];
+    const VerifiedLayout& map = sources[at].map;
     const Numbering& numbering = numberings[at];
     PairLists& lists = built[at];
     const Row pairs = lists.starts_.back();
@@ -81,11 +83,39 @@ std::vector<PairLists> PairLists::build(std::span<const Source> sources, Backend
     lists.pairs_ = backend.allocate<Pair>(pairs);
     backend.inclusive_scan(numbering.ends.data(), static_cast<Row>(numbering.ends.size()));
     backend.run(WritePairs{map, numbering.numbers, lists.pairs_.data(), pairs}, map.positions);
-    backend.run(CheckListedPairs{map, lists.on_device(), output_rows, broken.data()}, pairs);
+    backend.run(CheckListedPairs{map, lists.on_device(), pairs, broken.data()}, pairs);
     lists.fence_ = backend.fence();
   }
   require_intact(broken.data(), "a map's pair list", backend);
   return built;
+}
+
+PairLists PairLists::capture(const Source& source, Row room, Backend& backend) {
+  const VerifiedLayout& map = source.map;
+  const std::int64_t runs = runs_of(source) * map.volume;
+  if (runs > kMaxRows) refuse_size();
+  // One launch clears the alarm, the totals and the marks.
+  const auto zeros = backend.allocate_zeros<Word64>(1 + map.volume + runs);
+  auto* const broken = reinterpret_cast<FirstBroken*>(zeros.data());
+  Word64* const totals = zeros.data() + 1;
+  const Numbering numbering(source, totals + map.volume, totals, backend);
+
+  PairLists lists;
+  lists.volume_ = map.volume;
+  lists.longest_ = std::min(room, source.output_rows);
+  lists.device_starts_ = backend.allocate<Row>(map.volume + 1);
+  lists.pairs_ = backend.allocate<Pair>(room);
+  Row* const starts = lists.device_starts_.data();
+  backend.run(StartOffsets{totals, map.volume, room, starts, broken}, 1);
+  backend.inclusive_scan(numbering.ends.data(), static_cast<Row>(runs));
+  backend.run(WritePairs{map, numbering.numbers, lists.pairs_.data(), room}, map.positions);
+  // Most of the room is empty, so an item for each place would mostly start idle threads.
+  const Row items = std::min(room, std::max(source.output_rows, 1 << 16));
+  backend.run(CheckListedPairs{map, lists.on_device(), items, broken}, items);
+  backend.run(SealPairs{broken, starts}, map.volume + 1);
+  backend.capture()->watch(&broken->complement);
+  lists.fence_ = backend.fence();
+  return lists;
 }
 
 }  // namespace voxact::detail

@@ -21,15 +21,20 @@ class PairLists {
   /// The lists of each source. The device goes idle twice, however many there are.
   static std::vector<PairLists> build(std::span<const Source> sources, Backend& backend);
 
+  /// In a capture, with no wait. Lists that fail their check, or that have more than `room` pairs,
+  /// are left empty and raise its alarm.
+  static PairLists capture(const Source& source, Row room, Backend& backend);
+
   /// The lists for work that `backend` queues next.
   [[nodiscard]] PairsByOffset view(const Backend& backend) const {
     fence_->admit(backend, true);
     return on_device();
   }
-  /// The offsets' segments, for the host to read.
+  /// The offsets' segments, for the host to read. Not for lists that were captured.
   [[nodiscard]] Segments host_offsets() const { return over(starts_.data()).offsets; }
 
  private:
+  PairLists() = default;
   explicit PairLists(std::span<const Word64> pairs_by_offset);
 
   [[nodiscard]] PairsByOffset on_device() const {
@@ -37,10 +42,12 @@ class PairLists {
   }
   [[nodiscard]] PairsByOffset over(const Row* starts) const {
     return {pairs_.data(),
-            {starts, static_cast<Row>(starts_.size()) - 1, starts_.back(), longest_}};
+            {starts, volume_, static_cast<Row>(pairs_.size()), longest_},
+            !starts_.empty()};
   }
 
-  std::vector<Row> starts_ = {0};
+  std::vector<Row> starts_;  ///< Empty where only the device has them.
+  Row volume_ = 0;
   Row longest_ = 0;
   Buffer<Row> device_starts_;  ///< Of all the lists that were built together.
   std::int64_t first_start_ = 0;

@@ -144,7 +144,7 @@ std::shared_ptr<const SiteSet> SiteSet::all_rows(const Row* count, Backend& back
 }
 
 std::shared_ptr<const SiteSet> SiteSet::stacked(Backend& backend) const {
-  const Row rows = fetch_rows(backend);
+  const Row rows = backend.capture() != nullptr ? bound() : fetch_rows(backend);
   return std::shared_ptr<const SiteSet>(
       new SiteSet({*this, {}, rows, first_rows_.data(), 2 * rows, nullptr}, backend));
 }

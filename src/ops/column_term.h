@@ -15,6 +15,8 @@ using AnyColumnTerm = ColumnTermsFor<Float16, BFloat16, float, double>;
 /// TwoTotals, and it has `finish_channel`.
 struct ColumnTerm : AnyColumnTerm {
   using AnyColumnTerm::AnyColumnTerm;
+
+  const Row* count = nullptr;  ///< Of the live rows, on the device. Null: all are live.
 };
 
 }  // namespace voxact::detail

@@ -7,7 +7,6 @@
 #include "core/checks.h"
 #include "core/element.h"
 #include "ops/fallback.h"
-#include "ops/pair_sweep.h"
 #include "ops/tiles_sm80.h"
 #include "ops/tiles_sm90.h"
 
@@ -215,7 +214,7 @@ OuterPlan plan_weight_gradient(const ConvRequest& request, const DeviceTraits& d
 
   // On the CPU the chunks do not follow the threads, so neither do the bits.
   std::int64_t chunks = 64;
-  std::int64_t shortest = device.is_gpu ? 256 : 2048;
+  Row shortest = device.is_gpu ? 256 : 2048;
   if (plan.choice.path == Path::kFallback) {
     chunks = 1;
     shortest = 1;
@@ -227,8 +226,8 @@ OuterPlan plan_weight_gradient(const ConvRequest& request, const DeviceTraits& d
     chunks =
         std::max(1, device.multiprocessors * DepthwiseTile::kResident / DepthwiseTile{in}.slices());
   }
-  std::int64_t length =
-      round_up(std::max(shortest, ceil_div(request.rows, chunks)), PairSweep::kRun);
+  plan.rule = {static_cast<Row>(chunks), shortest};
+  std::int64_t length = plan.rule.length_for(static_cast<Row>(request.rows));
   if (plan.choice.path == Path::kFallback) {
     length =
         std::min(length, ceil_div(kFallbackWorkspace, (in + out) * std::int64_t{sizeof(double)}));

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "ops/chunk_rule.h"
 #include "ops/tiles.h"
 #include "voxact/convolution.h"
 
@@ -42,7 +43,8 @@ struct OuterPlan {
   PathChoice choice;
   /// Narrow groups are multiplied together, and the products between groups are dropped.
   int groups_at_once = 1;
-  Row chunk = 0;   ///< Pairs.
+  ChunkRule rule = {};
+  Row chunk = 0;   ///< Pairs, by that rule.
   int height = 0;  ///< A fused GPU path's tile, in input channels
   int width = 0;   ///< and output channels.
 };

@@ -85,6 +85,14 @@ struct Weights {
   }
 };
 
+/// Where the mean and the biased variance of each written column go. Null: nothing is measured.
+struct ColumnMoments {
+  Matrix mean;
+  Matrix variance;
+
+  [[nodiscard]] bool wanted() const { return mean.data != nullptr; }
+};
+
 struct ConvProblem {
   VerifiedLayout map;
   ConstMatrix features;
@@ -96,6 +104,7 @@ struct ConvProblem {
   int out_channels;
   bool allow_tf32;
   int groups = 1;
+  ColumnMoments moments = {};  ///< Only for the paths with a matrix product.
 
   /// One group, as a convolution of its own.
   [[nodiscard]] ConvProblem group(std::int64_t index) const {
@@ -105,6 +114,8 @@ struct ConvProblem {
                              index * weights.group_stride * size_of(weights.first.dtype);
     own.out = out.from_column(index * out_channels);
     own.epilogue = epilogue.from_column(index * out_channels);
+    own.moments = {moments.mean.from_row(index * out_channels),
+                   moments.variance.from_row(index * out_channels)};
     own.groups = 1;
     return own;
   }

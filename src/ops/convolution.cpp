@@ -2,12 +2,13 @@
 
 #include <utility>
 
+#include "core/capture.h"
 #include "maps/checked_map.h"
 #include "ops/conv_plan.h"
-#include "ops/copy.h"
 #include "ops/direct.h"
 #include "ops/epilogue.h"
 #include "ops/fallback.h"
+#include "ops/training.h"
 #include "voxact/pool.h"
 
 namespace voxact {
@@ -75,8 +76,28 @@ void check_rows(const Convolution& conv, const Direction& direction, std::int64_
   checks.disjoint(conv.out, "the weights", conv.weights);
 }
 
+void run_path(const CheckedMap& map, const ConvProblem& problem, const ConvPlan& plan,
+              Backend& backend) {
+  const bool full = backend.context().verification == Verification::kFull;
+  const Path path = plan.choice.path;
+  const Row rows = map.output().bound();
+  if (path == Path::kDirect) convolve_directly(problem, plan, backend);
+  for (int group = 0; group < problem.groups && (full || path != Path::kDirect); ++group) {
+    const ConvProblem own = problem.group(group);
+    if (path == Path::kFallback) {
+      convolve_fallback(own, rows, backend);
+      continue;
+    }
+    if (path != Path::kDirect) backend.convolve(own, plan);
+    if (!full) continue;
+    compare_with_fallback(own, rows, text("the ", path_name(path), " path on the ", map.name()),
+                          backend);
+  }
+}
+
 PathChoice run(const CheckedMap& map, const Convolution& conv, const Direction& direction,
-               const std::optional<Tile>& tile, const Checks& checks, Backend& backend) {
+               const std::optional<Tile>& tile, const std::optional<Moments>& moments,
+               const Checks& checks, Backend& backend) {
   const bool full = backend.context().verification == Verification::kFull;
   // Passing leaves both counts and the density on the host.
   if (!conv.padded || full) map.require_passed(backend);
@@ -97,6 +118,9 @@ PathChoice run(const CheckedMap& map, const Convolution& conv, const Direction& 
   };
   check_rows(conv, direction, rows_of(map.input()), rows_of(map.output()), checks);
 
+  const Row rows = map.output().bound();
+  const bool fuses_moments =
+      moments && rows > 0 && path != Path::kDirect && path != Path::kFallback;
   const ConvProblem problem{
       .map = map.layout(backend),
       .features = as_matrix(conv.features),
@@ -107,22 +131,11 @@ PathChoice run(const CheckedMap& map, const Convolution& conv, const Direction& 
       .in_channels = direction.in_channels,
       .out_channels = direction.out_channels,
       .allow_tf32 = conv.allow_tf32,
-      .groups = conv.groups};
-  const Row rows = map.output().bound();
-  if (rows == 0) return plan.choice;
-
-  if (path == Path::kDirect) convolve_directly(problem, plan, backend);
-  for (int group = 0; group < conv.groups && (full || path != Path::kDirect); ++group) {
-    const ConvProblem own = problem.group(group);
-    if (path == Path::kFallback) {
-      convolve_fallback(own, rows, backend);
-      continue;
-    }
-    if (path != Path::kDirect) backend.convolve(own, plan);
-    if (!full) continue;
-    compare_with_fallback(own, rows, text("the ", path_name(path), " path on the ", map.name()),
-                          backend);
-  }
+      .groups = conv.groups,
+      .moments = fuses_moments ? checked_moments(*moments, conv.out, checks) : ColumnMoments{}};
+  if (rows > 0) run_path(map, problem, plan, backend);
+  if (moments && !fuses_moments)
+    measure_batch({conv.out, problem.map.live_rows}, *moments, backend);
   return plan.choice;
 }
 
@@ -147,12 +160,19 @@ void check_weights(const CheckedMap& map, const ConstTensorView& weights, int gr
 }
 
 PathChoice convolve_with_tile(const VerifiedMap& verified, const Convolution& conv,
-                              const std::optional<Tile>& tile, const Context& context) {
+                              const std::optional<Tile>& tile, const Context& context,
+                              const std::optional<Moments>& moments) {
   const Checks checks("conv", context.device);
   const CheckedMap& map = CheckedMap::of(verified);
   const Direction direction = check_operands(map, conv, checks);
   map.note_convolution();
-  return run(map, conv, direction, tile, checks, *make_backend(context, checks.operation()));
+  return run(map, conv, direction, tile, moments, checks,
+             *make_backend(context, checks.operation()));
+}
+
+PathChoice convolve_and_measure(const VerifiedMap& map, const Convolution& convolution,
+                                const Moments& moments, const Context& context) {
+  return convolve_with_tile(map, convolution, std::nullopt, context, moments);
 }
 
 }  // namespace detail
@@ -172,15 +192,21 @@ PathChoice input_gradient(const VerifiedMap& map, const Convolution& convolution
   direction.transpose();
   if (back.mirrored) direction.mirror(map.volume());
   Convolution call = convolution;
-  OwnedTensor stacked;
+  Buffer<std::byte> memory;
   if (back.stacking) {
     checks.features("the gradients", call.features, back.stacking->source_rows());
-    stacked = new_tensor(call.features.dtype,
-                         {back.stacking->target_rows(), call.features.shape[1]}, *backend);
-    pool(*back.stacking, {call.features, stacked.view}, context);
-    call.features = stacked.view;
+    const DType dtype = call.features.dtype;
+    const std::int64_t rows = back.stacking->target_rows();
+    const std::int64_t channels = call.features.shape[1];
+    memory = scratch(Scratch::kStacked, rows * channels * size_of(dtype), *backend);
+    const TensorView stacked = make_view(memory.data(), dtype, {rows, channels}, context.device);
+    pool(*back.stacking, {call.features, stacked}, context);
+    call.features = stacked;
+    // Captured links have a spare row after those of the stack.
+    call.features.shape[0] = back.stacking->links();
   }
-  return run(CheckedMap::of(back.map), call, direction, std::nullopt, checks, *backend);
+  return run(CheckedMap::of(back.map), call, direction, std::nullopt, std::nullopt, checks,
+             *backend);
 }
 
 }  // namespace voxact

@@ -34,4 +34,16 @@ EpilogueTerms checked_epilogue(const Epilogue& epilogue, const ConstTensorView& 
           .activation = epilogue.activation};
 }
 
+ColumnMoments checked_moments(const Moments& moments, const ConstTensorView& rows,
+                              const Checks& checks) {
+  for (const auto& [name, view] :
+       {std::pair{"the mean", moments.mean}, {"the variance", moments.variance}}) {
+    checks.output(name, view, {rows.shape[1]}, "[channels]");
+    checks.floating(name, view);
+    checks.disjoint(view, "the features", rows);
+  }
+  checks.disjoint(moments.mean, "the variance", moments.variance);
+  return {as_matrix(moments.mean), as_matrix(moments.variance)};
+}
+
 }  // namespace voxact::detail

@@ -40,8 +40,7 @@ void run_as(const Request& request, Backend& backend) {
   Buffer<std::byte> surveys;
   if (is_across(call.function)) {
     const std::int64_t bytes = rows * std::int64_t{sizeof(RowSurvey<T>)};
-    surveys = backend.capture() != nullptr ? backend.capture()->workspace(bytes, backend)
-                                           : backend.allocate<std::byte>(bytes);
+    surveys = scratch(Scratch::kPartials, bytes, backend);
     problem.surveys = reinterpret_cast<RowSurvey<T>*>(surveys.data());
     backend.run(SurveyRows<T>{problem}, rows);
   }

@@ -25,6 +25,7 @@ struct NormFactors {
   }
 };
 
+/// With no variance, `terms.epsilon` is 0.
 template <class E>
 struct NormRows {
   using Number = typename Values<E>::Number;
@@ -37,7 +38,7 @@ struct NormRows {
 
   [[nodiscard]] VOXACT_HD NormFactors<E> fold(Row sample, int pack) const {
     const Values<E> mean = cells(terms.mean, sample, pack);
-    const Values<E> variance = cells(terms.variance, sample, pack);
+    const Values<E> variance = cells(terms.variance, sample, pack, 1);
     const Values<E> scale = cells(terms.scale, 0, pack, 1);
     const Values<E> bias = cells(terms.bias, 0, pack);
     const auto inverse = Values<E>::each([&](int lane) { return inverse_of(variance[lane]); });
@@ -89,9 +90,12 @@ struct MoveRunning {
   double momentum = 0;
   Matrix batches;
 
+  VOXACT_HD void count_batch() const {
+    if (rows > 0 && batches.data != nullptr) batches.store(0, 0, batches.load<std::int64_t>(0) + 1);
+  }
+
   VOXACT_HD void operator()(std::int64_t channel, int /*plane*/) const {
-    if (channel == 0 && rows > 0 && batches.data != nullptr)
-      batches.store(0, 0, batches.load<std::int64_t>(0) + 1);
+    if (channel == 0) count_batch();
     if (rows < 2) return;
     const auto moved = [&](const Matrix& running, double towards) {
       return (1 - momentum) * running.load<double>(channel) + momentum * towards;

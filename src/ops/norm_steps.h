@@ -1,6 +1,7 @@
 // The steps of normalisation and of its gradients.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -86,38 +87,49 @@ struct SumMoments {
 };
 
 /// Items are the packs of runs of rows. The last run comes first: a sum of columns has just passed
-/// through the rows the other way, and the cache still holds where it ended.
+/// through the rows the other way, and the cache still holds where it ended. Neighbouring runs take
+/// rows in turn, so that a warp reads adjacent memory however narrow the rows are.
 struct RowRuns {
-  static constexpr int kBatch = 4;  ///< Rows that a thread has in flight, if all are one sample.
+  static constexpr int kBatch = 4;   ///< Rows that a thread has in flight, if all are one sample.
+  static constexpr int kWoven = 16;  ///< Runs that share a stretch of rows.
 
   Row rows;
   int span;
   RowList sample_of;
   bool one_sample;
+  const Row* live = nullptr;  ///< On the device: how many of the rows count. Null: all do.
 
-  [[nodiscard]] VOXACT_HD Row count() const { return ceil_div(rows, span); }
+  /// A long run folds its factors less often, but a small tensor needs many threads.
+  static int span_for(std::int64_t packs) {
+    return kBatch * static_cast<int>(std::clamp<std::int64_t>(packs >> 20, 1, 4));
+  }
+
+  [[nodiscard]] Row count() const { return ceil_div(rows, span * kWoven) * kWoven; }
 
   /// Calls `use(row, fold(sample), load(row))` for each row of a run.
   template <class Fold, class Load, class Use>
   VOXACT_HD void for_each(std::int64_t run, const Fold& fold, const Load& load,
                           const Use& use) const {
-    Row row = (count() - 1 - static_cast<Row>(run)) * span;
-    const Row end = rows - row < span ? rows : row + span;
+    // Stretches are counted from the end, so the first one is the only short one.
+    const Row end =
+        (live != nullptr ? *live : rows) - static_cast<Row>(run) / kWoven * kWoven * span;
+    Row row = end - kWoven * span + static_cast<Row>(run) % kWoven;
+    if (row < 0) row &= kWoven - 1;
     decltype(fold(0)) folded = {};
     VOXACT_KEEP_LOOP
-    for (Row known = kNoRow; row < end; row += one_sample ? kBatch : 1) {
-      const int batch = one_sample ? end - row : 1;
+    for (Row known = kNoRow; row < end; row += (one_sample ? kBatch : 1) * kWoven) {
+      const int left = one_sample ? end - row : 1;
       std::array<decltype(load(row)), kBatch> loaded = {};
       VOXACT_UNROLL
       for (int i = 0; i < kBatch; ++i) {
-        if (i < batch) loaded[i] = load(row + i);
+        if (i * kWoven < left) loaded[i] = load(row + i * kWoven);
       }
       const Row sample = one_sample ? 0 : sample_of[row];
       if (sample != known) folded = fold(sample);
       known = sample;
       VOXACT_UNROLL
       for (int i = 0; i < kBatch; ++i) {
-        if (i < batch) use(row + i, folded, loaded[i]);
+        if (i * kWoven < left) use(row + i * kWoven, folded, loaded[i]);
       }
     }
   }
@@ -190,7 +202,10 @@ template <class E>
 struct SumNormGradients {
   using Number = typename Values<E>::Number;
   using Sum = TwoTotals<E>;
-  using Loaded = typename NormGradientRows<E>::Loaded;
+  struct Loaded {
+    typename NormGradientRows<E>::Loaded packs;
+    Row row;
+  };
   struct Scope {
     Row sample;
     int pack;
@@ -201,18 +216,24 @@ struct SumNormGradients {
   RowList row_at;
   Matrix bias_gradient;
   Matrix scale_gradient;
+  /// The same two again, in a dtype that may round them. Either may be null.
+  Matrix bias_copy = {};
+  Matrix scale_copy = {};
+  /// If present, it gets the gradient before the activation.
+  Packed of_residual = {};
 
   [[nodiscard]] VOXACT_HD Scope begin(Row sample, int pack) const {
     return {sample, pack, rows.norm.fold(sample, pack)};
   }
   [[nodiscard]] VOXACT_HD Row follow(Row place) const { return row_at[place]; }
   [[nodiscard]] VOXACT_HD Loaded load(const Scope& scope, Row row) const {
-    return rows.load(row, scope.pack);
+    return {rows.load(row, scope.pack), row};
   }
 
   VOXACT_HD void add(const Scope& scope, Sum& sum, const Loaded& loaded) const {
-    const auto x = Values<E>::of(loaded.features);
-    const Values<E> gradient = rows.before_activation(scope.own, x, loaded);
+    const auto x = Values<E>::of(loaded.packs.features);
+    const Values<E> gradient = rows.before_activation(scope.own, x, loaded.packs);
+    if (of_residual.present()) of_residual.store(loaded.row, scope.pack, gradient);
     VOXACT_UNROLL
     for (int lane = 0; lane < Values<E>::kWidth; ++lane) {
       sum.first[lane] += gradient[lane];
@@ -228,9 +249,13 @@ struct SumNormGradients {
                                 Row length) const {
     if (channel >= rows.gradient.columns) return;
     const std::int64_t cell = std::int64_t{sample} * rows.gradient.columns + channel;
-    const auto variance = rows.norm.terms.variance.template load<Number>(cell);
+    const ConstMatrix& variances = rows.norm.terms.variance;
+    const Number variance = variances.data != nullptr ? variances.load<Number>(cell) : 1;
+    const Number of_scale = length > 0 ? products * rows.norm.inverse_of(variance) : 0;
     bias_gradient.store(cell, 0, sum);
-    scale_gradient.store(cell, 0, length > 0 ? products * rows.norm.inverse_of(variance) : 0);
+    scale_gradient.store(cell, 0, of_scale);
+    if (bias_copy.data != nullptr) bias_copy.store(cell, 0, sum);
+    if (scale_copy.data != nullptr) scale_copy.store(cell, 0, of_scale);
   }
 };
 
@@ -246,36 +271,48 @@ struct WriteNormGradients {
   RowRuns runs;
   ConstMatrix bias_gradient;  ///< Both are null where the moments are constants.
   ConstMatrix scale_gradient;
-  Packed of_features;
+  Packed of_features;  ///< Either may be absent.
   Packed of_residual;
+  ConstPacked added = {};  ///< To the features' gradient.
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const PackOfRow at(item, rows.norm.packs);
     const auto fold = [&](Row sample) { return factors_of(sample, at.pack); };
-    const auto load = [&](Row row) { return rows.load(row, at.pack); };
+    // Few calls have both a result and something to add, so the two share registers.
+    const bool adds_early = added.present() && !rows.result.present();
+    const auto load = [&](Row row) {
+      auto loaded = rows.load(row, at.pack);
+      if (adds_early) loaded.result = added.load<E>(row, at.pack);
+      return loaded;
+    };
     runs.for_each(at.row, fold, load, [&](Row row, const Factors& own, const auto& loaded) {
       const auto x = Values<E>::of(loaded.features);
       const Values<E> gradient = rows.before_activation(own, x, loaded);
       if (of_residual.present()) of_residual.store(row, at.pack, gradient);
-      of_features.store(row, at.pack, Values<E>::each([&](int lane) {
-                          const auto centred = x[lane] - own.mean[lane];
-                          return (gradient[lane] - own.shift[lane] - centred * own.tilt[lane]) *
-                                 own.factor[lane];
-                        }));
+      if (!of_features.present()) return;
+      auto values = Values<E>::each([&](int lane) {
+        const auto centred = measured() ? x[lane] - own.mean[lane] : 0;
+        return (gradient[lane] - own.shift[lane] - centred * own.tilt[lane]) * own.factor[lane];
+      });
+      if (added.present())
+        values.add(Values<E>::of(adds_early ? loaded.result : added.load<E>(row, at.pack)));
+      of_features.store(row, at.pack, values);
     });
   }
 
  private:
+  [[nodiscard]] VOXACT_HD bool measured() const { return scale_gradient.data != nullptr; }
+
   [[nodiscard]] VOXACT_HD Factors factors_of(Row sample, int pack) const {
     const NormRows<E>& norm = rows.norm;
     const Values<E> of_bias = norm.cells(bias_gradient, sample, pack);
     const Values<E> of_scale = norm.cells(scale_gradient, sample, pack);
     const NormFactors<E> own = norm.fold(sample, pack);
-    const auto share = 1 / static_cast<typename Values<E>::Number>(norm.samples.length(sample));
-    const bool measured = scale_gradient.data != nullptr;
+    const Row length = runs.live != nullptr ? *runs.live : norm.samples.length(sample);
+    const auto share = 1 / static_cast<typename Values<E>::Number>(length);
     return {own, Values<E>::each([&](int lane) { return of_bias[lane] * share; }),
             Values<E>::each([&](int lane) {
-              return measured ? of_scale[lane] * own.inverse_deviation[lane] * share : 0;
+              return measured() ? of_scale[lane] * own.inverse_deviation[lane] * share : 0;
             })};
   }
 };

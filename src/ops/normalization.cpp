@@ -16,11 +16,6 @@ using namespace detail;
 
 namespace {
 
-/// A long run of rows folds its factors less often, but a small tensor needs many threads.
-int span_for(std::int64_t packs) {
-  return RowRuns::kBatch * static_cast<int>(std::clamp<std::int64_t>(packs >> 20, 1, 4));
-}
-
 /// A Normalization whose features and samples have been checked.
 class NormCall {
  public:
@@ -33,7 +28,8 @@ class NormCall {
     checks.features("the features", norm.features, norm.samples ? norm.samples->links() : count);
     if (count > kMaxRows) checks.fail("got ", count, " rows, but the limit is ", kMaxRows);
     features = norm.features;
-    runs = {static_cast<Row>(count), span_for(count * features.packs()), {}, !norm.samples};
+    runs = {
+        static_cast<Row>(count), RowRuns::span_for(count * features.packs()), {}, !norm.samples};
     samples = Segments::uniform(1, runs.rows);
     if (!norm.samples) return;
     checks.on_device("the samples", norm.samples->device());

@@ -6,18 +6,36 @@
 // offset's slots are then added in order.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/element.h"
 #include "maps/pair_list_steps.h"
+#include "ops/chunk_rule.h"
 
 namespace voxact::detail {
 
 struct PairChunks {
   Segments offsets;
-  Row length;  ///< For a PairSweep, a multiple of its runs.
+  /// For a PairSweep, a multiple of its runs. It is 0 where only the device has counted the pairs,
+  /// and then follows from `rule`.
+  Row length;
+  ChunkRule rule = {};
 
-  [[nodiscard]] VOXACT_HD Row count() const { return ceil_div(offsets.places, length); }
+  /// With their true length and number of pairs. Device code reads only what this gives.
+  [[nodiscard]] VOXACT_HD PairChunks settled() const {
+    PairChunks own = *this;
+    if (length > 0) return own;
+    own.offsets.places = offsets.starts[offsets.count];
+    own.length = rule.length_for(own.offsets.places);
+    return own;
+  }
+
+  /// Until they are settled, a bound.
+  [[nodiscard]] Row count() const {
+    if (length > 0) return ceil_div(offsets.places, length);
+    return std::min(rule.most, ceil_div(offsets.places, rule.shortest));
+  }
   [[nodiscard]] std::int64_t slots() const { return count() + offsets.count; }
 
   /// Calls `visit(slot, first pair, end)` for each part of `chunk`.
@@ -112,10 +130,10 @@ struct SumPartials {
     const Row end = chunks.offsets.end(offset);
     std::array<T, kWidth> totals = {};
     if (begin < end) {
-      const Row first = begin / chunks.length;
+      const Row length = chunks.settled().length;
+      const Row first = begin / length;
       Parts<T, kWidth> parts{&partials.at<T>((first + offset) * slot_rows + row, column),
-                             slot_rows * partials.row_stride,
-                             (end - 1) / chunks.length + 1 - first};
+                             slot_rows * partials.row_stride, (end - 1) / length + 1 - first};
       while (parts.left > 4) parts.template add_to<kWidth == 1 ? 16 : 8>(totals);
       if (parts.left > 0) parts.template add_to<4>(totals);
     }

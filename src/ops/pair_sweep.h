@@ -15,7 +15,7 @@ namespace voxact::detail {
 /// ragged ends share the rest of the round and what is left after the last one.
 class PairSweep {
  public:
-  static constexpr int kRun = 64;
+  static constexpr int kRun = ChunkRule::kRun;
   /// With shorter chunks than this, the whole cloud stays in L2 and a part keeps its own pairs.
   static constexpr int kShortestSpread = 16 * kRun;
 

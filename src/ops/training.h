@@ -4,7 +4,8 @@
 // In a capture, tensors have a row for each that there is capacity for. Rows past the device's
 // count may hold anything, are never read into a result, and are left as they are. No bit of a
 // result depends on a capacity. Tensors may be column slices. Scratch memory is the capture's
-// workspace. The same holds there for `input_gradient`, `weight_gradient` and `pool_gradient`.
+// workspace. The same holds there for `input_gradient`, `weight_gradient` and `pool_gradient`,
+// though a pool may write past the count.
 #pragma once
 
 #include <optional>
@@ -91,7 +92,7 @@ struct MomentsUpdate {
   ConstTensorView variance;
   const Row* count;  ///< On the device. The moments move for 2 rows or more.
   Moments running;
-  std::optional<double> momentum;  ///< Absent: a cumulative average, which needs `batches`.
+  std::optional<double> momentum;  ///< Absent: a cumulative average, or 0 with no `batches`.
   /// A number with no axes, which goes up by 1 if there is a row.
   std::optional<TensorView> batches = std::nullopt;
 };

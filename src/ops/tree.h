@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
-
-#include "core/backend.h"
+#include "core/capture.h"
 #include "ops/tree_steps.h"
 
 namespace voxact::detail {
@@ -12,14 +10,19 @@ template <class Term>
 void reduce_segments(const Term& term, const Segments& segments, int packs, Backend& backend,
                      int leaf_bits = ReduceTree<Term>::kFanBits) {
   using Tree = ReduceTree<Term>;
+  using Sum = typename Term::Sum;
   Tree tree{term, segments, packs, leaf_bits};
-  std::array<Buffer<typename Term::Sum>, Tree::kMostLevels> nodes;
-  // A level costs a launch, which pays once it replaces a few rounds of loads.
-  for (; 2 * tree.span() <= segments.longest; ++tree.levels) {
-    const std::int64_t items = segments.places / tree.span() * packs;
-    nodes[tree.levels] = backend.allocate<typename Term::Sum>(items);
-    tree.nodes[tree.levels] = nodes[tree.levels].data();
-    backend.run(tree, items);
+  const auto items = [&](int level) {
+    return std::int64_t{tree.first_node(segments.places, level)} * packs;
+  };
+  std::int64_t nodes = 0;
+  for (int level = 1; tree.uses(level, segments.longest); ++level) nodes += items(level);
+  const auto memory = scratch(Scratch::kPartials, nodes * std::int64_t{sizeof(Sum)}, backend);
+  Sum* next = reinterpret_cast<Sum*>(memory.data());
+  for (; tree.uses(tree.levels + 1, segments.longest); ++tree.levels) {
+    tree.nodes[tree.levels] = next;
+    next += items(tree.levels + 1);
+    backend.run(tree, items(tree.levels + 1));
   }
   tree.finishing = true;
   backend.run(tree, std::int64_t{segments.count} * packs);

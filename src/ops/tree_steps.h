@@ -1,8 +1,10 @@
-// Reduces each segment of a list, however long, in an order that depends only on the list.
+// Reduces each segment of a list, however long, in an order that depends only on that segment. So a
+// voxel's sum has the same bits in a tile as in the whole scene.
 //
-// A node of level 1 holds the sum of an aligned run of places, and a node of each level above that
-// of an aligned run of nodes. Nodes exist only where their run lies within one segment. A segment's
-// sum is then its ragged ends at each level.
+// A node of level 1 holds the sum of a run of places, and a node of each level above that of a run
+// of nodes. Runs start at their segment's beginning. A run holds exactly one place that is a
+// multiple of its length, which gives its node a number. A segment's sum is then that of its
+// highest nodes, and of what is left over at each level below.
 #pragma once
 
 #include <array>
@@ -35,44 +37,49 @@ struct ReduceTree {
   bool finishing = false;
   std::array<Sum*, kMostLevels> nodes = {};
 
-  /// How many places a node of the next level covers.
-  [[nodiscard]] VOXACT_HD std::int64_t span() const {
-    return std::int64_t{1} << (leaf_bits + kFanBits * levels);
+  /// A node of `level` covers 2^bits places.
+  [[nodiscard]] VOXACT_HD int bits(int level) const { return leaf_bits + kFanBits * (level - 1); }
+  /// A level costs a launch, which pays once it replaces a few rounds of loads.
+  [[nodiscard]] VOXACT_HD bool uses(int level, std::int64_t length) const {
+    return length >> bits(level) >= 2;
   }
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const Word64* const longest = segments.found_longest;
-    if (!finishing && longest != nullptr && *longest < static_cast<Word64>(span())) return;
+    const int next = levels + 1;
+    if (!finishing && longest != nullptr && !uses(next, static_cast<std::int64_t>(*longest)))
+      return;
     const PackOfRow at(item, packs);
     const auto index = static_cast<Row>(at.row);
-    const Row first = finishing ? segments.begin(index) : static_cast<Row>(index * span());
-    const Row segment = finishing ? index : segments.containing(first);
-    const Row last = finishing ? segments.end(segment) : static_cast<Row>(first + span());
-    if (!finishing && last > segments.end(segment)) return;
+    const Row segment = finishing ? index : segments.containing(index << bits(next));
+    const Row start = segments.begin(segment);
+    const Row length = segments.end(segment) - start;
+    // These count from the segment's beginning.
+    Row first = finishing ? 0 : (index - first_node(start, next)) << bits(next);
+    if (!finishing && (!uses(next, length) || length - first < 1 << bits(next))) return;
+    const Row last = finishing ? length : first + (1 << bits(next));
 
     const auto scope = term.begin(segment, at.pack);
     Sum sum = {};
-    for (Row level = 0, begin = first, end = last; begin < end; ++level) {
-      const int bits = level == 0 ? leaf_bits : kFanBits;
-      const Row inner_begin = (begin + (1 << bits) - 1) >> bits;
-      const Row inner_end = end >> bits;
-      const bool top = level == levels || inner_begin >= inner_end;
-      VOXACT_KEEP_LOOP
-      for (int side = 0; side < (top ? 1 : 2); ++side) {
-        const Row from = side == 0 ? begin : inner_end << bits;
-        const Row to = side == 0 && !top ? inner_begin << bits : end;
-        level == 0 ? add_places(scope, sum, from, to)
-                   : add_nodes(nodes[level - 1] + at.pack, sum, from, to);
-      }
-      if (top) break;
-      begin = inner_begin;
-      end = inner_end;
+    VOXACT_KEEP_LOOP
+    for (int level = uses(1, length) ? levels : 0; level > 0; --level) {
+      if (!uses(level, length)) continue;
+      const Row base = first_node(start, level);
+      add_nodes(nodes[level - 1] + at.pack, sum, base + (first >> bits(level)),
+                base + (last >> bits(level)));
+      first = last >> bits(level) << bits(level);
     }
+    add_places(scope, sum, start + first, start + last);
     if (finishing) {
-      term.finish(scope, sum, last - first);
+      term.finish(scope, sum, length);
     } else {
       nodes[levels][item] = sum;
     }
+  }
+
+  /// The number of the first node of `level` in a segment that begins at `start`.
+  [[nodiscard]] VOXACT_HD Row first_node(Row start, int level) const {
+    return static_cast<Row>((start + (std::int64_t{1} << bits(level)) - 1) >> bits(level));
   }
 
  private:

@@ -76,6 +76,8 @@ PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& ca
                                                .forced = call.path,
                                                .groups = call.groups},
                                               backend->traits());
+  if (plan.choice.path == Path::kFallback && !lists.counted)
+    checks.fail("the fallback path waits for the host, so it cannot follow a captured map");
   const bool depthwise = plan.choice.path == Path::kDirect;
   if (depthwise && !(suits_depthwise_kernel(as_matrix(call.features), call.groups, *backend) &&
                      suits_depthwise_kernel(as_matrix(call.out_gradient), call.groups, *backend))) {
@@ -88,7 +90,7 @@ PathChoice weight_gradient(const VerifiedMap& verified, const WeightGradient& ca
     const int groups = std::min(plan.groups_at_once, call.groups - group);
     const OuterProblem problem{
         .pairs = lists.pairs,
-        .chunks = {lists.offsets, plan.chunk},
+        .chunks = {lists.offsets, lists.counted ? plan.chunk : 0, plan.rule},
         .features = as_matrix(call.features).from_column(group * group_in),
         .gradients = as_matrix(call.out_gradient).from_column(group * group_out),
         .input_rows = map.input().bound(),

@@ -3,7 +3,6 @@
 
 #include "core/step.h"
 #include "ops/direct_steps.h"
-#include "ops/norm_steps.h"
 #include "ops/pool_steps.h"
 
 namespace voxact::detail {
@@ -14,10 +13,7 @@ using StepsFor = StepList<
     CountInputs, SumWindows<E>..., MaxWindows<E>..., ReduceTree<SumLinks<E>>...,
     ReduceTree<MaxLinks<E>>...,
     // The direct path
-    ConvolveDepthwise<E>..., ConvolveGroups<E>..., ReduceTree<SumPairProducts<E>>...,
-    // Normalisation
-    ReduceTree<SumMoments<E>>..., NormalizeRows<E>..., ReduceTree<SumNormGradients<E>>...,
-    WriteNormGradients<E>...>;
+    ConvolveDepthwise<E>..., ConvolveGroups<E>..., ReduceTree<SumPairProducts<E>>...>;
 
 using FeatureSteps = StepsFor<Float16, BFloat16, float, double>;
 

@@ -15,6 +15,7 @@
 #include "maps/site_steps.h"
 #include "maps/verify_steps.h"
 #include "maps/window_link_steps.h"
+#include "ops/cast_steps.h"
 #include "ops/fallback_steps.h"
 #include "ops/outer_problem.h"
 #include "ops/reduce_steps.h"
@@ -34,7 +35,7 @@ using Steps = StepList<
     StageBlocks, CountSurePairs, CountWindowPairs, WriteWindowPairs, CheckWindowLinks,
     CheckWindowsComplete,
     // Pair lists and weight gradients
-    MarkPresent, CountRunPairs, WritePairs, CheckListedPairs, SumPartials,
+    MarkPresent, CountRunPairs, StartOffsets, WritePairs, CheckListedPairs, SealPairs, SumPartials,
     // Index maps
     CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, SealGroups, ExportRows,
     ExportStarts, StageKept, KeySamples, StageSamples, LocatePoints, ListMatches, FindCells,
@@ -46,8 +47,8 @@ using Steps = StepList<
     // Verification
     CheckEntries, CheckRule, CheckSites, CheckComplete, TallyPairs, GatherOutcomes,
     // Copies and voxel features
-    CopyMatrices, PadRows, CheckFirstPoints, TakeFirst, ReducePoints, StageInGrid, DescribeVoxels,
-    FillVoxels,
+    CopyMatrices, CastRuns, PadRows, CheckFirstPoints, TakeFirst, ReducePoints, StageInGrid,
+    DescribeVoxels, FillVoxels,
     // The fallback path
     FindPresent, ListPairs, CheckPairList, GatherRows, FinishSums, CompareSums>;
 

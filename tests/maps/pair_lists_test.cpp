@@ -44,7 +44,7 @@ TEST_P(ListedPairs, AreCheckedAgainstTheMap) {
     const auto broken = backend_->allocate_zeros<FirstBroken>(1);
     backend_->run(CheckListedPairs{map.layout(*backend_),
                                    {copy.data(), lists.offsets},
-                                   map.output().bound(),
+                                   lists.offsets.places,
                                    broken.data()},
                   lists.offsets.places);
     return fetch_first(broken.data(), *backend_).value_or(-1);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/outer_products.h"
 #include "maps/order_steps.h"
+#include "ops/column_term.h"
 #include "ops/conv_plan.h"
 #include "ops/conv_problem.h"
 #include "ops/outer_problem.h"
@@ -38,6 +40,14 @@ class ListedWork::Lister final : public Backend {
   void convolve(const ConvProblem& problem, const ConvPlan& plan) override {
     add([=](Backend& cpu) { cpu.convolve(problem, plan); });
   }
+  void sum_columns(const ColumnTerm& term, Row rows, int packs) override {
+    add([=](Backend& cpu) { cpu.sum_columns(term, rows, packs); });
+  }
+  Partials sum_outer_products(const OuterProblem& problem, const OuterPlan& /*plan*/) override {
+    Partials partials = partials_on_cpu(problem, *this);
+    add([=](Backend& cpu) { sum_outer_products_on_cpu(problem, partials, cpu); });
+    return partials;
+  }
 
   std::shared_ptr<Capture> start_capture() override { refuse(); }
   void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { refuse(); }
@@ -45,10 +55,6 @@ class ListedWork::Lister final : public Backend {
   void wait() override { refuse(); }
   void multiply(const MatrixProduct& /*product*/) override { refuse(); }
   void scatter_rows(const RowScatter& /*scatter*/) override { refuse(); }
-  void sum_columns(const ColumnTerm& /*term*/, Row /*rows*/, int /*packs*/) override { refuse(); }
-  Partials sum_outer_products(const OuterProblem& /*problem*/, const OuterPlan& /*plan*/) override {
-    refuse();
-  }
 
  private:
   [[noreturn]] static void refuse() { throw std::logic_error("a model must not capture this"); }
