@@ -101,6 +101,13 @@ conda_environment() {
     echo "${*:2}" >"$1/packages"
 }
 
+# apt-get with its lists in the working folder, so that the system's packages stay as they are.
+private_apt() {
+  mkdir -p lists/partial
+  apt-get -qq -oAPT::Sandbox::User="$(id -un)" -oDir::State::Lists="$PWD/lists" -oDir::Cache="$PWD" \
+    -oDir::State::status=/dev/null "$@"
+}
+
 ccache_path() { command -v ccache || true; }
 
 gpu_architectures() {

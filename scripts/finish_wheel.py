@@ -4,7 +4,6 @@ finish_wheel.py NAME FOLDER OUT    where FOLDER holds plain/*.whl, build/ and to
 """
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -20,7 +19,6 @@ BUNDLED = {
     "cccl": "cuda-cccl_linux-64",
     "cli11": "cli11",
     "cuda-runtime": "cuda-cudart-static_linux-64",
-    "highway": "libhwy",
     "laszip": "laszip",
     "nlohmann-json": "nlohmann_json",
     "zlib": "zlib",
@@ -61,10 +59,13 @@ def write_notices(folder: Path, tools: Path, build: Path) -> None:
     exception = (tools / "share/licenses/libstdc++/RUNTIME.LIBRARY.EXCEPTION").read_text()
     add("gcc-runtime", f"{gcc['version']} ({gcc['license']})", exception)
 
-    (stb,) = re.findall(r"^VOXACT_STB:\w+=(.+)", (build / "CMakeCache.txt").read_text(), re.M)
+    cache = dict(re.findall(r"^(\w+):\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.M))
+    highway = Path(cache["hwy_SOURCE_DIR"], "LICENSE").read_text()
+    add("highway", "compiled from source (Apache-2.0)", highway)
+
     (terms,) = re.findall(
         r"This software is available under.*(?=\*/)",
-        Path(stb, "stb_image_write.h").read_text(),
+        Path(cache.get("stb_SOURCE_DIR", cache["VOXACT_STB"]), "stb_image_write.h").read_text(),
         re.DOTALL,
     )
     add("stb", "stb_image_write (MIT OR Unlicense)", terms)
@@ -88,22 +89,6 @@ def describe(info: Path, name: str) -> None:
     info.rename(info.with_name(info.name.replace("voxact", name.replace("-", "_"), 1)))
 
 
-def set_libraries_aside(lib: Path, tools: Path, aside: Path) -> None:
-    """Leaves Highway for auditwheel to add, under a name that no other package's copy has.
-
-    Highway's printing needs two conversions that manylinux's libgcc lacks, so it gets its own.
-    """
-    aside.mkdir()
-    highway, libgcc = aside / "libhwy.so.1", aside / "libgcc_for_hwy.so.1"
-    shutil.move(lib / highway.name, highway)
-    shutil.copy(tools / "x86_64-conda-linux-gnu/lib/libgcc_s.so.1", libgcc)
-    run("patchelf", "--set-soname", libgcc.name, libgcc)
-    run("patchelf", "--replace-needed", "libgcc_s.so.1", libgcc.name, highway)
-    # conda's compiler adds the folder of its own libraries.
-    for path in [*lib.iterdir(), highway, libgcc]:
-        run("patchelf", "--set-rpath", "$ORIGIN", path)
-
-
 def main(name: str, folder: Path, out: Path) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary)
@@ -112,12 +97,13 @@ def main(name: str, folder: Path, out: Path) -> None:
         (info,) = tree.glob("*.dist-info")
         write_notices(info / "licenses", folder / "tools", folder / "build")
         describe(info, name)
-        set_libraries_aside(tree / "voxact/lib", folder / "tools", work / "aside")
+        # conda's compiler adds the folder of its own libraries.
+        for binary in (tree / "voxact/lib").glob("*voxact*"):
+            run("patchelf", "--set-rpath", "$ORIGIN", binary)
         run("wheel", "pack", "-d", work, tree)
 
         # Torch is loaded before the binding is.
         torch = ["--exclude", "libtorch*.so", "--exclude", "libc10.so"]
-        os.environ["LD_LIBRARY_PATH"] = str(work / "aside")
         repair = ["auditwheel", "repair", "--plat", PLATFORM, "--only-plat", *torch]
         run(*repair, "-w", work / "repaired", *work.glob("*.whl"))
         (wheel,) = (work / "repaired").iterdir()
