@@ -8,6 +8,7 @@
 #include "ops/conv_plan.h"
 #include "ops/function.h"
 #include "runtime/operation.h"
+#include "runtime/pair_counts.h"
 
 namespace voxact::detail {
 namespace {
@@ -196,6 +197,18 @@ Executor::GradientViews Executor::backward(std::span<const std::optional<ConstTe
   if (gradients.input) views.input = counted_view(*gradients.input);
   for (const OwnedTensor& vector : memory_.gradient_vectors) views.vectors.push_back(vector.view);
   return views;
+}
+
+std::vector<std::int64_t> Executor::fetch_counts() {
+  const std::optional<PairCounts>& counting = memory_.run->kept<PairCounts>(0);
+  if (!counting) return {};
+  const std::map<int, std::int64_t> pairs = counting->fetch(*make_backend(options_.context, "run"));
+  std::vector<std::int64_t> counts;
+  for (const int node : graph().counted) {
+    const Row rows = counts_[graph().nodes[node].rows];
+    counts.insert(counts.end(), {rows, pairs.contains(node) ? pairs.at(node) : rows});
+  }
+  return counts;
 }
 
 TensorView Executor::counted_view(int value) const {

@@ -52,10 +52,11 @@ class Executor {
   /// for each output that the graph differentiates; an absent one is 0.
   VOXACT_API GradientViews backward(std::span<const std::optional<ConstTensorView>> given);
 
+  /// After a forward pass: the rows and the pairs of each node that the graph counts. Waits.
+  VOXACT_API std::vector<std::int64_t> fetch_counts();
+
   /// After a run: each point's row of the first output, or -1.
   std::vector<int> rows_of_points();
-
-  [[nodiscard]] std::size_t matrices() const { return memory_.pool.blocks(); }
 
  private:
   /// All that a cloud makes grow.

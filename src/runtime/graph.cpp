@@ -78,6 +78,10 @@ Graph read_graph(const GraphSource& source) {
     info.output_channels.push_back(node.channels);
   }
   if (graph.outputs.empty()) root.fail("has no output");
+  if (source.is_live && root.has("counts")) {
+    for (const int node : root["counts"].wholes(0, static_cast<int>(entries.size()) - 1))
+      graph.counted.push_back(reader.indices()[node]);
+  }
   read_cloud_settings(root, info);
   return graph;
 }

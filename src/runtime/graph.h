@@ -104,6 +104,7 @@ struct Graph {
   /// Whether its tensors are the caller's, which may change between runs.
   bool is_live = false;
   std::optional<WantedGradients> gradients;
+  std::vector<int> counted;  ///< The nodes whose rows and pairs the caller of a live graph wants.
   std::optional<DType> input_dtype;  ///< Absent if no node reads the input's features.
   std::optional<int> samples;        ///< The node with those of the points.
 

@@ -18,8 +18,6 @@ class MatrixPool {
   void give_back(const std::byte* memory);
   void give_back_all();
 
-  [[nodiscard]] std::size_t blocks() const { return free_.size() + taken_.size(); }
-
  private:
   std::multimap<std::int64_t, Buffer<std::byte>> free_;  ///< By size.
   std::map<const std::byte*, Buffer<std::byte>> taken_;

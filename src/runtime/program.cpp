@@ -8,6 +8,7 @@
 #include "runtime/backward.h"
 #include "runtime/checksum.h"
 #include "runtime/operation.h"
+#include "runtime/pair_counts.h"
 #include "runtime/run.h"
 #include "runtime/safetensors.h"
 #include "runtime/terms.h"
@@ -82,6 +83,8 @@ void list_forward_tasks(Program& program, const std::vector<Pass>& passes) {
     for (; pass != passes.end() && pass->result == index; ++pass)
       program.tasks.push_back(task_of(*pass, graph));
   }
+  if (!graph.counted.empty())
+    program.tasks.push_back({{}, {}, [](Run& run) { run.kept<PairCounts>(0).emplace(run); }});
 }
 
 void add_gradient_slot(const ConstTensorView& tensor, Gradients& gradients) {

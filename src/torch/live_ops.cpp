@@ -54,7 +54,8 @@ Tensor live_obstacle(std::int64_t graph, const Tensor& features, bool allow_tf32
   return text_tensor(choice.replays ? "" : choice.reason);
 }
 
-/// With an id in `run`, that keeps the session for a backward pass.
+/// With an id in `run`, that keeps the session for a backward pass. If the graph counts any nodes,
+/// the last tensor has the rows and the pairs of each.
 std::vector<Tensor> live_forward(std::int64_t graph, const Tensor& coordinates,
                                  const Tensor& features, std::int64_t samples, bool allow_tf32,
                                  std::int64_t run) {
@@ -62,6 +63,8 @@ std::vector<Tensor> live_forward(std::int64_t graph, const Tensor& coordinates,
   std::vector<Tensor> results = tensors_of(
       session->forward(read(coordinates, "the coordinates"), read(features, "the features tensor"),
                        samples < 0 ? std::nullopt : std::optional(narrowed(samples))));
+  if (const Ints counts = session->fetch_counts(); !counts.empty())
+    results.push_back(copy_of("run", make_view(counts.data(), {std::ssize(counts) / 2, 2})));
   if (run != 0) hold(run, session);
   return results;
 }
