@@ -52,7 +52,7 @@ class Layer final : public Operation {
     const std::optional<int> slot = backward.slot_for(weight_);
     const GradientNeeds needs{.input = backward.wants(input), .weights = slot.has_value()};
     backward.prepare([index, needs](Run& run) {
-      prepare_gradients(map_of(run.node(index), run), needs, backend_of(run.node(index), run));
+      prepare_gradients(map_of(run.node(index), run), needs, run.backend());
     });
     if (slot) {
       const int features = backward.saved(input);
@@ -114,13 +114,6 @@ class Layer final : public Operation {
     const auto [from, onto] = sides_of(node);
     return run.maps().windows(from, onto, node.is("linear") ? KernelShape{.size = 1} : node.kernel,
                               run);
-  }
-
-  /// What follows from a constant map is made once.
-  static Backend& backend_of(const Node& node, const Run& run) {
-    const auto [from, onto] = sides_of(node);
-    return run.node(from).constant && run.node(onto).constant ? run.running_backend()
-                                                              : run.backend();
   }
 
   [[nodiscard]] Convolution call_of(int from, int to, const Run& run) const {
