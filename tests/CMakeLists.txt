@@ -45,6 +45,8 @@ target_link_libraries(voxact_example PRIVATE voxact::voxact)
 # The tests build this one against an installed copy. It is here for the linters.
 add_library(voxact_segment_example OBJECT ../examples/segment/segment.cpp)
 target_link_libraries(voxact_segment_example PRIVATE voxact::voxact)
+add_executable(voxact_detect_example ../examples/detect/detect.cpp)
+target_link_libraries(voxact_detect_example PRIVATE voxact::voxact)
 add_test(NAME voxact_example COMMAND voxact_example)
 set_tests_properties(voxact_example PROPERTIES PASS_REGULAR_EXPRESSION "11 11 100")
 
