@@ -107,13 +107,14 @@ IndexMap RunMaps::links(const Linking& linking, Backend& backend) {
   return map;
 }
 
-const IndexMap& RunMaps::samples(int node, Backend& backend) {
-  if (samples_.contains(node)) return samples_.at(node);
+const IndexMap& RunMaps::samples(int samples, int node, Backend& backend) {
+  const std::pair key{samples, node};
+  if (samples_.contains(key)) return samples_.at(key);
   const Capture::Branch branch(backend);
-  const RawLinks found = locate(graph_.samples.value_or(0), node, Match::kSample, backend);
+  const RawLinks found = locate(samples, node, Match::kSample, backend);
   const IndexMap map = CheckedLinks::verify({found.count, {found.count}, found.sources}, backend);
   CheckedLinks::grouped(map, backend);
-  return samples_.emplace(node, map).first->second;
+  return samples_.emplace(key, map).first->second;
 }
 
 }  // namespace voxact::detail

@@ -54,8 +54,8 @@ class RunMaps {
   /// Grouped by the rows that they lead to. Each side has one more row than its bound: see
   /// PaddedLinks.
   IndexMap links(const Linking& linking, Backend& backend);
-  /// From each row of `node` to its sample, or to the spare one. The graph must have `samples`.
-  const IndexMap& samples(int node, Backend& backend);
+  /// From each row of `node` to its row of `samples`, or to the spare one.
+  const IndexMap& samples(int samples, int node, Backend& backend);
   /// For each row of `node` and each of its corners: a row of `sites`, or the spare one.
   [[nodiscard]] RawLinks locate(int sites, int node, Match match, Backend& backend) const;
 
@@ -81,7 +81,7 @@ class RunMaps {
   std::shared_ptr<Cloud> constant_cloud_ = std::make_shared<Cloud>();
   std::map<int, Cloud::Sites> sites_;
   std::map<int, Listed> listed_;
-  std::map<int, IndexMap> samples_;
+  std::map<std::pair<int, int>, IndexMap> samples_;
   std::map<int, IndexMap> windows_;
   std::map<std::tuple<int, int, Match, Combine>, IndexMap> links_;
 };

@@ -2,9 +2,18 @@
 #pragma once
 
 #include "core/step.h"
+#include "maps/selection_steps.h"
+#include "ops/row_steps.h"
 
 namespace voxact::detail {
 
-using RowSteps = StepList<>;
+using RowSteps = StepList<
+    // Selections and unions
+    MarkMasked, KeyRanks, MarkBest, ListChosen, CopyChosen, StageUnited, FindSites,
+    // Groups
+    CountBatches, ListBatches, ListRowGroups,
+    // Features
+    TakeRows<Float16>, TakeRows<BFloat16>, TakeRows<float>, TakeRows<double>, CopyCounted,
+    FillByBatch>;
 
 }  // namespace voxact::detail

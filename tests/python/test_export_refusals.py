@@ -61,17 +61,12 @@ CASES = [
     ("torch's cumsum is an unknown operation", lambda x, f: f.cumsum(0).relu() + f),
     ("torch's rand_like is an unknown", lambda x, f: f + torch.rand_like(f)),
     ("torch's rand is an unknown", lambda x, f: f + torch.rand(3)),
-    ("computes across rows", lambda x, f: f - f.mean(0)),
-    ("computes across rows", lambda x, f: f.softmax(0)),
     ("computes across rows", lambda x, f: f.t() @ f),
     ("rearranges the rows", lambda x, f: f.view(-1).relu()),
-    ("uses coordinates as features", lambda x, f: x.coordinates()[:, 1:] * f),
     ("second result of max", lambda x, f: f.max(1).indices),
-    ("prunes rows", lambda x, f: functional.prune(x, f[:, 0] > 0)),
     ("dense grid", lambda x, f: functional.to_dense(x)),
     ("dense grid", lambda x, f: f * (1 / functional.to_dense(x).size(2))),
     ("dense grid", lambda x, f: f * functional.to_dense(x).shape[-1]),
-    ("unites tensors", lambda x, f: functional.union([x, x])),
 ]
 
 
@@ -140,10 +135,6 @@ def test_the_dialects_row_counts_are_guarded_too():
             voxact.compile(
                 Of(lambda _, x, n=count: x if n(x) > 1 else -x), ME.SparseTensor(*cells())
             )
-    features, coordinates = cells()
-    model = scn.Sequential(scn.InputLayer(3, 16), scn.AddCoords()).eval()
-    with pytest.raises(ValueError, match=r"1 \(AddCoords\)"):
-        voxact.compile(model, [coordinates.roll(-1, 1), features])
 
 
 def test_sparseconvnets_batch_size_is_a_count():

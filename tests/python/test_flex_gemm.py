@@ -275,8 +275,15 @@ def model_of(function):
     return Of(function, weights=weights, norm=torch.nn.LayerNorm(3))
 
 
-def test_an_exported_model_gives_the_same_features_and_coordinates():
-    model = model_of(network)
+def on_computed_rows(self, feats, coords):
+    """The halved coordinates repeat."""
+    keep = feats[:, 0] > -1
+    return submanifold(feats[keep], coords[keep] // 2, SHAPE, self.weights[0])[0]
+
+
+@pytest.mark.parametrize("function", [network, on_computed_rows])
+def test_an_exported_model_gives_the_same_features_and_coordinates(function):
+    model = model_of(function)
     exact, narrow = exported(model, cloud(200))
     for count, samples in ((30, 1), (900, 4), (0, 1)):
         feats, coords = cloud(count, samples)
@@ -293,7 +300,6 @@ def test_an_exported_model_gives_the_same_features_and_coordinates():
     ("function", "message"),
     [
         (lambda m, x, c: grid_sample_3d(x, c, SHAPE, torch.ones(2, 5, 3)), "calls grid_sample_3d"),
-        (lambda m, x, c: submanifold(x, c // 2, SHAPE, m.weights[0])[0], "floor_divide"),
         (lambda m, x, c: submanifold(x, c, [1, 3, *[int(c.max())] * 3], m.weights[0])[0], "values"),
     ],
 )

@@ -108,7 +108,7 @@ def clamps_indices(m, x):
 @pytest.mark.parametrize(
     ("message", "function"),
     [
-        ("coordinates as features", clamps_indices),
+        ("edits a tensor's indices in place", clamps_indices),
         ("second cloud", lambda m, x: x.features / x.batch_size),
     ],
 )

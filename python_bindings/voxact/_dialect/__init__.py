@@ -29,6 +29,7 @@ from voxact._ops.dense import extent, gather_from_grid, occupied, scatter_to_gri
 from voxact._ops.interpolation import corners_of, interpolate
 from voxact._ops.normalization import normalize
 from voxact._ops.pooling import Pooling, copy_rows, floored_max, pool
+from voxact._ops.union import record_sum, side_by_side
 from voxact._ops.voxelize import (
     Reduction,
     Voxels,
@@ -46,9 +47,11 @@ from voxact._tape import (
     Coordinates,
     Match,
     Node,
+    Table,
     Tape,
     Unrecordable,
     split_by_sample,
 )
 from voxact._tape.grid import hold_grid
+from voxact._tape.rows import is_sites
 from voxact._tensor import SparseTensor as NativeTensor

@@ -8,5 +8,8 @@ from voxact._graph import (  # noqa: F401
     grid_resampling,
     grid_rules,
     grid_voxels,
+    mask_rules,
+    row_rules,
+    summary_rules,
     torch_rules,
 )

@@ -21,15 +21,20 @@ ACROSS_ROWS = "it computes across rows; use global pooling"
 _MOST_CONVOLVED = 8192
 
 
+def crosses_rows(tape: Tape, tensor: Tensor, across: Sequence[int]) -> bool:
+    """Whether an operator that works along these axes combines rows."""
+    axis, worked = tape.axis(tensor), {dim % tensor.dim() for dim in across}
+    ones = [dim for dim, size in enumerate(tensor.shape) if size == 1]
+    return worked.issuperset(ones if axis in ones else [axis])
+
+
 def row_shape(tape: Tape, tensor: Tensor, across: Sequence[int] = ()) -> list[int]:
     """The view's shape with one row, for an operator that must leave the rows apart although it
     works along the axes `across`."""
     tape.cells(tensor)
-    axis, worked = tape.axis(tensor), {dim % tensor.dim() for dim in across}
-    ones = [dim for dim, size in enumerate(tensor.shape) if size == 1]
-    if worked.issuperset(ones if axis in ones else [axis]):
+    if crosses_rows(tape, tensor, across):
         raise Unrecordable(ACROSS_ROWS)
-    return [1 if dim == axis else size for dim, size in enumerate(tensor.shape)]
+    return [1 if dim == tape.axis(tensor) else size for dim, size in enumerate(tensor.shape)]
 
 
 def groups_along(tape: Tape, tensor: Tensor, dims: Any) -> Any:

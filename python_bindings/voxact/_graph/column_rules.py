@@ -10,7 +10,18 @@ from torch import Tensor
 from voxact._graph.channel_rules import row_shape
 from voxact._graph.row_counts import COUNTED
 from voxact._graph.torch_rules import copied, in_each_row, rule, spread_to
-from voxact._tape import Arguments, Cell, Count, Node, Table, Tape, Unrecordable, either, records
+from voxact._tape import (
+    Arguments,
+    Cell,
+    Coordinates,
+    Count,
+    Node,
+    Table,
+    Tape,
+    Unrecordable,
+    either,
+    records,
+)
 
 _VALUES = {"zeros": 0, "zero": 0, "ones": 1}
 
@@ -118,7 +129,7 @@ def _constant_index(tape: Tape, a: Arguments) -> tuple[Any, list[int]] | None:
     return tuple(picks), axes
 
 
-@records("index index_select", "aten", on=Table)
+@records("index index_select", "aten", on=(Table, Coordinates))
 def _pick(tape: Tape, a: Arguments) -> Any:
     if (found := _constant_index(tape, a)) is None:
         return NotImplemented
@@ -178,7 +189,7 @@ def _fill_columns(tape: Tape, a: Arguments) -> Any:
 @rule("cat stack")
 def _join(tape: Tape, a: Arguments) -> Node:
     """A constant takes part if it is the same in each row."""
-    parts = [x for x in a["tensors"] if x.numel() or tape.content(x) is not None]
+    parts = [x for x in a["tensors"] if x.numel() or (tape.content(x) is not None and not len(x))]
     like = next(x for x in parts if tape.content(x) is not None)
     rows, axis = tape.cells(like)[0][0].rows, tape.axis(like)
     row_shape(tape, like, [a["dim"]] if a["op"] == "cat" else [])

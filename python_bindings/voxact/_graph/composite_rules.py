@@ -54,7 +54,7 @@ def _gated(tape: Tape, a: Arguments) -> Node:
     return tape.features("mul", x, tape.function("sigmoid", gate))
 
 
-def _for_each_group(tape: Tape, a: Arguments, function: Callable[[Node], Node]) -> Node:
+def for_each_group(tape: Tape, a: Arguments, function: Callable[[Node], Node]) -> Node:
     parts = picked(tape, a["self"], groups_along(tape, a["self"], a.get("dim")))
     return tape.joined([(function(x), 0) for x in parts], None)
 
@@ -77,7 +77,7 @@ def _spread(tape: Tape, a: Arguments) -> Node:
         deviation = tape.affine(norm, (x.channels - correction) ** -0.5)
         return deviation if a["op"] == "std" else tape.function("pow", deviation, 2)
 
-    return _for_each_group(tape, a, spread)
+    return for_each_group(tape, a, spread)
 
 
 @rule("logsumexp")
@@ -88,7 +88,7 @@ def _log_sum_exp(tape: Tape, a: Arguments) -> Node:
         total = tape.features("sum", tape.function("exp", shifted), channels=1)
         return tape.features("add", tape.function("log", total), most)
 
-    return _for_each_group(tape, a, log_sum_exp)
+    return for_each_group(tape, a, log_sum_exp)
 
 
 @rule("linalg_vector_norm")
@@ -106,7 +106,7 @@ def _norm(tape: Tape, a: Arguments) -> Node:
         powers = tape.function("pow", tape.function("abs", x), order)
         return tape.function("pow", tape.features("sum", powers, channels=1), 1 / order)
 
-    return _for_each_group(tape, a, norm)
+    return for_each_group(tape, a, norm)
 
 
 @rule("_fused_rms_norm")

@@ -4,13 +4,21 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, BinaryIO, get_args
 
 import torch
 from torch import Tensor
 
 from voxact._engine import allows_tf32, index_in, require
-from voxact._graph import arguments, cloud_settings, inputs, model_file, outputs, precision
+from voxact._graph import (
+    arguments,
+    cloud_settings,
+    decisions,
+    inputs,
+    model_file,
+    outputs,
+    precision,
+)
 from voxact._graph.forms import Leaf, as_leaf, form_of
 from voxact._graph.layout import keys_of
 from voxact._graph.loaded import LoadedModel
@@ -19,6 +27,7 @@ from voxact._graph.recording import Recording, record
 from voxact._graph.refusals import refusal
 from voxact._graph.replacing import replacing
 from voxact._graph.row_counts import COUNTED
+from voxact._graph.ties import TiesByRow
 from voxact._maps import CoordinateMap
 from voxact._ops.voxelize import Reduction
 from voxact._tape import Tape, Unrecordable
@@ -46,7 +55,7 @@ def _require_alike(model: torch.nn.Module, first: Recording, second: Recording) 
 
 def _sites(leaf: Leaf) -> Tensor:
     if not isinstance(leaf.rows, CoordinateMap):
-        return torch.arange(len(leaf.features), device="cpu")
+        return torch.tensor(leaf.features.shape[:1], device="cpu")
     sites = leaf.rows.coordinates().cpu()
     return sites // sites.new_tensor([1, *leaf.rows.stride])
 
@@ -73,6 +82,28 @@ def _difference(result: Any, run: Recording) -> str | None:
     return None
 
 
+def _written(file: BinaryIO, path: Path, run: Recording, settings: dict[str, Any]) -> LoadedModel:
+    dtypes = precision.own_dtypes(run.nodes, run.ends)
+    model_file.write(file, run.nodes, run.ends, settings, run.calling, dtypes)
+    file.flush()
+    loaded = LoadedModel(path, None)
+    loaded._warned.add(run.cloud.features.device)
+    return loaded
+
+
+def _difference_deciding_alike(
+    model: torch.nn.Module, run: Recording, settings: dict[str, Any]
+) -> str | None:
+    """Between the runtime and a run of the model that follows its decisions."""
+    watched = decisions.deciding(run.nodes)
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "model"), "wb") as file:
+        loaded = _written(file, Path(file.name), decisions.revealing(run, watched), settings)
+    result, values = inputs.call(loaded, inputs.put_together(run.cloud, run.tape.reduction))
+    tape = decisions.FollowingTape(run, dict(zip(watched, values, strict=True)), _tolerance(run))
+    following = record(model, run.cloud, tape)
+    return tape.fault or _difference(result, following)
+
+
 def _require_self_contained(model: torch.nn.Module, run: Recording) -> None:
     """A sparse tensor may bring other levels with it, which the runtime will not have."""
     leaf = as_leaf(run.cloud.holder)
@@ -80,7 +111,9 @@ def _require_self_contained(model: torch.nn.Module, run: Recording) -> None:
         return
     known = run.cloud.layout
     given = arguments.mapped(run.cloud.arguments, known["names"], keys_of(known), arguments.clone)
-    if difference := _difference(inputs.call(model, given), run):
+    with TiesByRow():
+        result = inputs.call(model, given)
+    if difference := _difference(result, run):
         raise ValueError(
             f"export cannot record {type(model).__name__}: it uses more of the example than its "
             f"coordinates and features, such as a finer level. Without that, {difference}"
@@ -176,13 +209,12 @@ def export(
         settings["ranges"] = cloud_settings.ranges(settings["fields"], per_point)
 
     with replacing(target) as (file, partial):
-        dtypes = precision.own_dtypes(first.nodes, first.ends)
-        model_file.write(file, first.nodes, first.ends, settings, first.calling, dtypes)
-        file.flush()
-        loaded = LoadedModel(partial, None)
-        loaded._warned.add(features.device)
+        loaded = _written(file, partial, first, settings)
         for run in (first, second):
-            if fault := _difference(inputs.call(loaded, inputs.put_together(run.cloud, way)), run):
+            fault = _difference(inputs.call(loaded, inputs.put_together(run.cloud, way)), run)
+            if fault and decisions.deciding(run.nodes):
+                fault = _difference_deciding_alike(model, run, settings)
+            if fault:
                 raise RuntimeError(f"export: the file does not give the model's results: {fault}")
 
 

@@ -1,4 +1,4 @@
-"""Lets `len`, `min` and `max` give a RowCount in the model's own files while it is recorded.
+"""Lets `len`, `min`, `max` and `zip` give a RowCount in the model's own files while it is recorded.
 
 Python makes a plain integer of whatever `__len__` returns, so the built-in names are shadowed, as
 torch.fx does. In a file that is missed, the length of a tensor of rows is refused.
@@ -26,6 +26,11 @@ def _len(sized: Any, /) -> Any:
     return len(sized) if recorder is None else recorder.length(sized)
 
 
+def _zip(*lists: Any, strict: bool = False) -> Any:
+    recorder: Any = observers.get(get_ident())
+    return zip(*(lists if recorder is None else recorder.beside_samples(lists)), strict=strict)
+
+
 def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     def pair(left: Any, right: Any) -> Any:
         counted = isinstance(left, RowCount) or isinstance(right, RowCount)
@@ -39,7 +44,7 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     return extreme
 
 
-_SHADOWS = {"len": _len, "min": _extreme(min), "max": _extreme(max)}
+_SHADOWS = {"len": _len, "min": _extreme(min), "max": _extreme(max), "zip": _zip}
 
 
 def _package(namespace: dict[str, Any]) -> str:

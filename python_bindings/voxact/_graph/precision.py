@@ -65,13 +65,30 @@ def node_dtypes(nodes: list[Node], ends: list[Node]) -> dict[Node, torch.dtype]:
 
 
 def own_dtypes(nodes: list[Node], ends: list[Node]) -> dict[Node, str]:
-    """Those that a file states. Integers keep theirs in whatever dtype the model is loaded."""
-    usual = graph_dtype(nodes)
+    """Those that a file states. Integers, coordinates and sums over rows keep theirs in whatever
+    dtype the model is loaded."""
+    usual, kept = graph_dtype(nodes), _of_places_and_sums(nodes)
     return {
         node: name_of(dtype)
         for node, dtype in node_dtypes(nodes, ends).items()
-        if dtype != usual or (dtype == torch.float64 and _is_integer(node.dtypes[0]))
+        if dtype != usual
+        or node in kept
+        or (dtype == torch.float64 and _is_integer(node.dtypes[0]))
     }
+
+
+def _of_places_and_sums(nodes: list[Node]) -> set[Node]:
+    """As far as the nearest layer: what comes from coordinates, and what becomes some."""
+    plain = [node for node in nodes if node.channels and node.op not in ("conv", "linear")]
+    after = {node for node in plain if node.op == "coordinates"}
+    for node in plain:
+        after |= set() if after.isdisjoint(node.inputs) else {node}
+    before = {node.inputs[0] for node in nodes if node.op == "points_at"}
+    for node in reversed(plain):
+        before.update(node.inputs if node in before else ())
+    sums = {x for node in plain if node.op == "reduce" for x in (node, node.inputs[0])}
+    summaries = {node for node in plain if node.rows.op in ("whole", "batches")}
+    return (after | before | sums | summaries).intersection(plain)
 
 
 def _is_integer(dtype: torch.dtype) -> bool:

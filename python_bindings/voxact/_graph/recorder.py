@@ -45,7 +45,7 @@ def place_of(name: str, module: torch.nn.Module) -> str:
     return f"{name} ({type(module).__name__})" if name else type(module).__name__
 
 
-def _by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     declared = declared_arguments(operator)
     named = {argument.name: argument.default_value for argument in declared}
     named.update(zip(named, args, strict=False), **kwargs)
@@ -189,11 +189,25 @@ class Recorder(torch_private.TorchDispatchMode):
             return seen[0]
         if any(isinstance(size, RowCount) for size in seen):
             self.refuse(COUNTED)
-        if type(sized) not in (list, tuple) or not count:
-            return count
-        first, last = (self.tape.sample_of(sized[at]) for at in (0, -1))
-        lists_samples = first == 0 and last is not None and last + 1 == last.count == count
-        return self.stand_in(count, _ENTRIES) if lists_samples else count
+        return self.stand_in(count, _ENTRIES) if self._lists_samples(sized) else count
+
+    def beside_samples(self, lists: tuple[Any, ...]) -> list[Any]:
+        """For `zip`, in the user's code. Numbers that it pairs with the samples differ from one
+        pass of the loop to the next, as counts do, and end the loop when they run out."""
+
+        def by_sample(values: Any) -> Any:
+            is_list = type(values) in (list, tuple)
+            if not is_list or not all(type(x) in (int, float) for x in values):
+                return values
+            return [RowCount(x, ("each", tuple(values)), self) for x in values]
+
+        return [*map(by_sample, lists)] if any(map(self._lists_samples, lists)) else [*lists]
+
+    def _lists_samples(self, items: Any) -> bool:
+        if type(items) not in (list, tuple) or not items:
+            return False
+        first, last = (self.tape.sample_of(items[at]) for at in (0, -1))
+        return first == 0 and last is not None and last + 1 == last.count == len(items)
 
     def _judge_counts(self) -> None:
         if self._count_read_in is not None:
@@ -277,7 +291,7 @@ class Recorder(torch_private.TorchDispatchMode):
         result, tape = operator(*args, **kwargs), self.tape
         is_engine, is_random = operator.namespace == ENGINE, torch.Tag.nondeterministic_seeded
         given = [x for x in _tensors((args, kwargs)) if tape.content(x) is not None]
-        a = {**_by_name(operator, args, kwargs), "result": result}
+        a = {**by_name(operator, args, kwargs), "result": result}
         tape.watch(operator, a)
         is_view = operator.is_view or a["op"] == "_unsafe_view"
         takes_count = tape.offers and not is_view and ("size" in a or "repeats" in a)

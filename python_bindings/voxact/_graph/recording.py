@@ -14,6 +14,7 @@ from voxact._graph.recorder import Recorder
 from voxact._graph.sample_lists import fold
 from voxact._maps import CoordinateMap, Points
 from voxact._tape import Coordinates, Node, PointSamples, Tape, Unrecordable
+from voxact._tape.rows import moved, typed
 
 
 @dataclass
@@ -63,6 +64,9 @@ def _end_of(leaf: Leaf, given: Leaf | None, tape: Tape) -> Node:
     rows = node_of(leaf.rows)
     if rows.rows is not end.rows:
         raise Unrecordable("it puts features on other rows than their own")
+    if any(x.op == "points_at" for x in model_file.needed_for([end, rows], tape.nodes)):
+        # The same rows then have several coordinates, and the result must bring its own.
+        end = typed(tape, moved(tape, "take", end, end.rows, rows), leaf.features.dtype)
     own = given.rows if given is not None and given.form["kind"] == leaf.form["kind"] else None
     leaf.form.update(on_input=own is not None and node_of(own) is rows, lineage=_lineage(rows))
     return end
@@ -147,6 +151,7 @@ def record(model: torch.nn.Module, cloud: Cloud, tape: Tape) -> Recording:
             if len(ends) == len(leaves):
                 leaves, ends = fold(returns, leaves, ends, recorder)
             nodes = model_file.needed_for(ends, tape.nodes)
+            tape.settle_points(nodes)
             back = next((x for x in nodes if x.op == "gather" and x.rows is tape.points), None)
             kernels = ((at, x) for at, x in enumerate(nodes) if x.op in ("conv", "pool"))
             layers = {at: recorder.modules[x.where] for at, x in kernels}
@@ -156,7 +161,8 @@ def record(model: torch.nn.Module, cloud: Cloud, tape: Tape) -> Recording:
     if tape.batch_column is None:
         raise ValueError(f"{tape.verb} cannot record {tape.module}: it never uses its coordinates")
 
-    held = (x.features if x.features.is_floating_point() else cloud.features for x in leaves)
+    # Integers and truth values come in a dtype that holds them, and their forms then cast them.
+    held = (x.features.dtype if x.features.is_floating_point() else torch.float64 for x in leaves)
     calling = {
         "takes": cloud.form,
         "layout": cloud.layout,
@@ -168,7 +174,7 @@ def record(model: torch.nn.Module, cloud: Cloud, tape: Tape) -> Recording:
         "truncates": tape.truncates,
         "needs_points": False,  # Whether a sparse tensor is taken apart into its own points.
         "returns": returns,
-        "dtypes": [precision.name_of(x.dtype) for x in held],
+        "dtypes": [precision.name_of(dtype) for dtype in held],
         "computes_on_input": precision.computes_on_input(nodes),
         **notes,
     }

@@ -21,6 +21,7 @@ from voxact._tape import (
     Unrecordable,
     records,
 )
+from voxact._tape.rows import typed
 
 rule = partial(records, library="aten")
 
@@ -96,9 +97,28 @@ def copied(tape: Tape, source: Tensor, dtype: torch.dtype, floors: bool = False)
             tape.truncates = True
             return Coordinates(given.rows, given.shape, floored=True)
     node = tape.flat(source)
-    if floors or not (dtype.is_floating_point or dtype == source.dtype):
-        raise Unrecordable("it rounds features")
-    return node
+    if dtype == torch.bool:
+        return truth(tape, node, source.dtype)
+    if not source.is_floating_point() or (dtype.is_floating_point and not floors):
+        return node
+    return tape.function("floor", node) if floors else truncated(tape, node)
+
+
+def truth(tape: Tape, x: Node, dtype: torch.dtype) -> Node:
+    """A mask of the elements that are not 0, of features that lie in a tensor of `dtype`."""
+    if dtype == torch.bool:
+        return x
+    zeros = tape.features("equal", x, tape.function("fill", x, 0))
+    return typed(tape, negated(tape, zeros), dtype)
+
+
+def negated(tape: Tape, mask: Node) -> Node:
+    return tape.affine(mask, -1, 1)
+
+
+def truncated(tape: Tape, x: Node) -> Node:
+    size = tape.function("floor", tape.function("abs", x))
+    return tape.features("mul", tape.function("sign", x), size)
 
 
 def in_each_row(tape: Tape, constant: Any, beside: Tensor) -> Any:
@@ -150,8 +170,6 @@ def _follows_a_layer(x: Node) -> bool:
 @rule("add sub rsub mul div maximum minimum")
 def _binary(tape: Tape, a: Arguments) -> Node:
     op, sides = a["op"], [a["self"], a["other"]]
-    if a.get("rounding_mode") is not None:
-        raise Unrecordable("it rounds a quotient")
     if op == "rsub":
         op, sides = "sub", sides[::-1]
     factor = a.get("alpha", 1) * (-1 if op == "sub" else 1)
@@ -186,7 +204,7 @@ def _index(tape: Tape, a: Arguments) -> Node | Coordinates:
     given = a["self"]
     indices: list[Any] = a.get("indices") or [None] * (a["dim"] % given.dim()) + [a["index"]]
     if len(indices) != 1 or not isinstance(tape.content(indices[0]), Inverse):
-        raise Unrecordable("it picks rows by a mask or an index")
+        raise Unrecordable("it picks rows by a mask or an index that no comparison or ranking gave")
     inverse = tape.whole(indices[0], Inverse)
     is_coordinates = isinstance(tape.content(given), Coordinates)
     if is_coordinates and tape.whole(given, Coordinates).rows is inverse.sites:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from voxact._engine import Handle, eager, ops, require
 from voxact._maps.coordinates import CoordinateMap
-from voxact._tape import Arguments, Inverse, Match, Tape, Unrecordable, cannot_record, records
+from voxact._tape import Arguments, Inverse, Match, Tape, Unrecordable, records
+from voxact._tape.rows import selected
 
 
 class IndexMap:
@@ -174,5 +175,18 @@ def _record_index(tape: Tape, a: Arguments) -> Inverse:
     return Inverse(match.sites, match.rows, a["out"].shape)
 
 
-cannot_record("prune", "it prunes rows")
-cannot_record("unite", "it unites tensors that lie on different coordinates")
+@records("prune")
+def _record_prune(tape: Tape, a: Arguments) -> None:
+    source = tape.sites_at(a["map"])
+    kept = selected(tape, tape.read(a["keep"]))
+    if kept.inputs[0] is not source:
+        raise Unrecordable("it prunes rows by a mask that was made for other rows")
+    tape.name_sites(a["new_coordinates"], a["result"][0], kept)
+    tape.maps[a["new_index_map"]] = Match(source, kept, "choice")
+
+
+@records("unite")
+def _record_union(tape: Tape, a: Arguments) -> None:
+    union = tape.rows("union", *map(tape.sites_at, a["maps"]))
+    tape.name_sites(a["new_coordinates"], a["result"][0], union)
+    tape.maps[a["new_index_map"]] = Unrecordable("it uses the lists of a union", tape.where)

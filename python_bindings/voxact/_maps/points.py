@@ -10,6 +10,7 @@ from voxact._engine.arguments import PerAxis, integers, require, require_within_
 from voxact._maps.coordinates import CoordinateMap
 from voxact._maps.index_map import Derived, IndexMap, derive, make_index_map
 from voxact._tape import Arguments, Match, Tape, records
+from voxact._tape.rows import samples_of
 
 MatchBy = Literal["cell", "sample", "corners"]
 
@@ -84,7 +85,8 @@ class Points:
 
 @records("group_by_sample")
 def _record_samples(tape: Tape, a: Arguments) -> None:
-    rows, samples = tape.rows_of(a["points"]), tape.rows("samples")
+    rows = tape.rows_of(a["points"])
+    samples = samples_of(tape, rows)
     tape.name_sites(a["new_coordinates"], a["result"][0], samples)
     tape.maps[a["new_index_map"]] = Match(samples, rows, "sample", inward=True)
 

@@ -13,6 +13,7 @@ from voxact._ops.autocast import sum_dtype
 from voxact._ops.distributed import Ranks
 from voxact._ops.pooling import pool
 from voxact._tape import Arguments, Node, Tape, Unrecordable, cannot_record, records
+from voxact._tape.rows import normalised_by_sample
 
 # The running mean and variance, the count of batches, and the momentum.
 Running = tuple[Tensor | None, Tensor | None, Tensor | None, float]
@@ -134,7 +135,7 @@ def _record_measured(tape: Tape, a: Arguments) -> Node:
     x = tape.read(a["features"])
     if not a["samples"]:
         raise Unrecordable(MEASURES_THE_BATCH)
-    return record_terms(tape, tape.function("instance_norm", x, a["epsilon"]), a)
+    return record_terms(tape, normalised_by_sample(tape, x, a["epsilon"]), a)
 
 
 cannot_record("measure_moments", MEASURES_THE_BATCH)

@@ -14,6 +14,7 @@ from voxact._maps import CoordinateMap, IndexMap, Points, make_index_map
 from voxact._ops.autograd import linear
 from voxact._ops.pooling import along, pool
 from voxact._tape import Arguments, Inverse, Match, Node, Tape, Unrecordable, records
+from voxact._tape.rows import is_sites
 
 Reduction = Literal["first", "sum", "mean", "max"]
 
@@ -179,8 +180,8 @@ def combine(voxels: Voxels, features: Tensor, reduction: Reduction) -> Tensor:
 def _record_all_rows(tape: Tape, rows: CoordinateMap, voxels: Voxels) -> CoordinateMap:
     """Even where no points of the example coincide, these are other rows than the voxels."""
     match = tape.maps.get(voxels._handle.id)
-    if not isinstance(match, Match) or match.rows is not tape.points:
-        cause = "it keeps repeated rows of coordinates that are not the input's"
+    if not isinstance(match, Match) or is_sites(match.rows):
+        cause = "it keeps repeated rows of a layer's coordinates"
         tape.sites[rows._identity] = Unrecordable(cause, tape.where)
         return rows
     if rows == voxels._map:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from voxact._tape.counts import Sample
 from voxact._tape.rules import records
+from voxact._tape.table import Table
 from voxact._tape.tape import Tape
 from voxact._tape.values import Arguments, Content, Node, Unrecordable, cut_axes
 
@@ -53,6 +54,18 @@ def split_by_sample(tape: Tape, rows: Node, lists: Sequence[Tensor]) -> list[Ten
     return copies
 
 
+def take_turn(tape: Tape, whole: Tensor) -> None:
+    """Before the running sample reads or writes its rows of a tensor. What an earlier sample wrote
+    stands for every sample's rows, but this one finds its own as they were before the loop."""
+    table, sample = tape.content(whole), tape.sample
+    if isinstance(table, Table) and sample is not None and tape.sample_of(whole) is None:
+        if table.turn is None or sample < table.turn[0]:
+            table.turn = sample, [*table.columns]
+        elif sample > table.turn[0]:
+            table.turn = sample, table.turn[1]
+            table.columns[:] = table.turn[1]
+
+
 @records("clone _to_copy", "aten", on=SampleRows)
 def _copy(tape: Tape, a: Arguments) -> Any:
     exact = not a["result"].is_floating_point() and a["result"].itemsize >= 4
@@ -66,6 +79,7 @@ def _part(tape: Tape, a: Arguments) -> Any:
     if not isinstance(tape.content(indices[-1]), SampleRows):
         return NotImplemented
     alone = all(index is None for index in indices[:-1]) and tape.sample_of(given) is None
+    take_turn(tape, given)
     node, rows = tape.flat(given), tape.whole(indices[-1], SampleRows).rows
     if not alone or node.rows is not rows or tape.axis(given) != len(indices) - 1:
         raise Unrecordable("it indexes a tensor by the rows of another one's sample")

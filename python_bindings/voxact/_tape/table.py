@@ -26,6 +26,8 @@ class Table(Content):
     count: int
     columns: list[Cell | None]
     spacing: int = 0
+    # While samples take turns to read and write their rows: whose it is, and the columns before.
+    turn: tuple[int, list[Cell | None]] | None = None
 
     def __post_init__(self) -> None:
         self.spacing = self.spacing or len(self.columns)

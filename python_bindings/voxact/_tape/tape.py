@@ -15,15 +15,16 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from voxact._tape.coordinates import Coordinates
 from voxact._tape.counts import Offer, Sample
 from voxact._tape.places import Place, place_in
+from voxact._tape.rows import BY_ORDER, chosen_from
 from voxact._tape.rules import ENGINE, RULES, rules_for
 from voxact._tape.table import Cell, Table
 from voxact._tape.values import (
     REFUSED,
     Arguments,
     Content,
-    Coordinates,
     Match,
     Node,
     Unrecordable,
@@ -115,7 +116,8 @@ class Tape:
         """Rows that are made in the same way are the same node."""
         key = op, inputs, json.dumps(attributes)
         if key not in self._rows:
-            on = inputs[0].rows if op == "rescale" else self.points if op == "all_rows" else None
+            source = inputs[0].inputs[0] if op == "all_rows" else next(iter(inputs), self.points)
+            on = source.rows if op in ("rescale", "all_rows", "points_at") else None
             self._rows[key] = Node(op, inputs, attributes, self.where, on=on)
             self.nodes.append(self._rows[key])
         return self._rows[key]
@@ -124,7 +126,7 @@ class Tape:
         """The inputs are features; or features, their rows, and the rows that they go to."""
         moves = len(inputs) == 3 and not inputs[2].channels
         if len({x.rows for x in inputs[: 2 if moves else None]}) > 1:
-            raise Unrecordable("it matches the rows of two tensors by their order alone")
+            raise Unrecordable(BY_ORDER)
         rows = inputs[2 if moves else 0].rows if inputs else self.points
         channels = channels or max(x.channels for x in inputs)
         return self.add(op, *inputs, on=rows, channels=channels, **attributes)
@@ -190,6 +192,8 @@ class Tape:
     def move(self, features: Tensor, match: Match, reduction: str) -> Node:
         sides = (match.rows, match.sites) if match.inward else (match.sites, match.rows)
         op, x = "scatter" if match.inward else "gather", self.read(features)
+        if match.by == "choice":
+            return self.features("take", x, *sides)
         return self.features(op, x, *sides, match=match.by, reduction=match.only or reduction)
 
     def map_at(self, handle: int) -> Any:
@@ -208,10 +212,12 @@ class Tape:
     def rows_of(self, coordinates: Tensor, exact: bool = False) -> Node:
         if self.sample_of(coordinates) is not None:
             raise Unrecordable(ONE_SAMPLE)
+        if isinstance(self.content(coordinates), Table):
+            return self.rows("points_at", self.read(coordinates))
         given: Coordinates = self.whole(coordinates, Coordinates)
         if exact and given.floored:
             raise Unrecordable("it interpolates at coordinates that it has rounded")
-        if given.rows is self.points:
+        if chosen_from(given.rows) is self.points:
             self.use_points("first", given.shape[1] - 1)
         return given.rows
 
@@ -227,6 +233,18 @@ class Tape:
             return None
         offer.claimed = True
         return offer.expression
+
+    def settle_points(self, nodes: list[Node]) -> None:
+        """Coordinates that serve as features, or come from them, have their batch index first."""
+        for node in nodes:
+            if node.op == "coordinates" and chosen_from(node.inputs[0]) is self.points:
+                self.use_points("first", node.channels - 1)
+        for node in (x for x in nodes if x.op == "points_at"):
+            if self.batch_column is None:
+                self.use_points("none", node.inputs[0].channels - 1)
+            if node.inputs[0].channels != 1 + self.dimension:
+                cause = f"it computes coordinates of other axes than the input's {self.dimension}"
+                raise Unrecordable(cause, node.where)
 
     def content(self, value: Any) -> Content | None:
         """None for what does not depend on the input."""

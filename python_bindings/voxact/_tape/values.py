@@ -68,7 +68,7 @@ class Content:
 
     def read(self, tape: "Tape", tensor: Tensor) -> Node:
         """The view as features."""
-        raise Unrecordable("it uses coordinates as features")
+        raise Unrecordable("it uses indices as features")
 
     def write(self, tape: "Tape", tensor: Tensor, node: Node) -> bool:
         """Takes features that are written to the view. With False, a Table replaces this."""
@@ -107,18 +107,6 @@ class Unrecordable(Content, Exception):
 
 
 @dataclass
-class Coordinates(Content):
-    rows: Node
-    shape: tuple[int, ...]
-    floored: bool = False
-    in_cells: bool = False  # Divided by their stride. A model may return these.
-
-    def view(self, tape: "Tape", a: Arguments) -> None:
-        if 0 in cut_axes(a):
-            raise Unrecordable("it picks rows by their number")
-
-
-@dataclass
 class Inverse(Content):
     """For each of `rows`, its row of `sites`."""
 
@@ -133,6 +121,6 @@ class Match:
 
     sites: Node
     rows: Node
-    by: str = "cell"
+    by: str = "cell"  # With "choice", `rows` were chosen from `sites`.
     inward: bool = False
     only: str | None = None  # "first" or "last", if each site has only that entry.

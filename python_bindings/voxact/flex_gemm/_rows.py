@@ -13,6 +13,7 @@ from voxact._dialect import (
     Voxels,
     all_rows,
     insert_coordinates,
+    is_sites,
     recorded_as,
     write_count,
 )
@@ -59,7 +60,7 @@ def _record_rows(tape: Tape, rows: CoordinateMap, voxels: Voxels, coords: Tensor
     """A layer's own output goes on as the same rows. Kernels count in cells, so it does not matter
     that those have a stride in the file and none here."""
     source = tape.rows_of(coords)
-    if source is tape.points:
+    if not is_sites(source):
         return all_rows(voxels)
     tape.sites[rows._identity] = source
     return rows

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from voxact._engine import PerAxis, eager, integers, require
-from voxact._maps import CoordinateMap, IndexMap, pruned, require_same_rows, united
+from voxact._maps import CoordinateMap, IndexMap, pruned, require_same_rows
 from voxact._ops.autocast import autocast
 from voxact._ops.dense import gather_from_grid, occupied, scatter_to_grid
-from voxact._ops.pooling import copy_rows, pool
+from voxact._ops.pooling import copy_rows
 from voxact._ops.sparse_product import multiply_sparse
+from voxact._ops.union import add_on_union
 from voxact._ops.voxelize import insert_coordinates
 from voxact._tensor import SparseTensor, on_rows
 
@@ -57,8 +58,7 @@ def union(tensors: Sequence[SparseTensor]) -> SparseTensor:
     channels = [x.features.shape[1] for x in tensors]
     if min(channels) != max(channels):
         raise ValueError(f"union: the tensors have {channels} channels")
-    rows, places = united([x._map for x in tensors])
-    return SparseTensor(pool(places, torch.cat([x.features for x in tensors])), rows)
+    return SparseTensor(*add_on_union([(x.features, x._map) for x in tensors]))
 
 
 @eager

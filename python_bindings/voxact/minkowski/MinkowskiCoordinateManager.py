@@ -85,7 +85,7 @@ def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
     present = dict(zip(batches.tolist(), rows_by_segment(map), strict=True))
     if min(present, default=0) < 0:
         raise ValueError(f"batch index {min(present)} is negative, so it cannot index a list")
-    none = batches[:0]
+    none = batches.new_empty(0)
     return batches, [present.get(batch, none) for batch in range(max(present, default=-1) + 1)]
 
 
@@ -159,10 +159,6 @@ class CoordinateManager:
 
     def _points(self, key: CoordinateMapKey) -> Points:
         return Points.of(self._levels[key])
-
-    def _union(self, keys: list[CoordinateMapKey]) -> tuple[CoordinateMapKey, IndexMap]:
-        rows, places = united([self._levels[key] for key in keys])
-        return self._levels.add_derived(rows), places
 
     def _cells_of(self, field_key: CoordinateMapKey, key: CoordinateMapKey) -> IndexMap:
         return self._fields[field_key].locate(self._levels[key], "cell")
@@ -318,7 +314,8 @@ class CoordinateManager:
     def union_map(self, in_keys: list[CoordinateMapKey], out_key: CoordinateMapKey) -> list[Tensor]:
         """For each input, [2, rows]: its rows above the union's. Sets `out_key`, if it is unset."""
         if not out_key.is_key_set():
-            out_key._become(self._union(in_keys)[0])
+            rows, _ = united([self._levels[key] for key in in_keys])
+            out_key._become(self._levels.add_derived(rows))
         return [torch.stack(self.stride_map(key, out_key)) for key in in_keys]
 
     @eager

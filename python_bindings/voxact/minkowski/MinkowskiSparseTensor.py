@@ -14,6 +14,7 @@ from voxact._dialect import (
     holds_features,
     interpolate,
     require,
+    side_by_side,
 )
 from voxact.minkowski import _conversions
 from voxact.minkowski._enums import (
@@ -129,13 +130,9 @@ class SparseTensor(Tensor):
     @eager
     def _on_other_rows(self, other: "SparseTensor", function: _Binary) -> "SparseTensor":
         """On the union of both tensors' rows, where an absent side is 0."""
-        key, map = self._manager._union([self.coordinate_map_key, other.coordinate_map_key])
-        places = torch.split(map.segment_ids(), [len(self), len(other)])
-        left, right = (
-            x._F.new_zeros(map.num_segments, x._F.shape[1]).index_copy_(0, rows, x._F)
-            for x, rows in zip((self, other), places, strict=True)
-        )
-        return SparseTensor._of(function(left, right), key, self._manager)
+        sides, rows = side_by_side([(x._F, x._rows()) for x in (self, other)])
+        key = self._manager._levels.add_derived(rows)
+        return SparseTensor._of(function(*sides), key, self._manager)
 
     @property
     def coordinate_key(self) -> CoordinateMapKey:

@@ -10,9 +10,12 @@ from voxact._dialect import (
     CoordinateMap,
     IndexMap,
     KernelShape,
+    Node,
     Points,
+    Tape,
     in_backward_pass,
     insert_coordinates,
+    recorded_as,
 )
 from voxact.minkowski._catalogue import Catalogue
 from voxact.minkowski._key import CoordinateMapKey
@@ -44,6 +47,17 @@ def _next_stride(
 @lru_cache
 def _striding(*stride: int) -> KernelShape:
     return KernelShape(1, stride=stride)
+
+
+def _record_same(tape: Tape, same: bool, first: CoordinateMap, second: CoordinateMap) -> bool:
+    """On another cloud, pruning may leave a sample with no rows."""
+    ours, theirs = (tape.sites.get(rows._identity) for rows in (first, second))
+    return same and (ours is theirs or not all(isinstance(x, Node) for x in (ours, theirs)))
+
+
+@recorded_as(_record_same)
+def _same_samples(first: CoordinateMap, second: CoordinateMap) -> bool:
+    return Points.of(first).coordinates.equal(Points.of(second).coordinates)
 
 
 class Levels(Catalogue[CoordinateMap]):
@@ -104,9 +118,9 @@ class Levels(Catalogue[CoordinateMap]):
     def origin(self, points: Points) -> tuple[CoordinateMapKey, IndexMap]:
         """A row for each sample, at tensor stride 0. Equal sets of samples share a key."""
         rows, map = points.samples()
-        stride, batches = (0,) * rows.dimension, Points.of(rows).coordinates
+        stride = (0,) * rows.dimension
         for name, known in self.items():
             alike = name[0] == stride and known.device == rows.device
-            if alike and (known is rows or Points.of(known).coordinates.equal(batches)):
+            if alike and (known is rows or _same_samples(known, rows)):
                 return CoordinateMapKey._of(name, known), map
         return self.add(rows, stride, ""), map

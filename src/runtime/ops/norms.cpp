@@ -53,10 +53,12 @@ class InstanceNorm final : public Operation {
  public:
   explicit InstanceNorm(NodeReader& reader)
       : epsilon_(reader.parameters(1)[0]), is_live_(reader.graph().is_live) {
-    reader.expect("f");
-    reader.samples();
-    reader.make_features_by_row(reader.input(0).channels);
-    reader.node().by_row = false;
+    const bool of_points = reader.node().inputs.size() < 2;
+    reader.expect(of_points ? "f" : "fs");
+    if (of_points) reader.samples();
+    if (!of_points && !reader.input(1).is("samples"))
+      reader.entry().fail("needs samples as its input 1");
+    reader.make_features(reader.input(0).coordinates, reader.input(0).channels);
     if (epsilon_ < 0) reader.entry().fail("has a negative epsilon");
   }
 
@@ -64,7 +66,7 @@ class InstanceNorm final : public Operation {
   bool takes_terms(const Node& /*node*/) const override { return !is_live_; }
 
   void queue(const Node& node, const Pass& pass, Run& run) const override {
-    const IndexMap& samples = run.maps().samples(node.rows, run.backend());
+    const IndexMap& samples = samples_of(node, run);
     const std::int64_t cells = samples.target_rows() * node.channels;
     Kept& moments = run.kept<Kept>(pass.operation.value_or(0)).emplace();
     for (OwnedTensor& moment : moments)
@@ -92,6 +94,11 @@ class InstanceNorm final : public Operation {
  private:
   using Kept = std::array<OwnedTensor, 2>;
 
+  static const IndexMap& samples_of(const Node& node, Run& run) {
+    const int samples = node.inputs.size() > 1 ? node.inputs[1] : run.graph().samples.value_or(0);
+    return run.maps().samples(samples, node.rows, run.backend());
+  }
+
   [[nodiscard]] Normalization norm_of(const Pass& pass, Epilogue terms, Run& run) const {
     const int index = pass.operation.value_or(0);
     const Node& node = run.node(index);
@@ -99,7 +106,7 @@ class InstanceNorm final : public Operation {
     terms.mean = moments[0].view;
     terms.variance = moments[1].view;
     terms.epsilon = epsilon_;
-    return {run.view(node.inputs[0]), run.maps().samples(node.rows, run.backend()), terms};
+    return {run.view(node.inputs[0]), samples_of(node, run), terms};
   }
 
   double epsilon_;

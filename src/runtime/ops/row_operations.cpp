@@ -1,7 +1,24 @@
-#include "runtime/operation.h"
+#include "runtime/ops/row_operations.h"
+
+#include <array>
 
 namespace voxact::detail {
 
-OperationKinds row_operations() { return {}; }
+OperationKinds row_operations() {
+  static constexpr auto kKinds = std::to_array<OperationKind>({
+      {"union", read_union},
+      {"select", read_selection},
+      {"top", read_selection},
+      {"take", read_take},
+      {"whole", read_groups},
+      {"batches", read_groups},
+      {"by_batch", read_by_batch},
+      {"reduce", read_reduce},
+      {"spread", read_spread},
+      {"coordinates", read_coordinates},
+      {"points_at", read_points_at},
+  });
+  return kKinds;
+}
 
 }  // namespace voxact::detail

@@ -128,15 +128,16 @@ class AllRows final : public FromRows {
   explicit AllRows(NodeReader& reader) {
     reader.expect("s");
     const Node& voxels = reader.input(0);
-    if (!voxels.is("voxelize_features") && (!voxels.is("voxelize") || voxels.inputs[0] != 0))
-      reader.entry().fail("needs the voxels of the points as its input 0");
-    reader.make_rows(reader.input(0).stride);
-    reader.node().rows = 0;
+    if (!voxels.is("voxelize_features") && !voxels.is("voxelize"))
+      reader.entry().fail("needs the voxels of some rows as its input 0");
+    reader.make_rows(voxels.stride);
+    reader.node().rows = reader.graph().nodes[voxels.inputs[0]].rows;
   }
 
   Cloud::Sites build(const Node& node, Run& run, Row /*most_rows*/,
                      Backend& backend) const override {
-    return run.maps().sites(node.inputs[0])->all_rows(run.maps().rows(0, backend).count, backend);
+    const Row* const count = run.maps().rows(node.rows, backend).count;
+    return run.maps().sites(node.inputs[0])->all_rows(count, backend);
   }
 };
 

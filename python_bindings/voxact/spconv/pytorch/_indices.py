@@ -10,10 +10,13 @@ from voxact._dialect import (
     CoordinateMap,
     Coordinates,
     Points,
+    Table,
     Tape,
+    Unrecordable,
     Voxels,
     all_rows,
     insert_coordinates,
+    is_sites,
     recorded_as,
     require,
     write_count,
@@ -45,7 +48,7 @@ def cells_of(rows: CoordinateMap) -> Tensor:
 
 def _record_level(tape: Tape, level: "Level", indices: Tensor) -> "Level":
     rows = tape.rows_of(indices)
-    if rows is not tape.points:
+    if is_sites(rows):
         tape.sites[level.rows._identity] = rows
     return level
 
@@ -61,6 +64,8 @@ def _rescaled(tape: Tape, level: "Level", stride: Size) -> Any:
 
 def _record_twin(tape: Tape, twin: "Level", level: "Level", _: object, stride: Size) -> "Level":
     tape.sites[twin.rows._identity] = _rescaled(tape, level, stride)
+    if twin.voxels is not None and len(twin.voxels.coordinate_map) == len(twin.rows):
+        twin.voxels = None
     return twin
 
 
@@ -72,6 +77,8 @@ def _record_indices(tape: Tape, indices: Tensor, level: "Level") -> Tensor:
 
 def _record_match(tape: Tape, equal: bool, _: "Level", indices: Tensor) -> bool:
     """Refuses indices that were computed, even if that left the example's as they were."""
+    if isinstance(tape.content(indices), Table):
+        raise Unrecordable("it edits a tensor's indices in place; make a new SparseConvTensor")
     tape.whole(indices, Coordinates)
     return equal
 

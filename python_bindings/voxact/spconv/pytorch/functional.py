@@ -1,11 +1,13 @@
 """Sums of sparse tensors by site, and the operations of `ops` under their autograd names."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from voxact._dialect import eager, insert_coordinates, require
+from voxact._dialect import Tape, Unrecordable, insert_coordinates, record_sum, recorded_as, require
 from voxact.spconv._errors import UsageError
 from voxact.spconv.pytorch import ops
 from voxact.spconv.pytorch._indices import Indices, Level
@@ -40,7 +42,25 @@ def require_alike(tensors: Sequence[SparseConvTensor], *, rows: bool, channels: 
             raise UsageError(f"cannot combine a tensor of {found[0]} with one of {found[-1]}")
 
 
-@eager
+def _record_add(tape: Tape, out: SparseConvTensor, *tens: SparseConvTensor) -> SparseConvTensor:
+    """Only operands on the same rows are sure to keep their keys on every cloud."""
+    levels = [level_of(x) for x in tens]
+    sites = [tape.sites_of(level.rows._identity) for level in levels]
+    tape.needs_distinct_points |= any(x.rows.op == "points" for x in sites)
+    if any(x.op == "all_rows" and x.rows.op != "points" for x in sites):
+        raise Unrecordable("it adds rows that it has picked or placed itself, which may repeat")
+    if len(set(sites)) == 1:
+        return tens[0].replace_feature(functools.reduce(operator.add, (x.features for x in tens)))
+    cells = (level.on(out.features.device, (1,) * level.rows.dimension).rows for level in levels)
+    parts = [(x.features, rows) for x, rows in zip(tens, cells, strict=True)]
+    made = out.features.clone(), insert_coordinates(out.indices).coordinate_map
+    features, rows = record_sum(tape, made, parts, largest_first=True)
+    out = out.replace_feature(features)
+    out._indices, out.indice_dict = Indices(None, Level(rows)), {}
+    return out
+
+
+@recorded_as(_record_add)
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """Sums the rows of each site. If one operand holds every site once, the result has its rows,
     in their order, and its keys."""

@@ -1,0 +1,161 @@
+"""From torch's comparisons, logical operators and roundings to nodes.
+
+A mask is features of 0 and 1, and integers are features that hold whole numbers.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._graph.composite_rules import for_each_group
+from voxact._graph.torch_rules import (
+    in_each_row,
+    negated,
+    operands,
+    rule,
+    spread_to,
+    truncated,
+    truth,
+)
+from voxact._tape import RULES, Arguments, Coordinates, Node, Table, Tape, Unrecordable, records
+from voxact._tape.rows import typed
+
+# The node, whether its operands change sides, and whether it is negated.
+_COMPARISONS = {
+    "gt": ("greater", False, False),
+    "ge": ("greater_equal", False, False),
+    "lt": ("greater", True, False),
+    "le": ("greater_equal", True, False),
+    "eq": ("equal", False, False),
+    "ne": ("equal", False, True),
+}
+
+
+def sides(tape: Tape, values: list[Any], dtype: torch.dtype) -> list[Node]:
+    """The operands of an operator that broadcasts. Constants become features of `dtype`."""
+    shape = torch.broadcast_tensors(*(x for x in values if isinstance(x, Tensor)))[0].shape
+    traced = [spread_to(tape, x, shape) for x in values if tape.content(x) is not None]
+    nodes = operands(tape, *traced)
+
+    def constant(value: Any) -> Node:
+        value = in_each_row(tape, value, traced[0])
+        channels = value.numel() if isinstance(value, Tensor) else 1
+        return typed(tape, tape.filled(nodes[0].rows, channels, value), dtype)
+
+    given = iter(nodes)
+    return [constant(x) if tape.content(x) is None else next(given) for x in values]
+
+
+def _pair(tape: Tape, a: Arguments) -> tuple[Node, Node, torch.dtype]:
+    dtype = torch.result_type(a["self"], a["other"])
+    left, right = sides(tape, [a["self"], a["other"]], dtype)
+    return left, right, dtype
+
+
+@rule(" ".join(_COMPARISONS))
+def _compare(tape: Tape, a: Arguments) -> Node:
+    (op, swaps, negates), (*pair, dtype) = _COMPARISONS[a["op"]], _pair(tape, a)
+    mask = tape.features(op, *(pair[::-1] if swaps else pair))
+    return typed(tape, negated(tape, mask) if negates else mask, dtype)
+
+
+@rule("isnan")
+def _is_nan(tape: Tape, a: Arguments) -> Node:
+    x = tape.flat(a["self"])
+    return typed(tape, negated(tape, tape.features("equal", x, x)), a["self"].dtype)
+
+
+@rule("logical_not bitwise_not")
+def _not(tape: Tape, a: Arguments) -> Node:
+    x, dtype = tape.flat(a["self"]), a["self"].dtype
+    if a["op"] == "bitwise_not" and dtype != torch.bool:
+        raise Unrecordable("it works on the bits of integers")
+    return negated(tape, truth(tape, x, dtype))
+
+
+@rule("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor")
+def _logical(tape: Tape, a: Arguments) -> Node:
+    (kind, name), (*pair, dtype) = a["op"].split("_"), _pair(tape, a)
+    if kind == "bitwise" and dtype != torch.bool:
+        raise Unrecordable("it works on the bits of integers")
+    op = {"and": "minimum", "or": "maximum", "xor": "equal"}[name]
+    mask = tape.features(op, *(truth(tape, x, dtype) for x in pair))
+    return negated(tape, mask) if name == "xor" else mask
+
+
+@records("add", "aten", on=Table)
+def _add_masks(tape: Tape, a: Arguments) -> Any:
+    if a["result"].dtype != torch.bool or not a["alpha"]:
+        return NotImplemented
+    return _logical(tape, {**a, "op": "logical_or"})
+
+
+@rule("where masked_fill")
+def _where(tape: Tape, a: Arguments) -> Node:
+    names = ("condition", "self", "other") if a["op"] == "where" else ("mask", "value", "self")
+    return tape.features("where", *sides(tape, [a[name] for name in names], a["result"].dtype))
+
+
+def _first_winner(tape: Tape, x: Node, largest: Node, dtype: torch.dtype) -> Node:
+    """The first channel that has the maximum, or else NaN."""
+    not_numbers = negated(tape, tape.features("equal", x, x))
+    winners = tape.features("maximum", tape.features("equal", x, largest), not_numbers)
+    countdown = tape.affine(
+        typed(tape, winners, dtype), torch.arange(x.channels, 0, -1, device="cpu")
+    )
+    first = tape.affine(tape.features("max", countdown, channels=1), -1, x.channels)
+    return typed(tape, first, torch.int64)
+
+
+@rule("any all min amin argmax argmin")
+def _across_channels(tape: Tape, a: Arguments) -> Node:
+    op, dtype = a["op"], a["self"].dtype
+
+    def reduce(x: Node) -> Node:
+        x = truth(tape, x, dtype) if op in ("any", "all") else x
+        x = x if op in ("any", "argmax") else tape.affine(x, -1)
+        largest = tape.features("max", x, channels=1)
+        if op.startswith("arg"):
+            return _first_winner(tape, x, largest, dtype)
+        return largest if op == "any" else tape.affine(largest, -1)
+
+    return for_each_group(tape, a, reduce)
+
+
+def _rounding(function: Callable[[Tape, Node], Node]) -> Callable[[Tape, Arguments], Node]:
+    def apply(tape: Tape, a: Arguments) -> Node:
+        x, scale = tape.flat(a["self"]), 10.0 ** a.get("decimals", 0)
+        if scale == 1:
+            return function(tape, x)
+        whole = function(tape, tape.affine(x, scale))
+        return tape.features("div", whole, tape.function("fill", whole, scale))
+
+    return apply
+
+
+RULES["aten"].update(
+    round=_rounding(lambda tape, x: tape.function("round", x)),
+    sign=_rounding(lambda tape, x: tape.function("sign", x)),
+    trunc=_rounding(truncated),
+    ceil=_rounding(lambda tape, x: tape.affine(tape.function("floor", tape.affine(x, -1)), -1)),
+)
+
+
+@rule("floor_divide remainder fmod")
+def _divide(tape: Tape, a: Arguments) -> Node:
+    """In float64, where a quotient that is just below a whole number stays below it."""
+    left, right, _ = _pair(tape, a)
+    quotient = tape.features("div", left, right)
+    towards_zero = a["op"] == "fmod" or a.get("rounding_mode") == "trunc"
+    x = truncated(tape, quotient) if towards_zero else tape.function("floor", quotient)
+    if a["op"] in ("remainder", "fmod"):
+        x = tape.features("add", left, tape.affine(tape.features("mul", x, right), -1))
+    rounds_first = a.get("rounding_mode") == "trunc" and a["result"].is_floating_point()
+    return x if rounds_first else typed(tape, x, torch.int64)
+
+
+@records("div", "aten", on=(Table, Coordinates))
+def _rounded_quotient(tape: Tape, a: Arguments) -> Any:
+    return NotImplemented if a.get("rounding_mode") is None else _divide(tape, a)
