@@ -24,7 +24,11 @@ class PointCloud:
     spellings: tuple[str, ...] = ()
 
     def select(self, *fields: str) -> Tensor:
-        """[points, fields given]. A name may be in any case, and may be the file's own."""
+        """Returns some of the fields, as [points, fields given].
+
+        Args:
+            *fields: Their names. A name may be in any case, and may be the file's own.
+        """
         return self.values[:, [self._place(name) for name in fields]]
 
     def _place(self, name: str) -> int:
@@ -37,9 +41,14 @@ class PointCloud:
 
 @eager
 def read_cloud(path: str | os.PathLike[str], *, columns: int | None = None) -> PointCloud:
-    """Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, PTX or text.
+    """Reads KITTI and nuScenes .bin, NPY, PLY, PCD, LAS, LAZ, COPC, PTX or text.
 
-    `columns` is the number of float32 values per point in any other .bin.
+    Args:
+        path: A file or a pipe.
+        columns: The number of float32 values per point in any other .bin.
+
+    Raises:
+        ValueError: The file is damaged, ambiguous or of another format.
     """
     # For Python's own error about a file that is missing or cannot be read. To close a pipe would
     # end its writer.

@@ -26,9 +26,12 @@ void print_row(std::initializer_list<std::string> cells) {
 }  // namespace
 
 int check(const CheckArguments& arguments) {
+  const std::vector<double>& sizes = arguments.voxel_sizes;
+  if (sizes.size() != 1 && sizes.size() != 3)
+    throw InvalidArgument("--voxel-size takes one size or three");
   const PointCloud cloud = read_cloud(arguments.cloud, arguments.reading);
   const std::vector<double> coordinates =
-      detail::voxel_coordinates(cloud, std::vector(3, arguments.voxel_size));
+      detail::voxel_coordinates(cloud, sizes.size() == 3 ? sizes : std::vector(3, sizes[0]));
   const std::int64_t points = std::ssize(coordinates) / 4;
   const Context context{.verification = Verification::kFull};
   CoordinateMap sites =
@@ -38,8 +41,9 @@ int check(const CheckArguments& arguments) {
     std::cout << " (" << grouped(cloud.points() - points) << " more are not finite"
               << (cloud.find("withheld") ? " or are withheld)" : ")");
   }
-  std::cout << " in " << grouped(sites.fetch_rows(context)) << " voxels of " << arguments.voxel_size
-            << "\n\n";
+  std::cout << " in " << grouped(sites.fetch_rows(context)) << " voxels of " << sizes[0];
+  if (sizes.size() == 3) std::cout << ',' << sizes[1] << ',' << sizes[2];
+  std::cout << "\n\n";
 
   const KernelShape halve{.size = 2, .stride = 2};
   std::int64_t total = 0;

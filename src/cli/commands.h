@@ -31,7 +31,8 @@ inline std::string grouped(std::int64_t count) {
 struct RunArguments {
   path model;
   std::vector<path> clouds;
-  path out;
+  path out;                     ///< It may be empty if `scores` names a file.
+  std::optional<path> scores;   ///< Empty: in each output that is an .npy, and else beside it.
   std::string format;           ///< One of `kFormats`, or empty.
   std::optional<path> preview;  ///< Empty: beside each output.
   std::vector<std::string> codes;
@@ -45,7 +46,7 @@ struct RunArguments {
 
 struct CheckArguments {
   path cloud;
-  double voxel_size = 0;
+  std::vector<double> voxel_sizes;  ///< One for all three axes, or one for each.
   int levels = 5;
   ReadOptions reading;
 };

@@ -24,7 +24,16 @@ bool is_model(const path& file) {
   return file.extension() == ".safetensors" || start.ends_with(std::string("\0\0\0\0{\"", 6));
 }
 
-Facts about(const ModelInfo& model) {
+/// On each axis, in voxels. Null for a model that cannot run in tiles.
+Facts halo_of(const Reach& reach) {
+  Facts halo;
+  if (!reach.obstacle.empty()) return halo;
+  for (const AxisReach& axis : reach.axes) halo.push_back(std::max(axis.below, axis.above));
+  return halo;
+}
+
+Facts about(const Model& loaded) {
+  const ModelInfo& model = loaded.info();
   Facts ranges = Facts::object();
   for (const auto& [field, range] : model.ranges) ranges[field] = {range.low, range.high};
   return {{"kind", "model"},
@@ -36,7 +45,10 @@ Facts about(const ModelInfo& model) {
           {"parameters", model.parameters},
           {"operations", model.operations},
           {"passes", model.passes},
-          {"voxel_size", model.voxel_size ? Facts(*model.voxel_size) : Facts()},
+          {"voxel_size", model.voxel_size            ? Facts(*model.voxel_size)
+                         : model.voxel_sizes.empty() ? Facts()
+                                                     : Facts(model.voxel_sizes)},
+          {"halo", halo_of(loaded.reach())},
           {"fields", model.fields},
           {"ranges", ranges},
           {"classes", model.classes}};
@@ -80,7 +92,7 @@ std::string plain(const Facts& value) {
 
 int info(const InfoArguments& arguments) {
   const Facts facts = is_model(arguments.file)
-                          ? about(Model::load(arguments.file).info())
+                          ? about(Model::load(arguments.file))
                           : about(CloudReader(arguments.file, arguments.reading));
   if (arguments.json) {
     std::cout << facts.dump(-1, ' ', true, Facts::error_handler_t::replace) << '\n';

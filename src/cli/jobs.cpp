@@ -45,14 +45,17 @@ std::string stem_of(const path& cloud) {
 }  // namespace
 
 std::vector<path> Job::outputs() const {
-  std::vector<path> files{out};
-  if (preview) files.push_back(*preview);
+  std::vector<path> files;
+  for (const std::optional<path>& file : {labels, scores, preview}) {
+    if (file) files.push_back(*file);
+  }
   return files;
 }
 
 std::string extension_of(const path& file) { return detail::lower_case(file.extension().string()); }
 
 bool writes_to_a_folder(const RunArguments& arguments) {
+  if (arguments.out.empty()) return false;
   const std::string extension = extension_of(arguments.out);
   if (extension.empty() || fs::is_directory(arguments.out)) return true;
   if (std::ranges::count(kFormats, extension.substr(1)) == 0) {
@@ -74,24 +77,37 @@ std::vector<Job> plan(const RunArguments& arguments) {
     refuse("--preview takes a .png file for one cloud, or no value after the clouds; got ",
            preview.string());
   }
+  // In `--scores a.npy b.npy -o folder`, a.npy is a cloud that must not be overwritten.
+  const path scores = arguments.scores.value_or("");
+  if (!scores.empty() &&
+      (extension_of(scores) != ".npy" || folder || arguments.clouds.size() > 1)) {
+    refuse(
+        "--scores takes an .npy file for one cloud, or no value after the clouds, as it must with "
+        "a folder; got ",
+        scores.string());
+  }
   std::set<Identity> taken{identity_of(arguments.model)};
   for (const path& cloud : arguments.clouds) taken.insert(identity_of(cloud));
-  const auto claim = [&](const path& file, const path& cloud) {
-    if (!taken.insert(identity_of(file)).second) {
+  const std::string format = !arguments.format.empty() ? arguments.format
+                             : arguments.scores        ? "npy"
+                                                       : "ply";
+  std::vector<Job> jobs;
+  for (const path& cloud : arguments.clouds) {
+    const path out = folder ? arguments.out / (stem_of(cloud) + '.' + format) : arguments.out;
+    const auto beside = [&](const char* extension) {
+      return path(out.empty() ? scores : out).replace_extension(extension);
+    };
+    Job& job = jobs.emplace_back(Job{.cloud = cloud});
+    const bool scores_in_out = arguments.scores && scores.empty() && extension_of(out) == ".npy";
+    if (!out.empty() && !scores_in_out) job.labels = out;
+    if (arguments.scores)
+      job.scores = scores_in_out ? out : scores.empty() ? beside(".npy") : scores;
+    if (arguments.preview) job.preview = preview.empty() ? beside(".png") : preview;
+    for (const path& file : job.outputs()) {
+      if (taken.insert(identity_of(file)).second) continue;
       refuse("the output for ", cloud.string(), ", ", file.string(),
              ", would overwrite an input or another output");
     }
-    return file;
-  };
-  std::vector<Job> jobs;
-  for (const path& cloud : arguments.clouds) {
-    const std::string name =
-        stem_of(cloud) + '.' + (arguments.format.empty() ? "ply" : arguments.format);
-    Job job{cloud, claim(folder ? arguments.out / name : arguments.out, cloud), std::nullopt};
-    if (arguments.preview)
-      job.preview =
-          claim(preview.empty() ? path(job.out).replace_extension(".png") : preview, cloud);
-    jobs.push_back(job);
   }
   for (const Job& job : jobs) require_replaceable(job, arguments.force);
   return jobs;

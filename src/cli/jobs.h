@@ -10,8 +10,9 @@ namespace voxact::cli {
 
 struct Job {
   path cloud;
-  path out;
-  std::optional<path> preview;
+  std::optional<path> labels = std::nullopt;
+  std::optional<path> scores = std::nullopt;
+  std::optional<path> preview = std::nullopt;
 
   [[nodiscard]] std::vector<path> outputs() const;
 };

@@ -3,10 +3,13 @@
 #include <charconv>
 #include <cmath>
 #include <iostream>
+#include <map>
 #include <new>
+#include <span>
 #include <sstream>
 
 #include "cli/commands.h"
+#include "io/descriptor.h"
 
 namespace voxact::cli {
 namespace {
@@ -61,15 +64,45 @@ void add_scales(const std::vector<std::string>& given, LabelOptions& options) {
   }
 }
 
+void add_size(CLI::App& command, const char* name, std::optional<std::int64_t>& bytes,
+              const char* help) {
+  std::map<std::string, double> units{{"b", 1}};
+  for (int power = 1; const char letter : std::string_view("kmgt")) {
+    units[{letter}] = units[{letter, 'i', 'b'}] = std::pow(1024, power);
+    units[{letter, 'b'}] = std::pow(1000, power++);
+  }
+  const auto set = [name, &bytes](double size) {
+    if (!(size >= 0x1p20 && size <= 0x1p60))
+      throw CLI::ValidationError(name, "it must be a size of 1M or more, as in 2G");
+    bytes = static_cast<std::int64_t>(size);
+  };
+  command.add_option_function<double>(name, set, help)
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->type_name("SIZE");
+}
+
 CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand("run", "Label each point of clouds with a model");
   command.add_option("MODEL", arguments.model, "A file from voxact.export")->required();
   command.add_option("CLOUD", arguments.clouds, kCloudFormats)
       ->required()
       ->transform(with_standard_input);
+  command.add_option("-o,--out", arguments.out,
+                     "A .ply, .npy, .label, .las or .laz file, or a folder");
+  const auto set_scores = [&](const CLI::results_t& given) {
+    arguments.scores = given.empty() ? "" : given[0];
+    return true;
+  };
   command
-      .add_option("-o,--out", arguments.out, "A .ply, .npy, .label, .las or .laz file, or a folder")
-      ->required();
+      .add_option(
+          "--scores", set_scores,
+          "Write each point's scores or features; by default to an .npy OUT, or beside another")
+      ->expected(0, 1)
+      ->type_name("[NPY]");
+  command.callback([&] {
+    if (arguments.out.empty() && arguments.scores.value_or("").empty())
+      throw CLI::RequiredError("--out");
+  });
   command.add_option("--format", arguments.format, "Of the files in a folder; default: ply")
       ->check(CLI::IsMember(std::vector<std::string>(kFormats.begin(), kFormats.end())));
   command
@@ -115,11 +148,28 @@ CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
       ->type_name("cpu|cuda[:N]");
   command.add_option("--threads", arguments.threads, "On the CPU; default: one for each core")
       ->check(CLI::Range(1, 1024));
+  add_size(command, "--memory", arguments.labelling.memory,
+           "Run in tiles to stay within this, as in 2G; default: what is free");
+  add_size(command, "--device-memory", arguments.labelling.device_memory,
+           "The same for a GPU; default: what is free, up to --memory");
   add_reading(command, arguments.reading);
   return command;
 }
 
+/// A survey's tasks run on Python's executors.
+[[noreturn]] void become_survey(std::span<char*> arguments) {
+  std::array<std::string, 3> start{"python3", "-m", "voxact.survey"};
+  std::vector<char*> words{start[0].data(), start[1].data(), start[2].data()};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  words.push_back(nullptr);
+  execvp(words[0], words.data());
+  throw Error("a survey needs python3 with the voxact package, but python3 cannot be started: " +
+              detail::last_error());
+}
+
 int dispatch(int count, char** words) {
+  if (count > 1 && std::string_view(words[1]) == "survey")
+    become_survey({words + 2, words + count});
   CLI::App app("Runs sparse-convolution models on point clouds.", "voxact");
   app.set_version_flag("--version", build_info);
   app.require_subcommand(0, 1);
@@ -132,7 +182,11 @@ int dispatch(int count, char** words) {
   check_command.add_option("CLOUD", checking.cloud, kCloudFormats)
       ->required()
       ->transform(with_standard_input);
-  check_command.add_option("--voxel-size", checking.voxel_size, "In the cloud's units")->required();
+  check_command
+      .add_option("--voxel-size", checking.voxel_sizes, "In the cloud's units: one, or X,Y,Z")
+      ->required()
+      ->delimiter(',')
+      ->allow_extra_args(false);
   check_command.add_option("--levels", checking.levels, "Each is twice as coarse")
       ->check(CLI::Range(1, 20))
       ->capture_default_str();
@@ -144,6 +198,7 @@ int dispatch(int count, char** words) {
   info_command.add_flag("--json", asking.json, "As one JSON object");
   add_reading(info_command, asking.reading);
 
+  app.add_subcommand("survey", "Label many files as one scene; needs the Python package");
   const CLI::App& doctor_command = *app.add_subcommand("doctor", "Test this build on this machine");
   try {
     app.parse(count, words);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <iostream>
 #include <new>
 
@@ -45,6 +46,17 @@ ReadOptions reading_of(const std::filesystem::path& cloud, const RunArguments& a
   return reading;
 }
 
+/// What the program itself, CUDA, and the buffers of the files take of `memory`.
+std::int64_t own_share(std::int64_t memory, Device device) {
+  return std::min<std::int64_t>(memory / 4, (device == Device::cpu() ? 64 : 512) << 20);
+}
+
+std::string tiles_in(const LabelReport& report) {
+  if (report.tiles <= 1) return "";
+  return detail::text(", as ", grouped(report.tiles), " tiles whose halos add ",
+                      100 * report.halo_points / report.points, '%');
+}
+
 class Runner {
  public:
   Runner(const RunArguments& arguments, Device device)
@@ -54,6 +66,8 @@ class Runner {
         writing_{model_.info().classes, codes_for(model_.info(), arguments.codes)} {
     if (arguments.threads) context_.threads = std::make_shared<SomeThreads>(*arguments.threads);
   }
+
+  [[nodiscard]] const ModelInfo& info() const { return model_.info(); }
 
   Session& session() {
     return session_ ? *session_ : session_.emplace(model_, SessionOptions{context_});
@@ -81,14 +95,20 @@ class Runner {
  private:
   std::string label_and_write(const Job& job) {
     const auto start = std::chrono::steady_clock::now();
+    ProgressBar bar;
     CloudReader cloud(job.cloud, reading_of(job.cloud, arguments_));
-    Results results(job, cloud, model_.info(), writing_);
-    results.add(session().label(cloud.read(cloud.points()), arguments_.labelling));
+    bar.show("reading", 0, cloud.points());
+    Results results(job, cloud, model_.info(), writing_, bar);
+    LabelOptions options = arguments_.labelling;
+    if (options.memory) *options.memory -= own_share(*options.memory, context_.device);
+    options.progress = std::bind_front(&ProgressBar::show, &bar, "labelling");
+    const LabelReport report = session().label(cloud, options, results.sinks());
     results.commit(arguments_.force);
     const auto time = std::chrono::duration_cast<std::chrono::milliseconds>(
         std::chrono::steady_clock::now() - start);
     return detail::text(grouped(cloud.points()), " points", results.unlabelled(), " in ",
-                        grouped(time.count()), " ms; wrote ", results.names());
+                        grouped(time.count()), " ms", tiles_in(report), "; wrote ",
+                        results.names());
   }
 
   const RunArguments& arguments_;
@@ -108,6 +128,13 @@ int run(const RunArguments& arguments) {
   if (const auto [replays, reason] = runner.session().graph_choice(); device != Device::cpu()) {
     std::cerr << "Running on cuda:" << device.index
               << (replays ? ", as one graph" : ", without a graph: " + std::string(reason)) << '\n';
+  }
+  if (const ModelInfo& model = runner.info(); model.classes.empty() &&
+                                              model.output_channels[0] > 1 && !arguments.scores &&
+                                              arguments.codes.empty()) {
+    std::cerr << "The model names no classes, so a label is the index of the largest of its "
+              << model.output_channels[0]
+              << " channels. If they are features, write them with --scores.\n";
   }
   if (writes_to_a_folder(arguments)) std::filesystem::create_directories(arguments.out);
   if (jobs.size() == 1) {

@@ -175,7 +175,8 @@ Source as_las(const Source& source) {
   const Survey survey = survey_of(source);
   int format = kFirstWideFormat;
   for (const std::optional<Field>& place : survey.places) {
-    while (place && place->at >= kPointFormats[format].size) ++format;
+    const std::int64_t at = place ? place->at : 0;
+    while (at >= kPointFormats[format].size) ++format;
   }
   Layout layout{{axis_for(survey.box, 0), axis_for(survey.box, 1), axis_for(survey.box, 2)},
                 kPointFormats[format].size};

@@ -24,6 +24,7 @@ std::string free_name(const std::vector<LasRecord*>& descriptions, std::int64_t 
   Layout described{{}, size};
   for (const LasRecord* const record : descriptions) add_extra_fields(*record, 0, described);
   std::vector<std::string> names;
+  names.reserve(described.fields.size());
   for (const Field& field : described.fields) names.push_back(field.name);
   names = usual_names(names);
   std::string name = "label";

@@ -163,8 +163,8 @@ struct LazDecoder::State {
 LazDecoder::LazDecoder(int format, int size, const std::string& settings, const Bytes& chunks,
                        const Bytes& table) {
   const Bytes start(preamble(format, size, settings, chunks.size(), table.size() > 0));
-  state_.reset(
-      new State{format, size, start.size() + chunks.size(), JoinedInput({start, chunks, table})});
+  state_ = std::make_unique<State>(format, size, start.size() + chunks.size(),
+                                   JoinedInput({start, chunks, table}));
   // The library would otherwise go on to decode what a failed stream gives.
   state_->stream.exceptions(std::ios::failbit | std::ios::badbit);
   int compressed = 0;

@@ -33,7 +33,7 @@ class OutputFile {
 /// Takes labels in the order of the points, and passes them to `add` a block at a time.
 class LabelFile : public OutputFile {
  public:
-  LabelFile(const OpenCloud& cloud, const std::filesystem::path& path, WriteOptions options);
+  LabelFile(const OpenCloud& cloud, const std::filesystem::path& path, WriteOptions given);
 
   void write(std::span<const std::int32_t> labels);
   void complete() final;

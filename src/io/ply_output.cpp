@@ -38,6 +38,7 @@ Layout layout_for(const OpenCloud& cloud) {
     layout.add(text(has_colour ? "label_" : "", colour), {'u', 1});
   // Readers take "Label" and "scalar_label" for "label".
   std::vector<std::string> taken;
+  taken.reserve(kOwnFields + cloud.header.fields.size());
   for (const Field& field : layout.fields) taken.push_back(field.name);
   for (std::size_t at = 3; at < cloud.header.fields.size(); ++at) {
     std::string name = name_of(cloud.header, at);

@@ -21,7 +21,8 @@ Source in_rows(std::string format, Layout layout, std::int64_t points, const Byt
   const auto records = [data, size = layout.size](std::int64_t first, std::int64_t count) {
     return data.read(first * size, count * size);
   };
-  return {std::move(format), std::move(layout), points, [records] { return records; }, data.held()};
+  return {std::move(format), std::move(layout), points, [records] { return Records(records); },
+          data.held()};
 }
 
 Source in_columns(std::string format, Layout layout, std::int64_t points, const Bytes& data,
@@ -37,7 +38,8 @@ Source in_columns(std::string format, Layout layout, std::int64_t points, const 
     }
     return joined;
   };
-  return {std::move(format), std::move(layout), points, [records] { return records; }, data.held()};
+  return {std::move(format), std::move(layout), points, [records] { return Records(records); },
+          data.held()};
 }
 
 Source in_memory(const PointCloud& cloud) {

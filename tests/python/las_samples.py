@@ -25,7 +25,7 @@ def survey(point_format, points=300, extra=()):
         if dtype[name].base.kind == "f":
             array[name] = random.random(array[name].shape)
     if point_format >= 6:
-        # Version 3 of LAZ loses waveforms where the channel changes.
+        # laz-rs compresses waveforms wrongly where the channel changes.
         las.scanner_channel = np.full(points, 2) if point_format >= 9 else las.scanner_channel
         las.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("someone", 8, "more", b"after")])
     return las

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from voxact._engine import encode, number, ops
+from voxact._engine import each, encode, number, ops
 from voxact._tape import Node
 
 
@@ -16,18 +16,24 @@ def _names(what: str, given: Sequence[str]) -> list[str]:
     return list(given)
 
 
-def stated(voxel_size: float | None, fields: Any, classes: Any) -> dict[str, Any]:
+def stated(voxel_size: Any, fields: Any, classes: Any) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if voxel_size is not None:
-        settings["voxel_size"] = number("voxel_size", voxel_size)
-        if not 0 < settings["voxel_size"] < math.inf:
+        sizes = [number("voxel_size", size) for size in each(voxel_size)]
+        if not sizes or not all(0 < size < math.inf for size in sizes):
             raise ValueError(f"voxel_size must be positive, not {voxel_size}")
+        settings["voxel_size"] = sizes if len(sizes) > 1 else sizes[0]
     if fields is not None:
         # As the readers do, this lowers only ASCII letters.
         settings["fields"] = [name.encode().lower().decode() for name in _names("fields", fields)]
     if classes is not None:
         settings["classes"] = _names("classes", classes)
     return settings
+
+
+def require_sizes_for(dimension: int, settings: dict[str, Any]) -> None:
+    if isinstance(sizes := settings.get("voxel_size"), list) and len(sizes) != dimension:
+        raise ValueError(f"voxel_size has {len(sizes)} sizes, but the model has {dimension} axes")
 
 
 def choose_reduction(asked: str | None, used: Collection[str], reads_clouds: bool) -> str:

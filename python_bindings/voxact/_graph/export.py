@@ -192,6 +192,7 @@ def export(
     for key, channels in (("fields", features.shape[1]), ("classes", first.ends[0].channels)):
         if key in settings and len(settings[key]) != channels:
             raise ValueError(f"{key} has {len(settings[key])} names for {channels} channels")
+    cloud_settings.require_sizes_for(first.calling["dimension"], settings)
     precision.require_no_rounding(first.nodes, [leaf.features.dtype for leaf in first.leaves])
     settings = {
         "dimension": first.calling["dimension"],
