@@ -127,21 +127,32 @@ class Features:
     requires_grad = property(lambda self: self._features.requires_grad)
 
     def cuda(self: Holder, device: Any = None, non_blocking: bool = False) -> Holder:
+        """A tensor with these features on a GPU.
+
+        Args:
+            device: The GPU. By default it is the current one.
+            non_blocking: As in `torch.Tensor.to`.
+        """
         return self.to("cuda" if device is None else device, non_blocking=non_blocking)
 
     def cpu(self: Holder) -> Holder:
+        """A tensor with these features on the CPU."""
         return self.to("cpu")
 
     def half(self: Holder) -> Holder:
+        """A tensor with these features in float16."""
         return self.to(torch.float16)
 
     def float(self: Holder) -> Holder:
+        """A tensor with these features in float32."""
         return self.to(torch.float32)
 
     def double(self: Holder) -> Holder:
+        """A tensor with these features in float64."""
         return self.to(torch.float64)
 
     def detach(self: Holder) -> Holder:
+        """A tensor with these features, through which no gradient passes."""
         return self.with_features(self._features.detach())
 
     def __len__(self) -> int:

@@ -35,14 +35,23 @@ class PointField(Features):
 
     @eager
     def with_features(self, features: Tensor) -> "PointField":
-        """Other features at the same points."""
+        """Other features at the same points.
+
+        Args:
+            features: [rows, channels], with as many rows as this has, and on its device.
+        """
         field = PointField.__new__(PointField)
         field._take(features, self._points)
         return field
 
     @eager
     def to(self, *args: Any, **kwargs: Any) -> "PointField":
-        """As `Tensor.to`, for the features. The coordinates follow to another device."""
+        """As `Tensor.to`, for the features. The coordinates follow to another device.
+
+        Args:
+            *args: As for `torch.Tensor.to`.
+            **kwargs: As for `torch.Tensor.to`.
+        """
         features = self._features.to(*args, **kwargs)
         if features.device == self.device:
             return self.with_features(features)
@@ -50,13 +59,22 @@ class PointField(Features):
 
     @eager
     def voxelize(self, stride: PerAxis = 1, reduction: Reduction = "mean") -> SparseTensor:
-        """Combines the points in each cell of `stride`. This starts a new cloud."""
+        """Combines the points in each cell of `stride`. This starts a new cloud.
+
+        Args:
+            stride: The size of a cell: one value, or one for each axis.
+            reduction: "first", "sum", "mean" or "max".
+        """
         voxels = voxels_of(self._points, stride)
         return SparseTensor(voxels.reduce(self._features, reduction), voxels.coordinate_map)
 
     @eager
     def splat(self, stride: PerAxis = 1) -> SparseTensor:
-        """Spreads each point over its cell's corners: the adjoint of `functional.interpolate`."""
+        """Spreads each point over its cell's corners: the adjoint of `functional.interpolate`.
+
+        Args:
+            stride: The size of a cell: one value, or one for each axis.
+        """
         rows = corners_of(self._points, stride)
         return SparseTensor(interpolate(self._points, self._features, rows, splat=True), rows)
 

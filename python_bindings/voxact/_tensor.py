@@ -53,14 +53,23 @@ class SparseTensor(Features):
 
     @eager
     def with_features(self, features: Tensor) -> "SparseTensor":
-        """Other features on the same rows."""
+        """Other features on the same rows.
+
+        Args:
+            features: [rows, channels], with as many rows as this has, and on its device.
+        """
         require("features", features, Tensor)
         check_fit(features, len(self._map), self._map._device)
         return on_rows(features, self._map)
 
     @eager
     def to(self, *args: Any, **kwargs: Any) -> "SparseTensor":
-        """As `Tensor.to`, for the features. A move to another device starts a new cloud."""
+        """As `Tensor.to`, for the features. A move to another device starts a new cloud.
+
+        Args:
+            *args: As for `torch.Tensor.to`.
+            **kwargs: As for `torch.Tensor.to`.
+        """
         features, rows = self._features.to(*args, **kwargs), self._map
         if features.device == rows.device:
             return on_rows(features, rows)

@@ -61,9 +61,12 @@ class MinkUNet(torch.nn.Module):
     double it and join the encoder's rows at that level; and a linear head. No layer has a bias.
 
     Args:
+        in_channels: The input's channels.
+        classes: The output's channels.
         stem: The stem's width.
         encoder: The width of each encoder stage.
         decoder: The width of each decoder stage; there are as many as in the encoder.
+        dimension: The number of spatial axes.
     """
 
     def __init__(
@@ -96,6 +99,11 @@ class MinkUNet(torch.nn.Module):
         self.head = Conv(before, classes, 1, dimension=dimension)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Gives each row of `x` a score for each class.
+
+        Args:
+            x: The input, with `in_channels` channels.
+        """
         for layer in self.stem:
             x = layer(x)
         skips = []

@@ -18,7 +18,18 @@ TF32, OUT_FIRST = 16, 32  # Further bits of `Settings.packed`, which a convoluti
 
 @dataclass(frozen=True)
 class ConvRecord:
-    """One convolution that ran inside `trace`."""
+    """One convolution that ran inside `trace`.
+
+    Args:
+        map: The kernel map's name.
+        verification: The level at which the map was verified.
+        path: The implementation that ran, such as "wgmma".
+        reason: Why that path was chosen.
+        rows: The output's rows.
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        dtype: The features' dtype.
+    """
 
     map: str
     verification: str

@@ -149,8 +149,10 @@ def export(
     fails, what was at `path` stays as it is.
 
     Args:
+        model: Any module in evaluation mode, in Voxact's API or a dialect's.
         example: The model's argument, or a tuple of several. The cloud may lie in dicts, lists and
             tuples. Anything else in them is a constant, which each call must repeat.
+        path: The file to write.
         kwargs: The model's keyword arguments.
         voxel_size: What a cloud file's coordinates are divided by: one size, or one for each axis.
         fields: The point field for each input channel, such as "z" or "intensity"; "1" is a
@@ -225,6 +227,7 @@ def compile(
     """`export` and then `load`. Later changes to the model do not reach the result.
 
     Args:
+        model: Any module in evaluation mode, in Voxact's API or a dialect's.
         example: The model's argument, or a tuple of several.
         kwargs: The model's keyword arguments.
     """

@@ -75,7 +75,11 @@ class CoordinateMap:
 
     @eager
     def after(self, shape: KernelShape) -> "CoordinateMap":
-        """The rows that a layer of `shape` writes when it is given no others."""
+        """The rows that a layer of `shape` writes when it is given no others.
+
+        Args:
+            shape: The layer's kernel.
+        """
         require("shape", shape, KernelShape)
         handle = Handle()
         description = ops.output_coordinates(self._handle.id, shape._encoded, handle.id)

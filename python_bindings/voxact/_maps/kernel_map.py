@@ -91,7 +91,13 @@ def find_map(
 def kernel_map(
     input: CoordinateMap, shape: KernelShape, *, onto: CoordinateMap | None = None
 ) -> KernelMap:
-    """Builds and verifies the map from `input` onto `input.after(shape)`, or `onto`. Cached."""
+    """Builds and verifies the map from `input` onto `input.after(shape)`, or `onto`. Cached.
+
+    Args:
+        input: The rows that the layer reads.
+        shape: The layer's kernel.
+        onto: The rows to write, in place of those that the kernel would choose.
+    """
     return find_map(input, shape, output_of(input, shape, onto))
 
 

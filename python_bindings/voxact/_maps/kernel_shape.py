@@ -15,10 +15,13 @@ class KernelShape:
     """Which neighbours a layer reads, and which rows it writes.
 
     Attributes:
-        size: One value, or one for each axis, as are `stride` and `dilation`. An odd size is
-            centred; an even one covers 0 to size - 1.
+        size: One size, or one for each axis. An odd size is centred, and an even one covers 0 to
+            size - 1.
+        stride: How many times coarser the output's grid is: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
         region: "cube" (the first axis varies fastest), "cross", "custom" with `offsets`, or
             "window" (0 to size - 1, the last axis varying fastest, as in torch's dense layers).
+        offsets: For the region "custom", each offset's position on every axis.
         transposed: Each input adds to the outputs at its offsets, on a grid `stride` times finer.
         generative: The output gets a row at every site of its grid that some input reaches.
         padding: Taken from each dilated offset.
@@ -48,12 +51,20 @@ class KernelShape:
         object.__setattr__(self, "offsets", tuple(integers("an offset", x) for x in self.offsets))
 
     def list_offsets(self, dimension: int) -> list[tuple[int, ...]]:
-        """The offsets in the order of the weights, before dilation, padding and stride."""
+        """The offsets in the order of the weights, before dilation, padding and stride.
+
+        Args:
+            dimension: The number of spatial axes.
+        """
         flat = ops.kernel_offsets(self._encoded, dimension)
         return [tuple(flat[at : at + dimension]) for at in range(0, len(flat), dimension)]
 
     def check(self, dimension: int) -> None:
-        """Raises ValueError unless a layer with that many axes can have this shape."""
+        """Raises ValueError unless a layer with that many axes can have this shape.
+
+        Args:
+            dimension: The number of spatial axes.
+        """
         ops.check_kernel_shape(self._encoded, dimension)
 
     def __getstate__(self) -> dict[str, object]:

@@ -21,7 +21,17 @@ PairList = Tensor | Sequence[Tensor]
 
 @dataclass(frozen=True)
 class Fault:
-    """The first fault of one kind, and how many there are. `offset` and `row` may be -1."""
+    """The first fault of one kind in a map, and how many there are.
+
+    Args:
+        kind: Its name, such as "input_out_of_range".
+        count: How many faults of this kind the map has.
+        offset: The index of the first one's offset, or -1 if none applies.
+        row: Its output row, or -1 if none applies.
+        value: The number that is wrong.
+        bound: The count that the value is measured against.
+        message: The same in words.
+    """
 
     kind: str
     count: int
@@ -34,7 +44,13 @@ class Fault:
 
 @dataclass(frozen=True)
 class Report:
-    """What verification found. It is true, and has a `map`, when there is no fault."""
+    """What verification found. It is true, and has a `map`, when there is no fault.
+
+    Args:
+        faults: One for each kind that was found.
+        map: The verified map, or None if there is a fault.
+        summary: The verdict in words.
+    """
 
     faults: tuple[Fault, ...]
     map: KernelMap | None
@@ -75,6 +91,12 @@ def verify_table(
     """Checks a `table` [offsets, output rows] of input rows or -1, at the full level.
 
     Its output rows are those of `input.after(shape)`, or of `onto`. The verified map owns a copy.
+
+    Args:
+        table: int32 or int64 [offsets, output rows]. An entry is an input row, or -1 for none.
+        input: The rows that the layer reads.
+        shape: The layer's kernel.
+        onto: The rows to write, in place of those that the kernel would choose.
     """
     require("table", table, Tensor)
     return _judge(ops.verify_table, table, input, output_of(input, shape, onto), shape)
@@ -91,6 +113,12 @@ def verify_pairs(
     """As `verify_table`, for each offset's (input rows, output rows), or a [2, pairs] tensor.
 
     A mapping goes from an offset's index to its pairs, and may leave out offsets that have none.
+
+    Args:
+        pairs: For each offset, in the order of the weights, its input rows and its output rows.
+        input: The rows that the layer reads.
+        shape: The layer's kernel.
+        onto: The rows to write, in place of those that the kernel would choose.
     """
     output = output_of(input, shape, onto)
     if isinstance(pairs, Mapping):

@@ -59,7 +59,12 @@ class Voxels:
 
     @eager
     def reduce(self, features: Tensor, reduction: Reduction = "mean") -> Tensor:
-        """Combines [points, channels] into [rows, channels]. Integers can only take "first"."""
+        """Combines the features of each voxel's points into [rows, channels].
+
+        Args:
+            features: [points, channels].
+            reduction: "first", "sum", "mean" or "max". Integers allow only "first".
+        """
         require("features", features, Tensor)
         index = reduction_index(reduction, features)
         if not features.is_floating_point() and features.itemsize < 4:
@@ -102,9 +107,12 @@ class Voxels:
 def voxelize(
     points: Tensor, voxel_size: float | Sequence[float], *, batch: Tensor | None = None
 ) -> Voxels:
-    """Puts `points` [points, dimension] into voxels at floor(point / voxel_size).
+    """Puts points into voxels at floor(point / voxel_size), which is divided in float64.
 
-    The division is in float64. `batch` gives each point's sample; without it, all are in sample 0.
+    Args:
+        points: [points, dimension].
+        voxel_size: One size, or one for each axis.
+        batch: Each point's sample. Without it, all are in sample 0.
     """
     require("points", points, Tensor)
     if batch is not None:
@@ -115,9 +123,11 @@ def voxelize(
 
 @eager
 def insert_coordinates(coordinates: Tensor, *, stride: PerAxis = 1) -> Voxels:
-    """Numbers the distinct rows of `coordinates` [points, 1 + dimension], batch index first.
+    """Numbers the distinct rows of `coordinates` in order of first appearance.
 
-    Floats are rounded down. Every coordinate must be a multiple of `stride`.
+    Args:
+        coordinates: [points, 1 + dimension], batch index first. Floats are rounded down.
+        stride: The grid's spacing, of which every coordinate must be a multiple.
     """
     require("coordinates", coordinates, Tensor)
     return Voxels._made_by(ops.insert, coordinates, integers("stride", stride))

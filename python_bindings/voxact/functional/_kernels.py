@@ -49,9 +49,11 @@ def conv(
         weight: [offsets, in channels / groups, out channels], with any strides.
         kernel: The layer's shape, whose map is built and cached; or a map from the rows of `x`.
         onto: The rows to write, in place of `x.coordinate_map.after(kernel)`.
-        scale: [out channels], in any floating dtype, as is `bias`.
+        scale: [out channels], in any floating dtype.
+        bias: [out channels], in any floating dtype.
         residual: On the output's rows.
-        activation: "relu", "leaky_relu" (with `negative_slope`) or None.
+        activation: "relu", "leaky_relu" or None.
+        negative_slope: The slope of "leaky_relu" below 0.
         out: Where to write the features. It may be a column slice of a wider tensor.
         groups: Runs of input channels that each feed their own run of output channels.
     """
@@ -83,7 +85,14 @@ def pool(
     *,
     onto: CoordinateMap | None = None,
 ) -> SparseTensor:
-    """The "sum", "mean" or "max" of the inputs that `conv` would read. With none, a row is 0."""
+    """Combines the inputs that `conv` would read. A row that has none is 0.
+
+    Args:
+        x: The input.
+        kernel: The window's shape, or a verified map from the rows of `x`.
+        reduction: "sum", "mean" or "max".
+        onto: The rows to write, in place of those that the kernel would choose.
+    """
     if not isinstance(kernel, KernelShape):
         map = _map_for("pool", x, kernel, onto)
         return on_rows(pooling.pool(map, x._features, reduction), map.output)

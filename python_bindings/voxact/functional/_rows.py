@@ -33,7 +33,11 @@ def _per_axis(name: str, values: PerAxis, dimension: int) -> tuple[int, ...]:
 
 @eager
 def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
-    """Joins the channels of tensors that share a coordinate map."""
+    """Joins the channels of tensors that share a coordinate map.
+
+    Args:
+        tensors: Tensors on one coordinate map.
+    """
     _require_tensors("cat", tensors)
     for x in tensors:
         require_same_rows("cat", tensors[0].coordinate_map, x.coordinate_map)
@@ -42,7 +46,12 @@ def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
 
 @eager
 def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
-    """The rows where the boolean `keep` [rows] is true, in their order."""
+    """Keeps some rows, in their order.
+
+    Args:
+        x: The input.
+        keep: Booleans [rows], which are true for the rows that stay.
+    """
     require("x", x, SparseTensor)
     require("keep", keep, Tensor)
     if keep.dtype not in (torch.bool, torch.uint8):
@@ -53,7 +62,11 @@ def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
 
 @eager
 def union(tensors: Sequence[SparseTensor]) -> SparseTensor:
-    """Adds tensors on any rows. The result has every row, in order of first appearance."""
+    """Adds tensors on any rows. The result has every row, in order of first appearance.
+
+    Args:
+        tensors: Tensors with the same number of channels.
+    """
     _require_tensors("union", tensors)
     channels = [x.features.shape[1] for x in tensors]
     if min(channels) != max(channels):
@@ -63,10 +76,15 @@ def union(tensors: Sequence[SparseTensor]) -> SparseTensor:
 
 @eager
 def to_dense(x: SparseTensor, shape: Sequence[int] | None = None, *, origin: PerAxis = 0) -> Tensor:
-    """A grid [batch, channels, x, ...], with cells one stride apart from `origin`.
+    """A grid [batch, channels, x, ...] whose cells are one stride apart.
 
-    `shape` is (samples, cells on each axis), by default the least that holds every row. A row
-    outside the grid is an error.
+    A row outside the grid is an error.
+
+    Args:
+        x: The input.
+        shape: The samples, and then the cells on each axis. By default it is the least that holds
+            every row.
+        origin: The coordinates of the first cell: one value, or one for each axis.
     """
     require("x", x, SparseTensor)
     rows = x._map
@@ -82,7 +100,14 @@ def from_dense(
     stride: PerAxis | None = None,
     origin: PerAxis = 0,
 ) -> SparseTensor:
-    """The cells of `grid` [batch, channels, x, ...] that are not all 0, or those at `onto`."""
+    """A sparse tensor of the cells of a grid that are not all 0.
+
+    Args:
+        grid: [batch, channels, x, ...].
+        onto: The rows to read, in place of those cells.
+        stride: The distance between cells, which is 1 by default. Leave it out with `onto`.
+        origin: The coordinates of the first cell: one value, or one for each axis.
+    """
     require("grid", grid, Tensor)
     if onto is None:
         cells = occupied(grid)
@@ -101,7 +126,15 @@ def from_dense(
 def spmm(
     rows: Tensor, columns: Tensor, values: Tensor, size: Sequence[int], matrix: Tensor
 ) -> Tensor:
-    """The product of a sparse matrix of `size` and a dense one. Repeated entries add."""
+    """The product of a sparse matrix and a dense one. Repeated entries add.
+
+    Args:
+        rows: Each entry's row.
+        columns: Each entry's column.
+        values: Each entry's value.
+        size: The sparse matrix's rows and columns.
+        matrix: The dense matrix, [columns, channels].
+    """
     given = {"rows": rows, "columns": columns, "values": values, "matrix": matrix}
     for name, tensor in given.items():
         require(name, tensor, Tensor)

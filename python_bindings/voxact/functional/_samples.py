@@ -13,7 +13,12 @@ from voxact._tensor import SparseTensor
 
 @eager
 def global_pool(x: SparseTensor | PointField, reduction: Pooling = "mean") -> SparseTensor:
-    """A row (batch, 0, ...) for each sample that has rows, by rising batch index."""
+    """A row (batch, 0, ...) for each sample that has rows, by rising batch index.
+
+    Args:
+        x: A sparse tensor or a point field.
+        reduction: "sum", "mean" or "max".
+    """
     if isinstance(x, PointField):
         points = x._points
     else:
@@ -25,7 +30,12 @@ def global_pool(x: SparseTensor | PointField, reduction: Pooling = "mean") -> Sp
 
 @eager
 def broadcast(summary: SparseTensor, onto: CoordinateMap) -> SparseTensor:
-    """Gives each row of `onto` its sample's row of `summary`, which `global_pool` made."""
+    """Copies each sample's row to all the rows of that sample.
+
+    Args:
+        summary: A row for each sample, as `global_pool` gives.
+        onto: The rows to write.
+    """
     require("summary", summary, SparseTensor)
     require("onto", onto, CoordinateMap)
     return SparseTensor(broadcast_to_points(Points.of(onto), summary.features, summary._map), onto)
@@ -35,7 +45,14 @@ def broadcast(summary: SparseTensor, onto: CoordinateMap) -> SparseTensor:
 def instance_norm(
     x: SparseTensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> SparseTensor:
-    """Normalises each channel of each sample by its own mean and biased variance."""
+    """Normalises each channel of each sample by its own mean and biased variance.
+
+    Args:
+        x: The input.
+        weight: A factor for each channel.
+        bias: What is added to each channel.
+        eps: What is added to the variance.
+    """
     require("x", x, SparseTensor)
     for name, tensor in (("weight", weight), ("bias", bias)):
         if tensor is not None:

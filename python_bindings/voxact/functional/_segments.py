@@ -27,7 +27,12 @@ def _as_matrix(features: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
 
 @eager
 def gather(features: Tensor, index: Tensor | IndexMap) -> Tensor:
-    """`features[index]`, for features [rows, ...] and an index [entries] from 0 to rows - 1."""
+    """Gives `features[index]`, after checking the index.
+
+    Args:
+        features: [rows, ...].
+        index: int32 or int64 [entries], each from 0 to rows - 1; or an `IndexMap` with no segments.
+    """
     if not isinstance(index, IndexMap):
         require("index", index, Tensor)
         index = IndexMap(index, _rows_of(features))
@@ -51,7 +56,10 @@ def segment_reduce(
     An empty segment gives 0. A maximum keeps NaN, and its gradient goes to the first of a tie.
 
     Args:
+        features: [rows, ...].
         segment_ids: Each row's segment, in any order; or an `IndexMap` that holds all the lists.
+        num_segments: The number of segments, which is the result's number of rows.
+        reduce: "sum", "mean" or "max".
         lengths: In place of `segment_ids`: how many consecutive rows each segment has.
         index: Reduces `features[index]`, without making that tensor.
     """

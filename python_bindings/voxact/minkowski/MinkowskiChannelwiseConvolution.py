@@ -13,7 +13,19 @@ from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target
 
 @old_layer_attributes(**KERNEL_ATTRIBUTES, **WEIGHT_ATTRIBUTES)
 class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
-    """Each channel on its own. `kernel` is [offsets, channels], and `bias` [1, channels]."""
+    """Convolves each channel on its own.
+
+    `kernel` is [offsets, channels], and `bias` is [1, channels].
+
+    Args:
+        in_channels: The input's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        bias: Whether to add a learned bias.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        dimension: The number of spatial axes.
+    """
 
     @old_keywords(has_bias="bias=")
     def __init__(
@@ -39,10 +51,21 @@ class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
 
     @eager
     def forward(self, input: SparseTensor, coords: Target = None) -> SparseTensor:
+        """Convolves `input`.
+
+        Args:
+            input: The input.
+            coords: The rows to write: a sparse tensor, a key, or the coordinates themselves.
+        """
         weight, groups = dense_weight(self.kernel)[:, None], self.kernel.shape[1]
         return _convolve(input, coords, self.kernel_generator, False, weight, self.bias, groups)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
+        """Draws the kernel and the bias again, uniformly within 1 / sqrt(fan).
+
+        Args:
+            is_transpose: Has no effect.
+        """
         _draw_uniform(self.kernel.numel(), self.kernel, self.bias)
 
     def extra_repr(self) -> str:

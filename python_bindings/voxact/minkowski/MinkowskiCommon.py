@@ -13,7 +13,12 @@ StrideType = int | Sequence[int] | np.ndarray[Any, Any] | Tensor
 
 
 def convert_to_int_list(arg: StrideType, dimension: int) -> list[int]:
-    """One whole number for each axis."""
+    """A list with one whole number for each axis.
+
+    Args:
+        arg: One number, or one for each axis.
+        dimension: The number of spatial axes.
+    """
     whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in each(arg)]
     values = list(integers("a size or stride", whole))
     if np.ndim(arg.cpu() if isinstance(arg, Tensor) else arg) == 0:
@@ -24,6 +29,12 @@ def convert_to_int_list(arg: StrideType, dimension: int) -> list[int]:
 
 
 def convert_to_int_tensor(arg: StrideType, dimension: int) -> Tensor:
+    """An int32 tensor with one whole number for each axis.
+
+    Args:
+        arg: One number, or one for each axis.
+        dimension: The number of spatial axes.
+    """
     return torch.tensor(convert_to_int_list(arg, dimension), dtype=torch.int32, device="cpu")
 
 
@@ -45,4 +56,4 @@ def _as_coordinates(values: Any, device: Any = None) -> Tensor:
 
 
 class MinkowskiModuleBase(torch.nn.Module):
-    pass
+    """The base class of this dialect's layers."""

@@ -59,6 +59,8 @@ def _new_parameter(*shape: int) -> torch.nn.Parameter:
 
 
 class MinkowskiConvolutionFunction(Function):
+    """Convolution on plain features. Use it through `apply`."""
+
     _transposed = False
 
     @classmethod
@@ -73,12 +75,26 @@ class MinkowskiConvolutionFunction(Function):
         out_coordinate_map_key: CoordinateMapKey | None = None,
         coordinate_manager: CoordinateManager | None = None,
     ) -> Tensor:
+        """Convolves, and returns the output's features.
+
+        Args:
+            input_features: The input's features, [rows, channels].
+            kernel_weights: [offsets, in channels, out channels].
+            kernel_generator: The kernel.
+            convolution_mode: Has no effect.
+            in_coordinate_map_key: The key of the input's rows.
+            out_coordinate_map_key: The key of the rows to write. An unset key is set to the rows
+                that are written.
+            coordinate_manager: The manager that holds the keys' coordinates.
+        """
         x = tensor_at(input_features, in_coordinate_map_key, coordinate_manager)
         y = _convolve(x, out_coordinate_map_key, kernel_generator, cls._transposed, kernel_weights)
         return deliver(y, out_coordinate_map_key)
 
 
 class MinkowskiConvolutionTransposeFunction(MinkowskiConvolutionFunction):
+    """Transposed convolution on plain features. Use it through `apply`."""
+
     _transposed = True
 
 
@@ -88,7 +104,23 @@ class MinkowskiConvolutionTransposeFunction(MinkowskiConvolutionFunction):
     generate_new_coords="kernel_generator.expand_coordinates",
 )
 class MinkowskiConvolutionBase(MinkowskiModuleBase):
-    """`kernel` is [offsets, in, out], or [in, out] for one offset at stride 1; `bias` [1, out]."""
+    """What the convolutions share.
+
+    `kernel` is [offsets, in, out], or [in, out] for one offset at stride 1. `bias` is [1, out].
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        bias: Whether to add a learned bias.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        is_transpose: Whether the layer goes to a finer level.
+        expand_coordinates: Whether to create a row at every site that an input reaches.
+        convolution_mode: Has no effect.
+        dimension: The number of spatial axes.
+    """
 
     @old_keywords(has_bias="bias=")
     def __init__(
@@ -130,13 +162,23 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
     @eager
     @old_keywords(coords="coordinates=")
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
-        """`coordinates` gives the rows to write: a tensor, a key, or the rows themselves."""
+        """Convolves `input`.
+
+        Args:
+            input: The input.
+            coordinates: The rows to write: a sparse tensor, a key, or the coordinates themselves.
+        """
         if self.use_mm and coordinates is None and isinstance(input, SparseTensor):
             coordinates = input.coordinate_map_key
         kernel, bias = parameter(self, "kernel"), parameter(self, "bias")
         return _convolve(input, coordinates, self.kernel_generator, self.is_transpose, kernel, bias)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
+        """Draws the kernel and the bias again, uniformly within 1 / sqrt(fan).
+
+        Args:
+            is_transpose: Whether the fan counts the output's channels, and not the input's.
+        """
         channels = self.out_channels if is_transpose else self.in_channels
         _draw_uniform(channels * self.kernel_generator.kernel_volume, self.kernel, self.bias)
 
@@ -147,6 +189,23 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
 
 
 class MinkowskiConvolution(MinkowskiConvolutionBase):
+    """A sparse convolution. At stride 1 it keeps its input's rows.
+
+    `kernel` is [offsets, in, out], or [in, out] for one offset at stride 1. `bias` is [1, out].
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        bias: Whether to add a learned bias.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        expand_coordinates: Whether to create a row at every site that an input reaches.
+        convolution_mode: Has no effect.
+        dimension: The number of spatial axes.
+    """
+
     @old_keywords(has_bias="bias=")
     def __init__(
         self,
@@ -167,7 +226,22 @@ class MinkowskiConvolution(MinkowskiConvolutionBase):
 
 
 class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
-    """Lands on the manager's first rows at the finer stride, and generates rows if it has none."""
+    """A transposed convolution, back to a finer level.
+
+    It writes the manager's first rows at that level, and generates rows if there are none.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        bias: Whether to add a learned bias.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        expand_coordinates: Whether to create a row at every site that an input reaches.
+        convolution_mode: Has no effect.
+        dimension: The number of spatial axes.
+    """
 
     @old_keywords(
         has_bias="bias=",
@@ -192,6 +266,20 @@ class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
 
 
 class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
+    """A transposed convolution that creates a row at every site that an input reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        bias: Whether to add a learned bias.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        convolution_mode: Has no effect.
+        dimension: The number of spatial axes.
+    """
+
     @old_keywords(has_bias="bias=")
     def __init__(
         self,

@@ -41,7 +41,11 @@ _Inserted = tuple[CoordinateMapKey, tuple[Tensor, Tensor]]
 
 
 def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
-    """Has no effect: memory always comes from torch."""
+    """Has no effect: memory always comes from torch.
+
+    Args:
+        backend: Has no effect.
+    """
     GPUMemoryAllocatorType(backend)
 
 
@@ -49,11 +53,22 @@ set_memory_manager_backend = set_gpu_allocator
 
 
 def set_coordinate_map_type(coordinate_map_type: CoordinateMapType) -> None:
-    """Has no effect: a map is on the device of its coordinates."""
+    """Has no effect: a map is on the device of its coordinates.
+
+    Args:
+        coordinate_map_type: Has no effect.
+    """
     CoordinateMapType(coordinate_map_type)
 
 
 class CoordsManager:
+    """MinkowskiEngine 0.4's manager. Making one raises an error that names its successor.
+
+    Args:
+        *args: Not used.
+        **kwargs: Not used.
+    """
+
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise NotImplementedError(
             "CoordsManager is from MinkowskiEngine 0.4; use CoordinateManager"
@@ -109,7 +124,15 @@ def _rows_by_sample(points: Points) -> tuple[Tensor, list[Tensor]]:
     _get_coords_key="_get_coordinate_map_key",
 )
 class CoordinateManager:
-    """Holds the coordinates that related tensors share. Only `D` has an effect."""
+    """Holds the coordinates that related tensors share.
+
+    Args:
+        D: The number of spatial axes.
+        num_threads: Has no effect.
+        coordinate_map_type: Has no effect.
+        allocator_type: Has no effect.
+        minkowski_algorithm: Has no effect.
+    """
 
     @old_keywords(memory_manager_backend="allocator_type=")
     def __init__(
@@ -167,7 +190,13 @@ class CoordinateManager:
     def insert_and_map(
         self, coordinates: Tensor, tensor_stride: StrideType = 1, string_id: str = ""
     ) -> _Inserted:
-        """The new key; and each row's first point, and each point's row."""
+        """Inserts coordinates. Returns their key, and (each row's first point, each point's row).
+
+        Args:
+            coordinates: [points, 1 + D], batch index first.
+            tensor_stride: The grid's spacing: one value, or one for each axis.
+            string_id: A name that tells the new key from others at its tensor stride.
+        """
         voxels = self._voxels(coordinates, tensor_stride)
         return self._enter(voxels, string_id), (voxels._first_points(), voxels.inverse())
 
@@ -175,6 +204,13 @@ class CoordinateManager:
     def insert_field(
         self, coordinates: Tensor, tensor_stride: StrideType, string_id: str = ""
     ) -> CoordinateMapKey:
+        """Inserts a copy of a field's points, and returns their key.
+
+        Args:
+            coordinates: [points, 1 + D], batch index first.
+            tensor_stride: The grid's spacing: one value, or one for each axis.
+            string_id: A name that tells the new key from others at its tensor stride.
+        """
         stride = tuple(convert_to_int_list(tensor_stride, self.D))
         return self._fields.add(Points.copied(self._checked(coordinates)), stride, string_id)
 
@@ -185,6 +221,13 @@ class CoordinateManager:
         sparse_tensor_stride: StrideType,
         sparse_tensor_string_id: str = "",
     ) -> _Inserted:
+        """Inserts the cells that hold a field's points. It returns what `insert_and_map` does.
+
+        Args:
+            field_map_key: The key of a field's points.
+            sparse_tensor_stride: The size of a cell: one value, or one for each axis.
+            sparse_tensor_string_id: A name that tells the new key from others at its tensor stride.
+        """
         points = self._fields[field_map_key]
         voxels = voxels_of(points, convert_to_int_list(sparse_tensor_stride, self.D))
         key = self._enter(voxels, sparse_tensor_string_id)
@@ -193,9 +236,20 @@ class CoordinateManager:
     def exists_field_to_sparse(
         self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
     ) -> bool:
+        """Whether a field's points have been matched with these rows.
+
+        Args:
+            field_map_key: The key of a field's points.
+            sparse_map_key: The key of a sparse tensor's rows.
+        """
         return self._fields[field_map_key].has_met(self._levels[sparse_map_key])
 
     def field_to_sparse_keys(self, field_map_key: CoordinateMapKey) -> list[CoordinateMapKey]:
+        """The keys of all the rows that a field's points have been matched with.
+
+        Args:
+            field_map_key: The key of a field's points.
+        """
         keys = (CoordinateMapKey._of(*entry) for entry in self._levels.items())
         return [key for key in keys if self.exists_field_to_sparse(field_map_key, key)]
 
@@ -203,7 +257,12 @@ class CoordinateManager:
     def field_to_sparse_map(
         self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
     ) -> tuple[Tensor, Tensor]:
-        """The rows, and the points that lie in them."""
+        """The rows, and the points that lie in them.
+
+        Args:
+            field_map_key: The key of a field's points.
+            sparse_map_key: The key of a sparse tensor's rows.
+        """
         map = self._cells_of(field_map_key, sparse_map_key)
         return map.index(), map.segment_ids()
 
@@ -211,7 +270,12 @@ class CoordinateManager:
     def get_field_to_sparse_map(
         self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
     ) -> tuple[Tensor, Tensor]:
-        """Each row's first point, and each point's row."""
+        """Each row's first point, and each point's row.
+
+        Args:
+            field_map_key: The key of a field's points.
+            sparse_map_key: The key of a sparse tensor's rows.
+        """
         map = self._cells_of(field_map_key, sparse_map_key)
         return _first_entries(map.reversed()).index(), map.index()
 
@@ -220,6 +284,13 @@ class CoordinateManager:
     def stride(
         self, coordinate_map_key: CoordinateMapKey, stride: StrideType, string_id: str = ""
     ) -> CoordinateMapKey:
+        """The key of the rows that striding these rows gives.
+
+        Args:
+            coordinate_map_key: The key of a sparse tensor's rows.
+            stride: One stride, or one for each axis.
+            string_id: A name that tells the new key from others at its tensor stride.
+        """
         key = self._levels.held(coordinate_map_key)
         return self._levels.strided(key, convert_to_int_list(stride, self.D), string_id)
 
@@ -232,28 +303,50 @@ class CoordinateManager:
 
     @eager
     def origin_field(self) -> CoordinateMapKey:
+        """The key of a row for each sample of the first field that was inserted."""
         if not self._fields.kept:
             raise ValueError("this manager has no coordinates to find the samples of")
         return self._levels.origin(self._fields.kept[0])[0]
 
     @eager
     def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        """The batch indices that have rows, and the rows of each index up to the last.
+
+        Args:
+            key: The key of a sparse tensor's rows.
+        """
         return _rows_by_sample(self._points(key))
 
     @eager
     def origin_field_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        """The batch indices that have points, and the points of each index up to the last.
+
+        Args:
+            key: The key of a field's points.
+        """
         return _rows_by_sample(self._fields[key])
 
     def number_of_unique_batch_indices(self) -> int:
+        """The number of samples in the first coordinates that were inserted."""
         return self.size(self.origin())
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
+        """The number of rows at a key.
+
+        Args:
+            coordinate_map_key: The key of a sparse tensor's rows.
+        """
         return len(self._levels[coordinate_map_key])
 
     @eager
     def get_coordinates(
         self, coords_key_or_tensor_strides: CoordinateMapKey | StrideType
     ) -> Tensor:
+        """A copy of some rows' coordinates, as int32 [rows, 1 + D].
+
+        Args:
+            coords_key_or_tensor_strides: A key, or a tensor stride.
+        """
         key = self._get_coordinate_map_key(coords_key_or_tensor_strides)
         return self._levels[key].coordinates()
 
@@ -261,6 +354,11 @@ class CoordinateManager:
     def get_coordinate_field(
         self, coords_key_or_tensor_strides: CoordinateMapKey | StrideType
     ) -> Tensor:
+        """A copy of a field's coordinates, as floating [points, 1 + D].
+
+        Args:
+            coords_key_or_tensor_strides: A key, or a tensor stride.
+        """
         key = coords_key_or_tensor_strides
         if not isinstance(key, CoordinateMapKey):
             key = CoordinateMapKey(convert_to_int_list(key, self.D), "")
@@ -270,6 +368,11 @@ class CoordinateManager:
         return points.to(torch.float64 if wide else torch.float32, copy=True)
 
     def get_unique_coordinate_map_key(self, tensor_stride: StrideType) -> tuple[list[int], str]:
+        """A tensor stride, and a string that this manager has not used.
+
+        Args:
+            tensor_stride: The grid's spacing: one value, or one for each axis.
+        """
         return convert_to_int_list(tensor_stride, self.D), self._levels.fresh()
 
     @recorded_as(_refuse_pairs)
@@ -288,7 +391,20 @@ class CoordinateManager:
         is_transpose: bool = False,
         is_pool: bool = False,
     ) -> dict[int, Tensor]:
-        """For each offset that has pairs, int32 [2, pairs]: input rows above output rows."""
+        """For each offset that has pairs, int32 [2, pairs]: input rows above output rows.
+
+        Args:
+            in_key: The key of the input's rows.
+            out_key: The key of the output's rows.
+            stride: One stride, or one for each axis.
+            kernel_size: One size, or one for each axis.
+            dilation: The distance between offsets: one value, or one for each axis.
+            region_type: A cube, a cross, or custom offsets.
+            region_offset: For `RegionType.CUSTOM`, the offsets as [offsets, dimension].
+            is_transpose: Whether the layer goes to a finer level.
+            is_pool: Whether to use a pool's window, which is the whole cell if its size equals its
+                stride.
+        """
         generator = KernelGenerator(
             kernel_size, stride, dilation, False, region_type, region_offset, dimension=self.D
         )
@@ -306,13 +422,23 @@ class CoordinateManager:
     def stride_map(
         self, in_key: CoordinateMapKey, stride_key: CoordinateMapKey
     ) -> tuple[Tensor, Tensor]:
-        """Fine rows, and the coarse row that holds each."""
+        """Fine rows, and the coarse row that holds each.
+
+        Args:
+            in_key: The key of the input's rows.
+            stride_key: The key of the coarser rows.
+        """
         map = self._points(in_key).locate(self._levels[stride_key], "cell")
         return map.segment_ids(), map.index()
 
     @eager
     def union_map(self, in_keys: list[CoordinateMapKey], out_key: CoordinateMapKey) -> list[Tensor]:
-        """For each input, [2, rows]: its rows above the union's. Sets `out_key`, if it is unset."""
+        """For each input, [2, rows]: its rows above the union's. Sets `out_key`, if it is unset.
+
+        Args:
+            in_keys: The keys of the inputs' rows.
+            out_key: The key of the union's rows.
+        """
         if not out_key.is_key_set():
             rows, _ = united([self._levels[key] for key in in_keys])
             out_key._become(self._levels.add_derived(rows))
@@ -322,7 +448,12 @@ class CoordinateManager:
     def interpolation_map_weight(
         self, key: CoordinateMapKey, samples: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """For each corner that exists: its row, its point and its weight."""
+        """For each corner that exists: its row, its point and its weight.
+
+        Args:
+            key: The key of a sparse tensor's rows.
+            samples: The points, as [points, 1 + D].
+        """
         rows = self._levels[key]
         points = self._checked(samples, rows.device)
         map = Points(points).locate(rows, "corners")

@@ -6,7 +6,19 @@ from voxact.minkowski.MinkowskiSparseTensor import SparseTensor, Target
 
 
 class MinkowskiDepthwiseConvolution(MinkowskiChannelwiseConvolution):
-    """The channelwise convolution, with the arguments of the fork that ConvNeXt V2 uses."""
+    """The channelwise convolution, with the arguments of the fork that ConvNeXt V2 uses.
+
+    Args:
+        in_channels: The input's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        bias: Whether to add a learned bias.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        convolution_mode: Has no effect.
+        dimension: The number of spatial axes.
+        use_cuda_kernel: Has no effect.
+    """
 
     def __init__(
         self,
@@ -29,4 +41,10 @@ class MinkowskiDepthwiseConvolution(MinkowskiChannelwiseConvolution):
     def forward(  # type: ignore[override]
         self, input: SparseTensor, coordinates: Target = None
     ) -> SparseTensor:
+        """Convolves `input`.
+
+        Args:
+            input: The input.
+            coordinates: The rows to write: a sparse tensor, a key, or the coordinates themselves.
+        """
         return super().forward(input, coordinates)

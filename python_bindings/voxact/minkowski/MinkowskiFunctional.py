@@ -24,6 +24,14 @@ def _lifted(name: str, loss: bool = False) -> Callable[..., Any]:
 
     # By its name it can be pickled, as part of a model.
     call.__name__ = call.__qualname__ = name
+    returned = "torch's tensor" if loss else "a tensor of the input's kind"
+    call.__doc__ = f"""Applies `torch.nn.functional.{name}` to the features, and returns {returned}.
+
+    Args:
+        input: A sparse tensor or a tensor field.
+        *args: The further arguments of torch's function.
+        **kwargs: The same, by name.
+    """
     return call
 
 

@@ -20,6 +20,17 @@ _REGIONS = ("cube", "cross", "custom")
 
 
 class KernelRegion(NamedTuple):
+    """A record of a kernel's geometry.
+
+    Args:
+        kernel_size: The size on each axis.
+        kernel_stride: The stride on each axis.
+        kernel_dilation: The dilation on each axis.
+        region_type: A cube, a cross, or custom offsets.
+        offset: For `RegionType.CUSTOM`, the offsets as [offsets, D].
+        D: The number of spatial axes.
+    """
+
     kernel_size: Sequence[int]
     kernel_stride: Sequence[int]
     kernel_dilation: Sequence[int]
@@ -102,7 +113,19 @@ def _is_hybrid(region: RegionType, axis_types: Sequence[RegionType] | None, dime
 
 @old_attributes(stride="kernel_stride", dilation="kernel_dilation")
 class KernelGenerator:
-    """A kernel's size, stride, dilation and region. Its layer decides whether it is transposed."""
+    """A kernel's size, stride, dilation and region. Its layer decides whether it is transposed.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        is_transpose: Has no effect.
+        region_type: A cube, a cross, or custom offsets.
+        region_offsets: For `RegionType.CUSTOM`, the offsets as [offsets, dimension].
+        expand_coordinates: Whether to create a row at every site that an input reaches.
+        axis_types: `HYPER_CUBE` or `HYPER_CROSS` for each axis, for a kernel that mixes the two.
+        dimension: The number of spatial axes.
+    """
 
     _resolved: tuple[list[Any], KernelShape] | None = None
 
@@ -195,6 +218,12 @@ class KernelGenerator:
     def get_kernel(
         self, tensor_stride: StrideType, is_transpose: bool
     ) -> tuple[RegionType, Tensor, int]:
+        """The region's type, its custom offsets, and its number of offsets.
+
+        Args:
+            tensor_stride: The grid's spacing: one value, or one for each axis.
+            is_transpose: Whether the layer goes to a finer level.
+        """
         return self._region(tensor_stride, self.kernel_stride if is_transpose else 1, center=True)
 
     def _region(
@@ -252,6 +281,15 @@ def get_kernel_volume(
     axis_types: Sequence[RegionType] | None,
     dimension: int,
 ) -> int:
+    """The number of offsets in a kernel.
+
+    Args:
+        region_type: A cube, a cross, or custom offsets.
+        kernel_size: One size, or one for each axis.
+        region_offset: For `RegionType.CUSTOM`, the offsets as [offsets, dimension].
+        axis_types: `HYPER_CUBE` or `HYPER_CROSS` for each axis, for a kernel that mixes the two.
+        dimension: The number of spatial axes.
+    """
     arguments = region_type, 1, kernel_size, 1, 1, region_offset, axis_types, dimension
     return convert_region_type(*arguments)[2]
 
@@ -267,9 +305,20 @@ def convert_region_type(
     dimension: int,
     center: bool = True,
 ) -> tuple[RegionType, Tensor, int]:
-    """The region, its custom offsets and its volume.
+    """The region's type, its custom offsets, and its number of offsets.
 
-    Offsets that come from `axis_types` are in input units, and start at 0 unless `center`.
+    Offsets that come from `axis_types` are in the units of the input's coordinates.
+
+    Args:
+        region_type: A cube, a cross, or custom offsets.
+        tensor_stride: The grid's spacing: one value, or one for each axis.
+        kernel_size: One size, or one for each axis.
+        up_stride: What a transposed layer divides the tensor stride by.
+        dilation: The distance between offsets: one value, or one for each axis.
+        region_offset: For `RegionType.CUSTOM`, the offsets as [offsets, dimension].
+        axis_types: `HYPER_CUBE` or `HYPER_CROSS` for each axis, for a kernel that mixes the two.
+        dimension: The number of spatial axes.
+        center: Whether offsets from `axis_types` are centred. Otherwise they start at 0.
     """
     generator = KernelGenerator(
         kernel_size, 1, dilation, False, region_type, region_offset, False, axis_types, dimension

@@ -16,7 +16,12 @@ _is_stock_norm = stock_test(torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm)
 
 
 class SyncBatchNorm1d(torch.nn.BatchNorm1d):
-    """Unlike torch's, it runs on the CPU too."""
+    """The `bn` of a `MinkowskiSyncBatchNorm`. Unlike torch's, it runs on the CPU too.
+
+    Args:
+        *args: As for `torch.nn.BatchNorm1d`.
+        process_group: The processes that share their moments. By default it is all of them.
+    """
 
     def __init__(self, *args: Any, process_group: object = None) -> None:
         super().__init__(*args)
@@ -24,11 +29,24 @@ class SyncBatchNorm1d(torch.nn.BatchNorm1d):
 
     @eager
     def forward(self, input: torch.Tensor) -> torch.Tensor:
+        """Normalises the features.
+
+        Args:
+            input: [rows, channels].
+        """
         return batch_norm(self, input)
 
 
 class MinkowskiBatchNorm(torch.nn.Module):
-    """Over all rows of all samples. `bn` holds the tensors, and the engine does the work."""
+    """Batch normalisation over all rows of all samples. Its member `bn` holds the tensors.
+
+    Args:
+        num_features: The input's channels.
+        eps: What is added to the variance.
+        momentum: The share of each batch's moments in the running ones. None keeps a plain average.
+        affine: Whether to learn a scale and a bias.
+        track_running_stats: Whether evaluation uses running moments, and not the batch's.
+    """
 
     def __init__(
         self,
@@ -43,6 +61,11 @@ class MinkowskiBatchNorm(torch.nn.Module):
 
     @eager
     def forward(self, input: AnyTensor) -> AnyTensor:
+        """Normalises the features.
+
+        Args:
+            input: A sparse tensor or a tensor field.
+        """
         require("the input", input, Tensor)
         bn = part(self, "bn")
         if _is_stock_norm(bn):
@@ -54,7 +77,16 @@ class MinkowskiBatchNorm(torch.nn.Module):
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
-    """In training, over the rows of all processes of a group."""
+    """Batch normalisation that, in training, covers the rows of all processes of a group.
+
+    Args:
+        num_features: The input's channels.
+        eps: What is added to the variance.
+        momentum: The share of each batch's moments in the running ones. None keeps a plain average.
+        affine: Whether to learn a scale and a bias.
+        track_running_stats: Whether evaluation uses running moments, and not the batch's.
+        process_group: The processes that share their moments. By default it is all of them.
+    """
 
     def __init__(
         self,
@@ -73,7 +105,12 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
     def convert_sync_batchnorm(
         cls, module: torch.nn.Module, process_group: object = None
     ) -> torch.nn.Module:
-        """Replaces each `MinkowskiBatchNorm` in `module` by one of these, with the same tensors."""
+        """Replaces each `MinkowskiBatchNorm` in `module` by one of these, with the same tensors.
+
+        Args:
+            module: A model, which is changed in place, or a single norm.
+            process_group: The processes that share their moments. By default it is all of them.
+        """
         if isinstance(module, MinkowskiBatchNorm):
             synchronised = cls(module.bn.num_features, process_group=process_group)
             take_over(synchronised.train(module.training).bn, module.bn)
@@ -84,6 +121,8 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
 
 
 class MinkowskiInstanceNormFunction(Function):
+    """Instance normalisation on plain features. Use it through `apply`."""
+
     @staticmethod
     @eager
     def apply(
@@ -93,6 +132,15 @@ class MinkowskiInstanceNormFunction(Function):
         coords_manager: CoordinateManager | None = None,
         gpooling_mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_KERNEL,
     ) -> torch.Tensor:
+        """Normalises each sample by its own moments, and returns the features.
+
+        Args:
+            in_feat: The input's features, [rows, channels].
+            in_coords_key: The key of the input's rows.
+            glob_coords_key: If it is unset, it is set to the key of a row for each sample.
+            coords_manager: The manager that holds the keys' coordinates.
+            gpooling_mode: A mode that averages. Which one makes no difference.
+        """
         if "_AVG_" not in PoolingMode(gpooling_mode).name:
             raise ValueError(f"gpooling_mode must be one that averages, not {gpooling_mode!s}")
         x = tensor_at(in_feat, in_coords_key, coords_manager)
@@ -103,7 +151,11 @@ class MinkowskiInstanceNormFunction(Function):
 
 
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
-    """Each sample by its own moments. `weight` and `bias` are [1, channels]."""
+    """Normalises each sample by its own moments. `weight` and `bias` are [1, channels].
+
+    Args:
+        num_features: The input's channels.
+    """
 
     eps = _INSTANCE_EPSILON
 
@@ -116,11 +168,17 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         self.inst_norm = MinkowskiInstanceNormFunction()
 
     def reset_parameters(self) -> None:
+        """Sets the weight to 1 and the bias to 0."""
         torch.nn.init.ones_(self.weight)
         torch.nn.init.zeros_(self.bias)
 
     @eager
     def forward(self, input: AnyTensor) -> AnyTensor:
+        """Normalises the features.
+
+        Args:
+            input: A sparse tensor or a tensor field.
+        """
         require("the input", input, Tensor)
         samples = input._points().samples()[1]
         weight, bias = self.weight.reshape(-1), self.bias.reshape(-1)
@@ -131,4 +189,10 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
 
 
 class MinkowskiStableInstanceNorm(MinkowskiInstanceNorm):
+    """`MinkowskiInstanceNorm`, with an epsilon of 1e-6 in place of 1e-8.
+
+    Args:
+        num_features: The input's channels.
+    """
+
     eps = 1e-6

@@ -15,12 +15,25 @@ from voxact.minkowski.MinkowskiTensorField import TensorField
 
 
 class MinkowskiLinear(torch.nn.Module):
+    """`torch.nn.Linear`, on the features of a sparse tensor or a tensor field.
+
+    Args:
+        in_features: The input's channels.
+        out_features: The output's channels.
+        bias: Whether to add a learned bias.
+    """
+
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()
         self.linear = torch.nn.Linear(in_features, out_features, bias=bias)
 
     @eager
     def forward(self, input: AnyTensor) -> AnyTensor:
+        """Applies the layer to each row.
+
+        Args:
+            input: A sparse tensor or a tensor field.
+        """
         require("the input", input, Tensor)
         return input._like(self.linear(input._F))
 
@@ -53,25 +66,47 @@ def _variance(features: list[torch.Tensor]) -> torch.Tensor:
 
 
 def cat(*sparse_tensors: Any) -> Any:
-    """Joins channels. Like `sum`, `mean` and `var`, it takes tensors of one key, or a list."""
+    """Joins the channels of several tensors.
+
+    Args:
+        *sparse_tensors: Tensors that share a key, or one list of them.
+    """
     return _across(sparse_tensors, lambda features: torch.cat(features, dim=1))
 
 
 def _sum(*sparse_tensors: Any) -> Any:
+    """The sum of several tensors, element by element.
+
+    Args:
+        *sparse_tensors: Tensors that share a key, or one list of them.
+    """
     return _across(sparse_tensors, _total)
 
 
 def mean(*sparse_tensors: Any) -> Any:
+    """The mean of several tensors, element by element.
+
+    Args:
+        *sparse_tensors: Tensors that share a key, or one list of them.
+    """
     return _across(sparse_tensors, _average)
 
 
 def var(*sparse_tensors: Any) -> Any:
-    """The biased variance."""
+    """The biased variance of several tensors, element by element.
+
+    Args:
+        *sparse_tensors: Tensors that share a key, or one list of them.
+    """
     return _across(sparse_tensors, _variance)
 
 
 def dense_coordinates(shape: Sequence[int]) -> torch.Tensor:
-    """Every cell of a grid [batch, channels, x, ...], with the last axis varying fastest."""
+    """The coordinates of every cell of a grid, with the last axis varying fastest.
+
+    Args:
+        shape: The grid's shape, [batch, channels, x, ...].
+    """
     if len(shape) < 3:
         raise ValueError(f"a grid must be [batch, channels, x, ...], not {list(shape)}")
     axes = (torch.arange(size, dtype=torch.int32) for size in (shape[0], *shape[2:]))
@@ -92,9 +127,13 @@ def to_sparse(
     coordinates: torch.Tensor | None = None,
     device: Any = None,
 ) -> SparseTensor:
-    """The cells of a grid that are not all 0, or else those at `coordinates`.
+    """A sparse tensor of the cells of a grid that are not all 0.
 
-    `format` names the grid's axes, as "BCXX" or "BXXC" do.
+    Args:
+        x: The grid.
+        format: Names the grid's axes, as "BCXX" or "BXXC" do. By default the channels come second.
+        coordinates: The cells to read, in place of those that are not 0.
+        device: Where to put the result.
     """
     require("x", x, torch.Tensor)
     format = format or "BC".ljust(x.dim(), "X")
@@ -112,7 +151,13 @@ def to_sparse(
 def to_sparse_all(
     dense_tensor: torch.Tensor, coordinates: torch.Tensor | None = None
 ) -> SparseTensor:
-    """Every cell of a grid [batch, channels, x, ...], at `coordinates` if they are given."""
+    """A sparse tensor with a row for every cell of a grid.
+
+    Args:
+        dense_tensor: [batch, channels, x, ...].
+        coordinates: The coordinates to give the cells, in their order. By default they keep their
+            own.
+    """
     require("dense_tensor", dense_tensor, torch.Tensor)
     cells = dense_coordinates(dense_tensor.shape) if coordinates is None else coordinates
     features = dense_tensor.movedim(1, -1).flatten(0, -2)
@@ -122,8 +167,10 @@ def to_sparse_all(
 class MinkowskiToSparseTensor(MinkowskiModuleBase):
     """Voxelises a tensor field, or converts a grid [batch, channels, x, ...].
 
-    `coordinates` overrules `remove_zeros`. With a row for every cell, it names the cells in order,
-    as in `to_sparse_all`; with fewer, it picks cells, as in `to_sparse`.
+    Args:
+        remove_zeros: Whether to leave out the cells of a grid that are all 0.
+        coordinates: The rows to make, which overrule `remove_zeros`. With a row for every cell,
+            they name the cells in order. With fewer, they pick cells.
     """
 
     def __init__(self, remove_zeros: bool = True, coordinates: torch.Tensor | None = None) -> None:
@@ -132,6 +179,11 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
         self.coordinates = coordinates
 
     def forward(self, input: TensorField | torch.Tensor) -> SparseTensor:
+        """Converts `input` to a sparse tensor.
+
+        Args:
+            input: A tensor field or a grid.
+        """
         if isinstance(input, TensorField):
             return self._voxelize(input)
         require("the input", input, torch.Tensor)
@@ -151,17 +203,35 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
 
 
 class MinkowskiToDenseTensor(MinkowskiModuleBase):
+    """Converts a sparse tensor to a grid [batch, channels, x, ...].
+
+    Args:
+        shape: The grid's shape. By default it is the least that holds every row.
+    """
+
     def __init__(self, shape: Sequence[int] | None = None) -> None:
         super().__init__()
         self.shape = shape
 
     def forward(self, input: SparseTensor) -> torch.Tensor:
+        """The grid of `input`.
+
+        Args:
+            input: The input.
+        """
         require("the input", input, SparseTensor)
         return input.dense(self.shape)[0]
 
 
 class MinkowskiToFeature(MinkowskiModuleBase):
+    """Takes the features out of a sparse tensor or a tensor field."""
+
     def forward(self, x: Tensor) -> torch.Tensor:
+        """The features of `x`, as a torch tensor.
+
+        Args:
+            x: The input.
+        """
         require("the input", x, Tensor)
         return x._F
 
@@ -172,20 +242,33 @@ class _Stack(torch.nn.Sequential):
     _combine: Callable[..., Any]
 
     def forward(self, x: Any) -> Any:
+        """Gives `x` to each module, and combines their results.
+
+        Args:
+            x: The input.
+        """
         return type(self)._combine([module(x) for module in self])
 
 
 class MinkowskiStackCat(_Stack):
+    """Gives its input to each of its modules, and joins the channels of their results."""
+
     _combine = cat
 
 
 class MinkowskiStackSum(_Stack):
+    """Gives its input to each of its modules, and adds their results."""
+
     _combine = _sum
 
 
 class MinkowskiStackMean(_Stack):
+    """Gives its input to each of its modules, and averages their results."""
+
     _combine = mean
 
 
 class MinkowskiStackVar(_Stack):
+    """Gives its input to each of its modules, and takes the biased variance of their results."""
+
     _combine = var

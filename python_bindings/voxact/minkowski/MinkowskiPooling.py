@@ -50,6 +50,8 @@ def _pool_globally(x: Tensor, target: Target, mode: PoolingMode) -> SparseTensor
 
 
 class MinkowskiLocalPoolingFunction(Function):
+    """Pooling on plain features. Use it through `apply`."""
+
     _transposed = False
 
     @classmethod
@@ -63,16 +65,31 @@ class MinkowskiLocalPoolingFunction(Function):
         out_coordinate_map_key: CoordinateMapKey | None = None,
         coordinate_manager: CoordinateManager | None = None,
     ) -> torch.Tensor:
+        """Pools, and returns the output's features.
+
+        Args:
+            input_features: The input's features, [rows, channels].
+            pooling_mode: Whether to sum, average or take the maximum.
+            kernel_generator: The kernel.
+            in_coordinate_map_key: The key of the input's rows.
+            out_coordinate_map_key: The key of the rows to write. An unset key is set to the rows
+                that are written.
+            coordinate_manager: The manager that holds the keys' coordinates.
+        """
         x = tensor_at(input_features, in_coordinate_map_key, coordinate_manager)
         y = _pool(x, out_coordinate_map_key, kernel_generator, cls._transposed, pooling_mode)
         return deliver(y, out_coordinate_map_key)
 
 
 class MinkowskiLocalPoolingTransposeFunction(MinkowskiLocalPoolingFunction):
+    """Transposed pooling on plain features. Use it through `apply`."""
+
     _transposed = True
 
 
 class MinkowskiGlobalPoolingFunction(Function):
+    """Global pooling on plain features. Use it through `apply`."""
+
     @staticmethod
     @eager
     def apply(
@@ -82,6 +99,16 @@ class MinkowskiGlobalPoolingFunction(Function):
         out_coordinate_map_key: CoordinateMapKey | None = None,
         coordinate_manager: CoordinateManager | None = None,
     ) -> torch.Tensor:
+        """Pools, and returns the output's features.
+
+        Args:
+            input_features: The input's features, [rows, channels].
+            pooling_mode: Whether to sum, average or take the maximum.
+            in_coordinate_map_key: The key of the input's rows.
+            out_coordinate_map_key: The key of the rows to write. An unset key is set to the rows
+                that are written.
+            coordinate_manager: The manager that holds the keys' coordinates.
+        """
         x = rows_or_points_at(input_features, in_coordinate_map_key, coordinate_manager)
         return deliver(
             _pool_globally(x, out_coordinate_map_key, pooling_mode), out_coordinate_map_key
@@ -89,6 +116,8 @@ class MinkowskiGlobalPoolingFunction(Function):
 
 
 class MinkowskiDirectMaxPoolingFunction(Function):
+    """Max pooling along lists of rows. Use it through `apply`."""
+
     @staticmethod
     @eager
     def apply(
@@ -98,13 +127,34 @@ class MinkowskiDirectMaxPoolingFunction(Function):
         out_nrows: int,
         is_sorted: bool = False,
     ) -> torch.Tensor:
+        """Pools, and returns the output's features.
+
+        Args:
+            in_map: Each pair's input row.
+            out_map: Each pair's output row.
+            in_feat: The input's features, [rows, channels].
+            out_nrows: The output's number of rows.
+            is_sorted: Has no effect.
+        """
         map = IndexMap(in_map, len(in_feat), segment_ids=out_map, num_segments=int(out_nrows))
         return pool(map, in_feat, "max")
 
 
 @old_layer_attributes(**KERNEL_ATTRIBUTES, average="pooling_mode")
 class MinkowskiPoolingBase(MinkowskiModuleBase):
-    """A window as large as its stride is the whole cell; any other is as in a convolution."""
+    """What the pooling layers share.
+
+    A window as large as its stride is the whole cell. Any other lies as a convolution's does.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        is_transpose: Whether the layer goes to a finer level.
+        pooling_mode: Whether to sum, average or take the maximum.
+        dimension: The number of spatial axes.
+    """
 
     @old_keywords(average="pooling_mode=")
     def __init__(
@@ -134,6 +184,12 @@ class MinkowskiPoolingBase(MinkowskiModuleBase):
     @eager
     @old_keywords(coords="coordinates=")
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
+        """Pools `input`.
+
+        Args:
+            input: The input.
+            coordinates: The rows to write: a sparse tensor, a key, or the coordinates themselves.
+        """
         return _pool(
             input, coordinates, self.kernel_generator, self.is_transpose, self.pooling_mode
         )
@@ -143,7 +199,15 @@ class MinkowskiPoolingBase(MinkowskiModuleBase):
 
 
 class MinkowskiAvgPooling(MinkowskiPoolingBase):
-    """Divides by the number of inputs that exist."""
+    """Average pooling. It divides by the number of inputs that exist.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        dimension: The number of spatial axes.
+    """
 
     def __init__(
         self,
@@ -158,6 +222,16 @@ class MinkowskiAvgPooling(MinkowskiPoolingBase):
 
 
 class MinkowskiSumPooling(MinkowskiPoolingBase):
+    """Sums the inputs in each window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        dimension: The number of spatial axes.
+    """
+
     def __init__(
         self,
         kernel_size: StrideType,
@@ -171,7 +245,15 @@ class MinkowskiSumPooling(MinkowskiPoolingBase):
 
 
 class MinkowskiMaxPooling(MinkowskiPoolingBase):
-    """Absent inputs are left out. NaN stays NaN, and an empty window gives 0."""
+    """Max pooling. Absent inputs are left out, NaN stays NaN, and an empty window gives 0.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        dimension: The number of spatial axes.
+    """
 
     def __init__(
         self,
@@ -186,7 +268,16 @@ class MinkowskiMaxPooling(MinkowskiPoolingBase):
 
 
 class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
-    """Sums, onto the rows that a transposed convolution would write."""
+    """Sums, onto the rows that a transposed convolution would write.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        kernel_generator: A kernel that overrules `kernel_size`, `stride` and `dilation`.
+        expand_coordinates: Whether to create a row at every site that an input reaches.
+        dimension: The number of spatial axes.
+    """
 
     def __init__(
         self,
@@ -206,7 +297,11 @@ class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
 
 @old_layer_attributes(average="pooling_mode", mode="pooling_mode")
 class MinkowskiGlobalPooling(MinkowskiModuleBase):
-    """A row (batch, 0, ...) for each sample that has rows, by rising batch index."""
+    """A row (batch, 0, ...) for each sample that has rows, by rising batch index.
+
+    Args:
+        mode: Whether to sum, average or take the maximum.
+    """
 
     @old_keywords(
         average="mode=, and MinkowskiGlobalAvgPooling or MinkowskiGlobalSumPooling",
@@ -219,6 +314,12 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
 
     @eager
     def forward(self, input: Tensor, coordinates: Target = None) -> SparseTensor:
+        """Pools each sample of a sparse tensor or a tensor field into one row.
+
+        Args:
+            input: The input.
+            coordinates: The rows to write: a sparse tensor, a key, or the coordinates themselves.
+        """
         return _pool_globally(input, coordinates, self.pooling_mode)
 
     def extra_repr(self) -> str:
@@ -226,18 +327,36 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
 
 
 class MinkowskiGlobalSumPooling(MinkowskiGlobalPooling):
+    """The sum of each sample's rows.
+
+    Args:
+        mode: Whether to sum, average or take the maximum.
+    """
+
     @old_keywords(dimension=NOTHING)
     def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_SUM_POOLING_PYTORCH_INDEX) -> None:
         super().__init__(mode)
 
 
 class MinkowskiGlobalAvgPooling(MinkowskiGlobalPooling):
+    """The mean of each sample's rows.
+
+    Args:
+        mode: Whether to sum, average or take the maximum.
+    """
+
     @old_keywords(dimension=NOTHING)
     def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_PYTORCH_INDEX) -> None:
         super().__init__(mode)
 
 
 class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
+    """The maximum of each sample's rows.
+
+    Args:
+        mode: Whether to sum, average or take the maximum.
+    """
+
     @old_keywords(dimension=NOTHING)
     def __init__(self, mode: PoolingMode = PoolingMode.GLOBAL_MAX_POOLING_PYTORCH_INDEX) -> None:
         super().__init__(mode)

@@ -19,6 +19,8 @@ def _prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
 
 
 class MinkowskiPruningFunction(Function):
+    """Pruning on plain features. Use it through `apply`."""
+
     @staticmethod
     def apply(
         in_feat: torch.Tensor,
@@ -27,6 +29,16 @@ class MinkowskiPruningFunction(Function):
         out_coords_key: CoordinateMapKey | None = None,
         coords_manager: CoordinateManager | None = None,
     ) -> torch.Tensor:
+        """The features of the rows that stay.
+
+        Args:
+            in_feat: The input's features, [rows, channels].
+            mask: Booleans [rows], which are true for the rows that stay.
+            in_coords_key: The key of the input's rows.
+            out_coords_key: The key of the rows to write. An unset key is set to the rows that are
+                written.
+            coords_manager: The manager that holds the keys' coordinates.
+        """
         return deliver(
             _prune(tensor_at(in_feat, in_coords_key, coords_manager), mask), out_coords_key
         )
@@ -40,4 +52,10 @@ class MinkowskiPruning(MinkowskiModuleBase):
         self.pruning = MinkowskiPruningFunction()
 
     def forward(self, input: SparseTensor, mask: torch.Tensor) -> SparseTensor:
+        """A tensor of the rows that stay, under a new key.
+
+        Args:
+            input: The input.
+            mask: Booleans [rows], which are true for the rows that stay.
+        """
         return _prune(input, mask)

@@ -54,7 +54,21 @@ _Mode = SparseTensorQuantizationMode
     _get_coords="coordinates",
 )
 class SparseTensor(Tensor):
-    """Features [rows, channels] at distinct integer coordinates (batch, x, y, ...)."""
+    """Features [rows, channels] at distinct integer coordinates (batch, x, y, ...).
+
+    Args:
+        features: [rows, channels].
+        coordinates: [rows, 1 + D], batch index first. Give either these or a key.
+        tensor_stride: The grid's spacing: one value, or one for each axis.
+        coordinate_map_key: The key of coordinates that `coordinate_manager` already holds.
+        coordinate_manager: The manager to use. By default it is a new one, or the global one if
+            managers are shared.
+        quantization_mode: How the features of points in one cell are combined.
+        allocator_type: Has no effect.
+        minkowski_algorithm: Has no effect.
+        requires_grad: If it is given, it is set on the features.
+        device: Where to move the features and the coordinates.
+    """
 
     quantization_mode = _Mode.RANDOM_SUBSAMPLE
     _voxels: Voxels | None = None
@@ -160,7 +174,10 @@ class SparseTensor(Tensor):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """A grid [batch, channels, x, ...], the least coordinates, and the tensor stride.
 
-        The grid starts at `min_coordinate`, and at 0 without it.
+        Args:
+            shape: The grid's shape. By default it is the least that holds every row.
+            min_coordinate: The coordinates of the first cell, which are 0 by default.
+            contract_stride: Whether to divide the coordinates by the tensor stride.
         """
         grid, least = _conversions.to_grid(self._native(), shape, min_coordinate, contract_stride)
         return grid, least, self._stride_tensor()
@@ -169,7 +186,15 @@ class SparseTensor(Tensor):
     def sparse(
         self, min_coords: Any = None, max_coords: Any = None, contract_coords: bool = True
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Torch's sparse [batch, x, ..., channels], where it starts, and the tensor stride."""
+        """Torch's sparse [batch, x, ..., channels], where it starts, and the tensor stride.
+
+        Args:
+            min_coords: The coordinates of the first cell. By default they are the least that any
+                row has.
+            max_coords: The coordinates of the last cell. By default they are the greatest that any
+                row has.
+            contract_coords: Whether to divide the coordinates by the tensor stride.
+        """
         coo, least = _conversions.to_coo(self._native(), min_coords, max_coords, contract_coords)
         return coo, least, self._stride_tensor()
 
@@ -196,22 +221,44 @@ class SparseTensor(Tensor):
     @eager
     @old_keywords(slicing_mode=NOTHING)
     def slice(self, X: "SparseTensor | TensorField") -> "TensorField":
-        """Gives each point of `X` the row whose cell holds it, or zeros if there is none."""
+        """Gives each point of `X` the row whose cell holds it, or zeros if there is none.
+
+        Args:
+            X: A tensor field, or a sparse tensor, which stands for the points that it was made
+                from.
+        """
         field = self._as_field_or_self(X)
         return field._like(copy_rows(field._points().locate(self._rows(), "cell"), self._F))
 
     @eager
     def cat_slice(self, X: "SparseTensor | TensorField") -> "TensorField":
+        """The channels of `slice`, followed by those of `X`.
+
+        Args:
+            X: A tensor field, or a sparse tensor, which stands for the points that it was made
+                from.
+        """
         field = self._as_field_or_self(X)
         return field._like(torch.cat([self.slice(field)._F, field._F], dim=1))
 
     @eager
     def interpolate(self, X: "TensorField") -> "TensorField":
+        """A field of these features, interpolated multilinearly at the points of `X`.
+
+        Args:
+            X: A tensor field, or a sparse tensor, which stands for the points that it was made
+                from.
+        """
         field = self._as_field_or_self(X)
         return field._like(interpolate(field._points(), self._F, self._rows()))
 
     @eager
     def features_at_coordinates(self, query_coordinates: torch.Tensor) -> torch.Tensor:
+        """These features, interpolated multilinearly at some points, as [points, channels].
+
+        Args:
+            query_coordinates: [points, 1 + D], batch index first.
+        """
         queries = Points(self._manager._checked(query_coordinates, self.device))
         return interpolate(queries, self._F, self._rows())
 

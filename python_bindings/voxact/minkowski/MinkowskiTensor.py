@@ -22,25 +22,38 @@ _global_manager: CoordinateManager | None = None
 
 
 def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
+    """Chooses whether new tensors each get their own manager, or share the global one.
+
+    Args:
+        operation_mode: The mode to use from now on.
+    """
     global _operation_mode
     require("operation_mode", operation_mode, SparseTensorOperationMode)
     _operation_mode = operation_mode
 
 
 def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
+    """Whether new tensors each get their own manager, or share the global one."""
     return _operation_mode
 
 
 def global_coordinate_manager() -> CoordinateManager | None:
+    """The manager that tensors share under `SHARE_COORDINATE_MANAGER`, if there is one yet."""
     return _global_manager
 
 
 def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) -> None:
+    """Sets the manager that tensors share under `SHARE_COORDINATE_MANAGER`.
+
+    Args:
+        coordinate_manager: The manager, or None to have the next tensor make one.
+    """
     global _global_manager
     _global_manager = coordinate_manager
 
 
 def clear_global_coordinate_manager() -> None:
+    """Drops the shared manager, so that the next tensor makes a new one."""
     set_global_coordinate_manager(None)
 
 
@@ -165,12 +178,27 @@ class Tensor:
         return self.decomposed_coordinates, self.decomposed_features
 
     def coordinates_at(self, batch_index: int) -> torch.Tensor:
+        """The coordinates of one sample's rows, without the batch index.
+
+        Args:
+            batch_index: The sample.
+        """
         return self.coordinates[self._rows_at(batch_index), 1:]
 
     def features_at(self, batch_index: int) -> torch.Tensor:
+        """The features of one sample's rows.
+
+        Args:
+            batch_index: The sample.
+        """
         return self._F.index_select(0, self._rows_at(batch_index))
 
     def coordinates_and_features_at(self, batch_index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Both `coordinates_at` and `features_at`.
+
+        Args:
+            batch_index: The sample.
+        """
         return self.coordinates_at(batch_index), self.features_at(batch_index)
 
     def _rows_at(self, batch_index: int) -> torch.Tensor:
@@ -184,6 +212,11 @@ class Tensor:
         return self._F.requires_grad
 
     def requires_grad_(self: AnyTensor, requires_grad: bool = True) -> AnyTensor:
+        """Sets `requires_grad` on the features, and returns this tensor.
+
+        Args:
+            requires_grad: Whether the features need a gradient.
+        """
         self._F.requires_grad_(requires_grad)
         return self
 
@@ -193,10 +226,12 @@ class Tensor:
         return self
 
     def double(self: AnyTensor) -> AnyTensor:
+        """Converts the features to float64, and returns this same tensor."""
         self._F = self._F.double()
         return self
 
     def detach(self: AnyTensor) -> AnyTensor:
+        """Detaches the features from autograd, and returns this same tensor."""
         self._F = self._F.detach()
         return self
 
@@ -204,6 +239,7 @@ class Tensor:
         return len(self._F)
 
     def size(self) -> torch.Size:
+        """The shape of the features."""
         return self._F.shape
 
     shape = property(size)
@@ -217,6 +253,7 @@ class Tensor:
         return self._F.dtype
 
     def get_device(self) -> int:
+        """The index of the features' GPU, or -1 on the CPU."""
         return self._F.get_device()
 
     def _require_same_manager(self, other: "Tensor") -> None:

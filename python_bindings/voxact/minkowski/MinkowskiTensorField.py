@@ -31,7 +31,21 @@ _Mode = SparseTensorQuantizationMode
 
 @holds_features("_F")
 class TensorField(Tensor):
-    """Features [points, channels] at real coordinates (batch, x, y, ...), which may coincide."""
+    """Features [points, channels] at real coordinates (batch, x, y, ...), which may coincide.
+
+    Args:
+        features: [rows, channels].
+        coordinates: [rows, 1 + D], batch index first. Give either these or a key.
+        tensor_stride: The grid's spacing: one value, or one for each axis.
+        coordinate_field_map_key: The key of coordinates that `coordinate_manager` already holds.
+        coordinate_manager: The manager to use. By default it is a new one, or the global one if
+            managers are shared.
+        quantization_mode: How the features of points in one cell are combined.
+        allocator_type: Has no effect.
+        minkowski_algorithm: Has no effect.
+        requires_grad: If it is given, it is set on the features.
+        device: Where to move the features and the coordinates.
+    """
 
     @eager
     def __init__(
@@ -95,7 +109,14 @@ class TensorField(Tensor):
         coordinate_map_key: CoordinateMapKey | None = None,
         quantization_mode: SparseTensorQuantizationMode | None = None,
     ) -> SparseTensor:
-        """Combines the points in each cell: of a new map, or of the one at `coordinate_map_key`."""
+        """A sparse tensor that combines the points in each cell.
+
+        Args:
+            tensor_stride: The grid's spacing: one value, or one for each axis.
+            coordinate_map_key: The rows to write. By default there is a new row for each cell that
+                holds a point.
+            quantization_mode: How a cell's points are combined. By default it is this field's mode.
+        """
         mode, manager = quantization_mode or self.quantization_mode, self._manager
         if coordinate_map_key is None:
             stride = convert_to_int_list(tensor_stride, manager.D)
@@ -121,7 +142,11 @@ class TensorField(Tensor):
 
     @eager
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> torch.Tensor:
-        """The row whose cell holds each point."""
+        """The row whose cell holds each point.
+
+        Args:
+            sparse_tensor_map_key: The key of rows that hold all of this field's points.
+        """
         map = self._manager._cells_of(self.coordinate_key, sparse_tensor_map_key)
         if len(map) < len(self):
             raise ValueError(

@@ -23,6 +23,8 @@ def _unite(inputs: Sequence[SparseTensor]) -> SparseTensor:
 
 
 class MinkowskiUnionFunction(Function):
+    """The union on plain features. Use it through `apply`."""
+
     @staticmethod
     def apply(
         in_coords_keys: list[CoordinateMapKey],
@@ -30,6 +32,15 @@ class MinkowskiUnionFunction(Function):
         coordinate_manager: CoordinateManager,
         *in_feats: torch.Tensor,
     ) -> torch.Tensor:
+        """Adds the inputs on every row that any of them has, and returns the features.
+
+        Args:
+            in_coords_keys: The key of each input's rows.
+            out_coords_key: The key of the rows to write. An unset key is set to the rows that are
+                written.
+            coordinate_manager: The manager that holds the keys' coordinates.
+            *in_feats: Each input's features.
+        """
         pairs = zip(in_feats, in_coords_keys, strict=True)
         return deliver(
             _unite([tensor_at(*pair, coordinate_manager) for pair in pairs]), out_coords_key
@@ -44,4 +55,9 @@ class MinkowskiUnion(MinkowskiModuleBase):
         self.union = MinkowskiUnionFunction()
 
     def forward(self, *inputs: SparseTensor) -> SparseTensor:
+        """The sum of the inputs, on every row that any of them has.
+
+        Args:
+            *inputs: Sparse tensors of one manager, with the same number of channels.
+        """
         return _unite(inputs)

@@ -21,39 +21,53 @@ class _Compiled(IntEnum, metaclass=_Members):
 
 
 class RegionType(_Compiled):
+    """The shape of a kernel: a cube, a cross, or custom offsets."""
+
     HYPER_CUBE = 0
     HYPER_CROSS = 1
     CUSTOM = 2
 
 
 class MinkowskiAlgorithm(_Compiled):
+    """One of MinkowskiEngine's choices of implementation. It has no effect here."""
+
     DEFAULT = 0
     MEMORY_EFFICIENT = 1
     SPEED_OPTIMIZED = 2
 
 
 class ConvolutionMode(_Compiled):
+    """One of MinkowskiEngine's choices of implementation. It has no effect here."""
+
     DEFAULT = 0
     DIRECT_GEMM = 1
     COPY_GEMM = 2
 
 
 class GPUMemoryAllocatorType(_Compiled):
+    """One of MinkowskiEngine's choices of implementation. It has no effect here."""
+
     PYTORCH = 0
     CUDA = 1
 
 
 class CoordinateMapType(_Compiled):
+    """One of MinkowskiEngine's choices of implementation. It has no effect here."""
+
     CPU = 0
     CUDA = 1
 
 
 class BroadcastMode(_Compiled):
+    """Whether a broadcast adds or multiplies."""
+
     ELEMENTWISE_ADDITON = 0
     ELEMENTWISE_MULTIPLICATION = 1
 
 
 class PoolingMode(_Compiled):
+    """Whether a pool sums, averages or takes the maximum. Variants change nothing."""
+
     LOCAL_SUM_POOLING = 0
     LOCAL_AVG_POOLING = 1
     LOCAL_MAX_POOLING = 2
@@ -69,11 +83,15 @@ class PoolingMode(_Compiled):
 
 
 class SparseTensorOperationMode(Enum, metaclass=_Members):
+    """Whether new tensors each get their own coordinate manager, or share a global one."""
+
     SEPARATE_COORDINATE_MANAGER = 0
     SHARE_COORDINATE_MANAGER = 1
 
 
 class SparseTensorQuantizationMode(Enum):
+    """How the features of points in one cell are combined. `RANDOM_SUBSAMPLE` keeps the first."""
+
     RANDOM_SUBSAMPLE = 0
     UNWEIGHTED_AVERAGE = 1
     UNWEIGHTED_SUM = 2

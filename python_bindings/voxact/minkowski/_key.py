@@ -16,7 +16,13 @@ Name = tuple[tuple[int, ...], str]  # The tensor stride, and a string.
     getTensorStride="get_tensor_stride",
 )
 class CoordinateMapKey:
-    """Names coordinates in a manager: `(tensor_stride, string_id)`, or unset with `(1 + D)`."""
+    """Names a set of coordinates in a manager.
+
+    Args:
+        stride_or_size: The tensor stride on each axis; or the number 1 + D, for a key that is not
+            set yet.
+        string_id: Tells the key from others at its tensor stride.
+    """
 
     __slots__ = ("_held", "_maps", "_name", "_size")
 
@@ -49,19 +55,28 @@ class CoordinateMapKey:
         return self._name
 
     def is_key_set(self) -> bool:
+        """Whether this key names any coordinates yet."""
         return self._name is not None
 
     def get_coordinate_size(self) -> int:
+        """The number of columns in the coordinates, which is 1 + D."""
         return self._size
 
     def get_key(self) -> tuple[list[int], str]:
+        """The tensor stride and the string."""
         return self.get_tensor_stride(), self._named()[1]
 
     def get_tensor_stride(self) -> list[int]:
+        """The grid's spacing on each axis."""
         return list(self._named()[0])
 
     def set_key(self, key: Any, string_id: str | None = None) -> None:
-        """Takes a tensor stride and a string, as two arguments or as a pair."""
+        """Makes this key name other coordinates.
+
+        Args:
+            key: The tensor stride; or, without `string_id`, a pair of that and the string.
+            string_id: Tells the key from others at its tensor stride.
+        """
         stride, text = key if string_id is None else (key, string_id)
         self._become(CoordinateMapKey._of((integers("the tensor stride", stride), text), None))
 

@@ -26,6 +26,7 @@ def get_gpu_memory_info() -> tuple[int, int]:
 
 
 def print_diagnostics() -> None:
+    """Prints the versions of Voxact, Python and torch, and the names of the GPUs."""
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     print(f"{build_info()}, standing in for MinkowskiEngine")
     print(f"Python {platform.python_version()} on {platform.platform()}")

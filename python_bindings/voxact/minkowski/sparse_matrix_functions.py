@@ -27,6 +27,17 @@ def spmm(
     is_sorted: bool = False,
     cuda_spmm_alg: int = 1,
 ) -> Tensor:
+    """The product of a sparse matrix and a dense one. Repeated entries add.
+
+    Args:
+        rows: Each entry's row.
+        cols: Each entry's column.
+        vals: Each entry's value.
+        size: The sparse matrix's rows and columns.
+        mat: The dense matrix, [columns, channels].
+        is_sorted: Has no effect.
+        cuda_spmm_alg: Has no effect.
+    """
     return functional.spmm(_indices(rows, mat.device), _indices(cols, mat.device), vals, size, mat)
 
 
@@ -39,7 +50,15 @@ def _entries(rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor) -> In
 def spmm_average(
     rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor, cuda_spmm_alg: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean of each row's entries; the entries [2, n]; and the value that each one had."""
+    """The mean of each row's entries; the entries [2, n]; and the value that each one had.
+
+    Args:
+        rows: Each entry's row.
+        cols: Each entry's column.
+        size: The sparse matrix's rows and columns.
+        mat: The dense matrix, [columns, channels].
+        cuda_spmm_alg: Has no effect.
+    """
     map = _entries(rows, cols, size, mat)
     counts = pool(map, mat.new_ones(len(mat), 1).double())[:, 0]
     entries = torch.stack([map.segment_ids(), map.index()])
@@ -47,6 +66,8 @@ def spmm_average(
 
 
 class MinkowskiSPMMFunction(Function):
+    """The product of a sparse matrix and a dense one. Use it through `apply`."""
+
     @staticmethod
     def apply(
         rows: Tensor,
@@ -56,14 +77,34 @@ class MinkowskiSPMMFunction(Function):
         mat: Tensor,
         cuda_spmm_alg: int = 1,
     ) -> Tensor:
-        """As in MinkowskiEngine, no gradient reaches `vals`."""
+        """Returns the product. As in MinkowskiEngine, no gradient reaches `vals`.
+
+        Args:
+            rows: Each entry's row.
+            cols: Each entry's column.
+            vals: Each entry's value.
+            size: The sparse matrix's rows and columns.
+            mat: The dense matrix, [columns, channels].
+            cuda_spmm_alg: Has no effect.
+        """
         return spmm(rows, cols, vals.detach(), size, mat)
 
 
 class MinkowskiSPMMAverageFunction(Function):
+    """Averages rows of a dense matrix along a sparse pattern. Use it through `apply`."""
+
     @staticmethod
     @eager
     def apply(
         rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor, cuda_spmm_alg: int = 1
     ) -> Tensor:
+        """For each row of the pattern, the mean of the rows of `mat` that its entries name.
+
+        Args:
+            rows: Each entry's row.
+            cols: Each entry's column.
+            size: The sparse matrix's rows and columns.
+            mat: The dense matrix, [columns, channels].
+            cuda_spmm_alg: Has no effect.
+        """
         return pool(_entries(rows, cols, size, mat), mat, "mean")

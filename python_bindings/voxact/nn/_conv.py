@@ -14,6 +14,20 @@ from voxact._tensor import SparseTensor, on_rows
 class Conv(torch.nn.Module):
     """A sparse convolution. At stride 1 it keeps its input's rows; see `KernelShape`.
 
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        region: "cube", "cross", "window" or "custom"; see `KernelShape`.
+        offsets: For the region "custom", each offset's position on every axis.
+        generative: Whether to create a row at every site that an input reaches.
+        bias: Whether to add a learned bias.
+        dimension: The number of spatial axes.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+
     Attributes:
         weight: [offsets, in channels / groups, out channels].
         bias: [out channels], or None.
@@ -70,6 +84,12 @@ class Conv(torch.nn.Module):
 
     @eager
     def forward(self, x: SparseTensor, *, onto: CoordinateMap | None = None) -> SparseTensor:
+        """Convolves `x`.
+
+        Args:
+            x: The input.
+            onto: The rows to write, in place of those that the kernel would choose.
+        """
         map = self._map_for(x, onto)
         weight, bias = parameter(self, "weight"), parameter(self, "bias")
         return on_rows(convolve(map, x._features, weight, bias, self.groups), map._output)
@@ -90,6 +110,21 @@ class Conv(torch.nn.Module):
 
 
 class ConvTranspose(Conv):
-    """A transposed convolution, back onto the rows its input was strided from, or generative."""
+    """A transposed convolution, back onto the rows its input was strided from, or generative.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        region: "cube", "cross", "window" or "custom"; see `KernelShape`.
+        offsets: For the region "custom", each offset's position on every axis.
+        generative: Whether to create a row at every site that an input reaches.
+        bias: Whether to add a learned bias.
+        dimension: The number of spatial axes.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+    """
 
     _transposed = True

@@ -22,6 +22,11 @@ class ConvNorm(torch.nn.Module):
     In evaluation mode it is one kernel, which reads the norm's own tensors, so nothing is folded
     ahead of time that could go stale. In training, all after the convolution is fused. A submodule
     that has a hook or another `forward`, or was replaced by another kind, is called instead.
+
+    Args:
+        conv: The convolution, which must have no bias.
+        activation: "relu", "leaky_relu" or None.
+        negative_slope: The slope of "leaky_relu" below 0.
     """
 
     def __init__(
@@ -45,7 +50,14 @@ class ConvNorm(torch.nn.Module):
         residual: SparseTensor | None = None,
         out: Tensor | None = None,
     ) -> SparseTensor:
-        """The arguments are those of `functional.conv`."""
+        """Applies the convolution, the norm, the residual and the activation.
+
+        Args:
+            x: The input.
+            onto: The rows to write, in place of those that the kernel would choose.
+            residual: A tensor on the output's rows, which is added before the activation.
+            out: Where to write the features. It may be a column slice of a wider tensor.
+        """
         conv, norm = part(self, "conv"), part(self, "norm")
         activation = index_in("activation", self.activation, ACTIVATIONS)
         slope, fuses = number("negative_slope", self.negative_slope), _is_stock_norm(norm)

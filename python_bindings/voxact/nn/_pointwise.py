@@ -22,15 +22,36 @@ class Pointwise(torch.nn.Module):
         self.module = module
 
     def forward(self, x: Holder, *args: Any, **kwargs: Any) -> Holder:
-        """Further arguments go to the module."""
+        """Applies the module to the features.
+
+        Args:
+            x: A sparse tensor or a point field.
+            *args: Further arguments for the module.
+            **kwargs: Further arguments for the module.
+        """
         if not isinstance(x, Features):
             require("the input", x, SparseTensor)
         return x.with_features(self.module(x.features, *args, **kwargs))
 
 
 class Linear(torch.nn.Linear):
+    """`torch.nn.Linear`, on the features of a sparse tensor.
+
+    Args:
+        in_features: The input's channels.
+        out_features: The output's channels.
+        bias: Whether to add a learned bias.
+        device: Where to create the parameters.
+        dtype: The parameters' dtype.
+    """
+
     @eager
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        """Applies the layer to each row of `x`.
+
+        Args:
+            x: The input.
+        """
         require("the input", x, SparseTensor)
         if (channels := x.features.shape[1]) != self.in_features:
             raise ValueError(f"{self} takes {self.in_features} channels, but got {channels}")
@@ -38,12 +59,35 @@ class Linear(torch.nn.Linear):
 
 
 class ReLU(torch.nn.ReLU):
+    """`torch.nn.ReLU`, on the features of a sparse tensor.
+
+    Args:
+        inplace: Whether to overwrite the input's features.
+    """
+
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        """Applies the layer to each row of `x`.
+
+        Args:
+            x: The input.
+        """
         require("the input", x, SparseTensor)
         return x.with_features(super().forward(x.features))
 
 
 class LeakyReLU(torch.nn.LeakyReLU):
+    """`torch.nn.LeakyReLU`, on the features of a sparse tensor.
+
+    Args:
+        negative_slope: The slope below 0.
+        inplace: Whether to overwrite the input's features.
+    """
+
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        """Applies the layer to each row of `x`.
+
+        Args:
+            x: The input.
+        """
         require("the input", x, SparseTensor)
         return x.with_features(super().forward(x.features))

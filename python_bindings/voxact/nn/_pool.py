@@ -13,7 +13,12 @@ from voxact._tensor import SparseTensor
 class Pool(torch.nn.Module):
     """The sum, mean or maximum of the inputs that a convolution of this shape would read.
 
-    The stride is the kernel's size unless it is given.
+    Args:
+        reduction: "sum", "mean" or "max".
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        dilation: The distance between offsets: one value, or one for each axis.
+        generative: Whether to create a row at every site that an input reaches.
     """
 
     _transposed: ClassVar[bool] = False
@@ -39,6 +44,12 @@ class Pool(torch.nn.Module):
         )
 
     def forward(self, x: SparseTensor, *, onto: CoordinateMap | None = None) -> SparseTensor:
+        """Pools `x`.
+
+        Args:
+            x: The input.
+            onto: The rows to write, in place of those that the kernel would choose.
+        """
         return functional.pool(x, self.shape, self.reduction, onto=onto)
 
     def extra_repr(self) -> str:
@@ -46,13 +57,25 @@ class Pool(torch.nn.Module):
 
 
 class PoolTranspose(Pool):
-    """The same over the inputs that a transposed convolution would read."""
+    """The sum, mean or maximum of the inputs that a transposed convolution would read.
+
+    Args:
+        reduction: "sum", "mean" or "max".
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        dilation: The distance between offsets: one value, or one for each axis.
+        generative: Whether to create a row at every site that an input reaches.
+    """
 
     _transposed = True
 
 
 class GlobalPool(torch.nn.Module):
-    """A row for each sample; see `functional.global_pool`."""
+    """A row for each sample; see `functional.global_pool`.
+
+    Args:
+        reduction: "sum", "mean" or "max".
+    """
 
     def __init__(self, reduction: Pooling = "mean") -> None:
         super().__init__()
@@ -60,6 +83,11 @@ class GlobalPool(torch.nn.Module):
         self.reduction = reduction
 
     def forward(self, x: SparseTensor | PointField) -> SparseTensor:
+        """Pools each sample of `x` into one row.
+
+        Args:
+            x: A sparse tensor or a point field.
+        """
         return functional.global_pool(x, self.reduction)
 
     def extra_repr(self) -> str:

@@ -18,14 +18,24 @@ AnyContainer = TypeVar("AnyContainer", bound="_Container")
 
 class _Container(torch.nn.Sequential):
     def add(self: AnyContainer, module: torch.nn.Module) -> AnyContainer:
-        """Names the child by its index, and returns the container."""
+        """Appends a child, named by its index, and returns the container.
+
+        Args:
+            module: The child.
+        """
         parts(self)[str(len(self))] = module  # `add_module` would refuse a plain function.
         return self
 
 
 class Sequential(_Container):
+    """Runs its layers in turn."""
+
     def input_spatial_size(self, out_size: Any) -> Any:
-        """The spatial size that gives `out_size`."""
+        """The input's spatial size that gives an output of `out_size`.
+
+        Args:
+            out_size: The output's spatial size.
+        """
         layer: Any
         for layer in reversed(self):
             out_size = layer.input_spatial_size(out_size)
@@ -35,11 +45,19 @@ class Sequential(_Container):
         return Sequential(*self, *x)
 
     def reweight(self, input: Any) -> Any:
-        """Sets each weight and bias so that its layer's planes have mean 0 and deviation 1."""
+        """Sets each weight and bias so that its layer's planes have mean 0 and deviation 1.
+
+        Args:
+            input: A batch to measure the layers on.
+        """
         return self._standardise(input, True)
 
     def rebias(self, input: Any) -> Any:
-        """Sets each bias so that its layer's planes have mean 0."""
+        """Sets each bias so that its layer's planes have mean 0.
+
+        Args:
+            input: A batch to measure the layers on.
+        """
         return self._standardise(input, False)
 
     @torch.no_grad()
@@ -65,6 +83,11 @@ class CheckpointedSequential(Sequential):
     """Keeps only its input, and runs again in the backward pass."""
 
     def forward(self, x: Any) -> Any:
+        """Runs the layers, and keeps only `x` for the backward pass.
+
+        Args:
+            x: The input.
+        """
         return checkpoint(super().forward, x, use_reentrant=False)
 
 
@@ -72,9 +95,19 @@ class ConcatTable(_Container):
     """Gives its input to each child, and returns the list of their results."""
 
     def forward(self, input: Any) -> list[Any]:
+        """The list of each child's result for `input`.
+
+        Args:
+            input: The input.
+        """
         return [module(input) for module in self]
 
     def input_spatial_size(self, out_size: Any) -> Any:
+        """The input's spatial size that gives an output of `out_size`.
+
+        Args:
+            out_size: The output's spatial size.
+        """
         first: Any = self[0]
         return first.input_spatial_size(out_size)
 
@@ -104,20 +137,44 @@ def _same_sites(first: SparseConvNetTensor, second: SparseConvNetTensor) -> bool
 
 
 def concatenate_feature_planes(input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+    """A tensor with the planes of all the inputs, in their order.
+
+    Args:
+        input: Tensors whose rows are the same sites in the same order.
+    """
     features = torch.cat(_aligned(input), dim=1)
     return like(input[0], features)
 
 
 def add_feature_planes(input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+    """The sum of the inputs.
+
+    Args:
+        input: Tensors whose rows are the same sites in the same order.
+    """
     features = functools.reduce(operator.add, _aligned(input))
     return like(input[0], features)
 
 
 class JoinTable(torch.nn.Sequential, SameSize):
+    """Joins the planes of a list of tensors."""
+
     def forward(self, input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+        """A tensor with the planes of all the inputs, in their order.
+
+        Args:
+            input: Tensors whose rows are the same sites in the same order.
+        """
         return concatenate_feature_planes(input)
 
 
 class AddTable(torch.nn.Sequential, SameSize):
+    """Adds a list of tensors."""
+
     def forward(self, input: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
+        """The sum of the inputs.
+
+        Args:
+            input: Tensors whose rows are the same sites in the same order.
+        """
         return add_feature_planes(input)

@@ -95,18 +95,37 @@ class _Weights(SameSize, Upgrading):
 
 
 class PermutohedralSubmanifoldConvolution(_Weights):
-    """Over a site and its nearest neighbours on the lattice of `permutohedral_basis`."""
+    """A convolution over a site and its nearest neighbours on the permutohedral lattice.
+
+    `permutohedral_basis` takes points to that lattice.
+
+    Args:
+        dimension: The number of spatial axes.
+        nIn: The input's planes.
+        nOut: The output's planes.
+        bias: Whether to add a learned bias.
+        groups: The number of runs of input planes that each feed their own run of output planes.
+    """
 
     def __init__(self, dimension: int, nIn: int, nOut: int, bias: bool, groups: int = 1) -> None:
         super().__init__(dimension, nIn, nOut, len(simplex(dimension).offsets), bias, groups, 2)
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Convolves `input`.
+
+        Args:
+            input: The input.
+        """
         return _stay(self, input, simplex(self.dimension), *_parameters_of(self))
 
 
 def permutohedral_basis(dimension: int) -> tuple[Tensor, Tensor]:
-    """Unit rows at 60 degrees to each other; and the inverse, which takes points to the lattice."""
+    """Unit rows at 60 degrees to each other; and the inverse, which takes points to the lattice.
+
+    Args:
+        dimension: The number of spatial axes.
+    """
     basis: Tensor = torch.linalg.cholesky((torch.eye(dimension) + 1) / 2)
     return basis, basis.inverse()
 
@@ -124,15 +143,40 @@ class _Filter(_Weights):
 
 
 class SubmanifoldConvolution(_Filter):
-    """out[p] = sum of in[p + o - size // 2] weight[o], on its input's sites."""
+    """A convolution that keeps its input's sites.
+
+    out[p] is the sum over offsets o of in[p + o - floor(size / 2)] weight[o].
+
+    Args:
+        dimension: The number of spatial axes.
+        nIn: The input's planes.
+        nOut: The output's planes.
+        filter_size: One size, or one for each axis.
+        bias: Whether to add a learned bias.
+        groups: The number of runs of input planes that each feed their own run of output planes.
+    """
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Convolves `input`.
+
+        Args:
+            input: The input.
+        """
         return _stay(self, input, centred(as_size(self.filter_size)), *_parameters_of(self))
 
 
 class ValidConvolution(SubmanifoldConvolution):
-    pass
+    """The older name of `SubmanifoldConvolution`.
+
+    Args:
+        dimension: The number of spatial axes.
+        nIn: The input's planes.
+        nOut: The output's planes.
+        filter_size: One size, or one for each axis.
+        bias: Whether to add a learned bias.
+        groups: The number of runs of input planes that each feed their own run of output planes.
+    """
 
 
 class _Strided(_Filter):
@@ -157,13 +201,35 @@ class _Strided(_Filter):
 
 
 class Convolution(_Strided):
-    """out[q] = sum of in[q * stride + o] weight[o], with no padding."""
+    """A strided convolution with no padding, which writes every site that an input reaches.
+
+    out[q] is the sum over offsets o of in[q * stride + o] weight[o].
+
+    Args:
+        dimension: The number of spatial axes.
+        nIn: The input's planes.
+        nOut: The output's planes.
+        filter_size: One size, or one for each axis.
+        filter_stride: One stride, or one for each axis.
+        bias: Whether to add a learned bias.
+        groups: The number of runs of input planes that each feed their own run of output planes.
+    """
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Convolves `input`.
+
+        Args:
+            input: The input.
+        """
         return self._run(input, _landings.down(input, *self._window()))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
+        """The input's spatial size that gives an output of `out_size`.
+
+        Args:
+            out_size: The output's spatial size.
+        """
         return as_tensor(grown(as_size(out_size), *self._window()))
 
 
@@ -172,24 +238,59 @@ class _Transposed(_Strided):
 
     @eager
     def deconvolutionForward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Convolves onto the sites that `input` already had at the larger size.
+
+        Args:
+            input: The input.
+        """
         return self._run(input, _landings.back_up(input, *self._window()))
 
     @eager
     def fullForward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Convolves onto every site that `input` reaches.
+
+        Args:
+            input: The input.
+        """
         return self._run(input, _landings.spread(input, *self._window()))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
+        """The input's spatial size that gives an output of `out_size`.
+
+        Args:
+            out_size: The output's spatial size.
+        """
         return as_tensor(shrunk(as_size(out_size), *self._window()))
 
 
 class Deconvolution(_Transposed):
-    """Returns to the sites that its input already had at the larger size."""
+    """A transposed convolution, back to the sites that its input had at the larger size.
+
+    Args:
+        dimension: The number of spatial axes.
+        nIn: The input's planes.
+        nOut: The output's planes.
+        filter_size: One size, or one for each axis.
+        filter_stride: One stride, or one for each axis.
+        bias: Whether to add a learned bias.
+        groups: The number of runs of input planes that each feed their own run of output planes.
+    """
 
     forward = _Transposed.deconvolutionForward
 
 
 class FullConvolution(_Transposed):
-    """Makes every site that an input reaches active."""
+    """A transposed convolution that makes every site that an input reaches active.
+
+    Args:
+        dimension: The number of spatial axes.
+        nIn: The input's planes.
+        nOut: The output's planes.
+        filter_size: One size, or one for each axis.
+        filter_stride: One stride, or one for each axis.
+        bias: Whether to add a learned bias.
+        groups: The number of runs of input planes that each feed their own run of output planes.
+    """
 
     forward = _Transposed.fullForward
 
@@ -198,7 +299,13 @@ TransposeConvolution = FullConvolution
 
 
 class NetworkInNetwork(SameSize):
-    """A linear layer at each site. `weight` is [nIn, nOut]."""
+    """A linear layer at each site. `weight` is [nIn, nOut].
+
+    Args:
+        nIn: The input's planes.
+        nOut: The output's planes.
+        bias: Whether to add a learned bias.
+    """
 
     def __init__(self, nIn: int, nOut: int, bias: bool) -> None:
         super().__init__()
@@ -209,6 +316,11 @@ class NetworkInNetwork(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Applies the layer to each site.
+
+        Args:
+            input: The input.
+        """
         features, (weight, bias) = features_of(input, self.nIn), _parameters_of(self)
         result = torch.nn.functional.linear(features, weight.t(), bias)
         count(features.shape[0] * self.nIn * self.nOut, result)
@@ -219,7 +331,13 @@ class NetworkInNetwork(SameSize):
 
 
 class ShapeContext(SameSize):
-    """Joins the planes of each site's neighbours."""
+    """Joins the planes of each site's neighbours.
+
+    Args:
+        dimension: The number of spatial axes.
+        nIn: The input's planes.
+        filter_size: One size, or one for each axis.
+    """
 
     weight: Tensor
 
@@ -232,5 +350,10 @@ class ShapeContext(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Gives each site the planes of all its neighbours, with zeros for absent ones.
+
+        Args:
+            input: The input.
+        """
         shape = centred(as_size(self.filter_size))
         return _stay(self, input, shape, self.weight[:, None], None)

@@ -13,7 +13,12 @@ from voxact.sparseconvnet.utils import pad_with_batch_idx
 
 @holds_features("features")
 class InputBatch(SparseConvNetTensor):
-    """A batch that is built up site by site. A site keeps its first value unless `overwrite`."""
+    """A batch that is built up site by site.
+
+    Args:
+        dimension: The number of spatial axes.
+        spatial_size: The number of cells: one value, or one for each axis.
+    """
 
     def __init__(self, dimension: int, spatial_size: Any) -> None:
         size = positive_sizes("spatial_size", dimension, spatial_size)
@@ -23,14 +28,30 @@ class InputBatch(SparseConvNetTensor):
         self._sample: int | None = None
 
     def add_sample(self) -> None:
+        """Starts a new sample, which later calls add sites to."""
         self._sample = self.metadata._samples
         self.metadata._samples += 1
 
     def set_location(self, location: Tensor, vector: Tensor, overwrite: bool = False) -> None:
+        """Sets the features of one site.
+
+        Args:
+            location: The site's coordinates, [D].
+            vector: Its features, [planes].
+            overwrite: Whether a site that is given again takes the new features, or keeps its
+                first.
+        """
         self.set_locations(location[None], vector[None], overwrite)
 
     def set_locations(self, locations: Tensor, vectors: Tensor, overwrite: bool = False) -> None:
-        """`locations` is [points, D] for the newest sample, or has the sample as a last column."""
+        """Sets the features of several sites.
+
+        Args:
+            locations: [points, D] for the newest sample, or [points, D + 1] with the sample last.
+            vectors: [points, planes].
+            overwrite: Whether a site that is given again takes the new features, or keeps its
+                first.
+        """
         require("locations", locations, Tensor)
         require("vectors", vectors, Tensor)
         held = (
@@ -63,7 +84,14 @@ class InputBatch(SparseConvNetTensor):
         self.metadata._levels.clear()
 
     def add_sample_from_tensor(self, tensor: Tensor, offset: Tensor, threshold: float = 0) -> None:
-        """Adds the sites of [*size, planes] above `threshold`, moved by `offset` and cropped."""
+        """Starts a new sample with the cells of a dense tensor.
+
+        Args:
+            tensor: A dense sample, [*size, planes].
+            offset: What is added to each cell's coordinates. Cells that then lie outside the
+                batch's size are dropped.
+            threshold: A cell is kept if the magnitude of one of its planes is above this.
+        """
         cells = torch.nonzero((tensor.abs() > threshold).any(-1))
         moved = cells + offset.to(cells.device)
         inside = ((moved >= 0) & (moved < self.spatial_size.to(cells.device))).all(1)
@@ -71,7 +99,11 @@ class InputBatch(SparseConvNetTensor):
         self.set_locations(moved[inside], tensor[tuple(cells[inside].t())])
 
     def precompute_metadata(self, size: int) -> None:
-        """Has no effect: maps are built on first use, on the features' device."""
+        """Has no effect: maps are built on first use, on the features' device.
+
+        Args:
+            size: Has no effect.
+        """
 
     set_location_ = setLocation = setLocation_ = set_location
     set_locations_ = setLocations = setLocations_ = set_locations

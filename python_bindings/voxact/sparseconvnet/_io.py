@@ -114,7 +114,11 @@ class _Input(SameSize):
         self.device: Any = None
 
     def to(self, device: Any) -> Any:  # type: ignore[override]
-        """The layer then moves the features that it is given."""
+        """Makes the layer move the features that it is given, and returns the layer.
+
+        Args:
+            device: Where to move them.
+        """
         self.device = device
         return self
 
@@ -143,16 +147,25 @@ class _Input(SameSize):
 
 
 class InputLayer(_Input):
-    """Takes [coordinates, features] or [coordinates, features, batch size].
+    """Makes a sparse tensor from points.
 
-    Coordinates are [points, D], or [points, D + 1] with the sample last. Of the points of one site,
-    mode 0 promises there is one, 1 keeps the first, 2 keeps the last, 3 sums and 4 averages.
+    Args:
+        dimension: The number of spatial axes.
+        spatial_size: The number of cells: one value, or one for each axis.
+        mode: What happens to the points of one site. 0 promises that there is only one, 1 keeps the
+            first, 2 keeps the last, 3 sums them and 4 averages them.
     """
 
     _MODES = ("none", "first", "last", "sum", "mean")
 
     @recorded_as(_record_input)
     def forward(self, input: Sequence[Any]) -> SparseConvNetTensor:
+        """The sparse tensor of the points.
+
+        Args:
+            input: [coordinates, features], or [coordinates, features, batch size]. Coordinates are
+                [points, D], or [points, D + 1] with the sample last.
+        """
         coordinates, features = self._take(input)
         if coordinates.dim() != 2 or coordinates.shape[1] - self.dimension not in (0, 1):
             raise ValueError(
@@ -173,15 +186,25 @@ class InputLayer(_Input):
 
 
 class BLInputLayer(_Input):
-    """Takes [coordinates [batch, length, D], features [batch, length, planes]].
+    """Makes a sparse tensor from samples that are padded to one length.
 
-    A negative first coordinate marks padding. Mode 1 keeps a site's last point, and 2 its first.
+    Args:
+        dimension: The number of spatial axes.
+        spatial_size: The number of cells: one value, or one for each axis.
+        mode: What happens to the points of one site. 0 promises that there is only one, 1 keeps the
+            last, 2 keeps the first, 3 sums them and 4 averages them.
     """
 
     _MODES = ("none", "last", "first", "sum", "mean")
 
     @eager
     def forward(self, input: Sequence[Any]) -> SparseConvNetTensor:
+        """The sparse tensor of the points.
+
+        Args:
+            input: [coordinates, features], of [batch, length, D] and [batch, length, planes]. A
+                negative first coordinate marks padding.
+        """
         coordinates, features = self._take(input)
         if features.dim() != 3 or coordinates.shape != (*features.shape[:2], self.dimension):
             raise ValueError(
@@ -199,6 +222,9 @@ class OutputLayer(SameSize):
     """Gives each input point its site's row. In modes 1 and 2, all but the kept point get zeros.
 
     After an `InputLayer` of mode 0 it gives a copy of the rows, at any spatial size.
+
+    Args:
+        dimension: Not used, since the input has its own.
     """
 
     def __init__(self, dimension: int) -> None:
@@ -207,6 +233,11 @@ class OutputLayer(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> Tensor:
+        """A torch tensor with a row for each point that the input layer was given.
+
+        Args:
+            input: The input.
+        """
         (size, _), features, points = level_of(input), features_of(input), input.metadata._points
         if points is None:
             raise ValueError(
@@ -225,11 +256,20 @@ class OutputLayer(SameSize):
 
 
 class BLOutputLayer(OutputLayer):
-    """The same as [batch, length, planes], with zeros for padding."""
+    """Gives each point of a `BLInputLayer` its site's row, with zeros for padding.
+
+    Args:
+        dimension: Not used, since the input has its own.
+    """
 
 
 class InputLayerInput:
-    """[coordinates, features], for code that calls `.cuda()` on its input."""
+    """[coordinates, features], for code that calls `.cuda()` on its input.
+
+    Args:
+        coords: The points' coordinates.
+        features: The points' features.
+    """
 
     def __init__(self, coords: Tensor, features: Tensor) -> None:
         self.x = [coords, features]
@@ -241,6 +281,7 @@ class InputLayerInput:
         return len(self.x)
 
     def cuda(self) -> "InputLayerInput":
+        """Moves the features to the GPU, and returns this same object."""
         self.x[1] = self.x[1].cuda()
         return self
 
@@ -250,7 +291,12 @@ torch.serialization.add_safe_globals([(InputLayerInput, "voxact.sparseconvnet.In
 
 
 class SparseToDense(SameSize):
-    """Gives [batch, planes, *spatial size]."""
+    """Converts a sparse tensor to a dense one.
+
+    Args:
+        dimension: Not used, since the input has its own.
+        nPlanes: The input's planes.
+    """
 
     def __init__(self, dimension: int, nPlanes: int) -> None:
         super().__init__()
@@ -259,6 +305,11 @@ class SparseToDense(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> Tensor:
+        """A grid of [batch, planes, *spatial size], with zeros at inactive sites.
+
+        Args:
+            input: The input.
+        """
         size, level = level_of(input)
         features = features_of(input, self.nPlanes)
         shape, origin = (input.batch_size(), *size), (0,) * len(size)
@@ -266,7 +317,11 @@ class SparseToDense(SameSize):
 
 
 class DenseToSparse(SameSize):
-    """Keeps the sites of [batch, planes, *spatial size] that have a plane other than 0."""
+    """Keeps the sites of [batch, planes, *spatial size] that have a plane other than 0.
+
+    Args:
+        dimension: The number of spatial axes.
+    """
 
     def __init__(self, dimension: int) -> None:
         super().__init__()
@@ -274,6 +329,11 @@ class DenseToSparse(SameSize):
 
     @eager
     def forward(self, input: Tensor) -> SparseConvNetTensor:
+        """The sparse tensor of the sites that have a plane other than 0.
+
+        Args:
+            input: [batch, planes, *spatial size].
+        """
         require("the input", input, Tensor)
         if input.dim() != 2 + self.dimension:
             raise ValueError(f"the input needs {2 + self.dimension} axes, not {list(input.shape)}")

@@ -42,7 +42,11 @@ def _from_lists(index: Tensor, rows: int, places: Tensor, points: int) -> IndexM
 
 
 class Metadata:
-    """The active sites of a batch, by spatial size."""
+    """The active sites of a batch, by spatial size.
+
+    Args:
+        dim: The number of spatial axes.
+    """
 
     # After an InputLayer of mode 0, rows stand for themselves at every spatial size.
     _rows_are_points = False
@@ -52,6 +56,7 @@ class Metadata:
         self.clear()
 
     def clear(self) -> None:
+        """Forgets all sites and samples."""
         self._levels: dict[Size, Level] = {}
         self._samples = 0
         self._points: PointLinks | None = None
@@ -86,10 +91,19 @@ class Metadata:
 
     @eager
     def getSpatialLocations(self, spatial_size: Any) -> Tensor:
-        """int64 [rows, D + 1] on the CPU, with the sample last."""
+        """The active sites, as int64 [rows, D + 1] on the CPU, with the sample last.
+
+        Args:
+            spatial_size: The resolution whose sites to give.
+        """
         return self._level(as_size(spatial_size)).sites().roll(-1, 1).cpu()
 
     def getBatchSize(self, spatial_size: Any) -> int:
+        """The number of samples.
+
+        Args:
+            spatial_size: Has no effect.
+        """
         if not isinstance(self._samples, AnyBatchSize):
             count_rows()
         return self._samples

@@ -65,6 +65,14 @@ class _Parts:
 
 
 def BatchNormELU(nPlanes: int, eps: float = 1e-4, momentum: float = 0.9) -> Sequential:
+    """A `BatchNormalization` followed by an `ELU`.
+
+    Args:
+        nPlanes: The input's planes.
+        eps: What is added to the variance.
+        momentum: The share of a running moment that stays in each step. This is the reverse of
+            torch's.
+    """
     return Sequential(BatchNormalization(nPlanes, eps, momentum), ELU())
 
 
@@ -77,7 +85,17 @@ def UNet(
     leakiness: float = 0,
     n_input_planes: int = -1,
 ) -> Sequential:
-    """`reps` blocks on the way down and on the way up, at each width of `nPlanes`."""
+    """Builds a U-Net, with blocks at each level on the way down and on the way up.
+
+    Args:
+        dimension: The number of spatial axes.
+        reps: The number of blocks in each stage.
+        nPlanes: The planes at each level, from the finest.
+        residual_blocks: Whether the blocks are residual, or single convolutions.
+        downsample: The size and the stride of the layers between levels.
+        leakiness: The slope of the activation below 0.
+        n_input_planes: The input's planes, if they are not `nPlanes[0]`.
+    """
     parts, (width, *deeper) = _Parts(dimension, downsample, leakiness), nPlanes
     first = width if n_input_planes == -1 else n_input_planes
     layers = parts.blocks(first, width, reps, residual_blocks)
@@ -97,7 +115,15 @@ def FullyConvolutionalNet(
     residual_blocks: bool = False,
     downsample: Sequence[Any] = (2, 2),
 ) -> Sequential:
-    """Joins the planes of every level at the finest one."""
+    """Builds a network that joins the planes of every level at the finest one.
+
+    Args:
+        dimension: The number of spatial axes.
+        reps: The number of blocks in each stage.
+        nPlanes: The planes at each level, from the finest.
+        residual_blocks: Whether the blocks are residual, or single convolutions.
+        downsample: The size and the stride of the layers between levels.
+    """
     parts, (width, *deeper) = _Parts(dimension, downsample), nPlanes
     layers = parts.blocks(width, width, reps, residual_blocks)
     if deeper:
@@ -116,7 +142,17 @@ def FullConvolutionalNetIntegratedLinear(
     downsample: Sequence[Any] = (2, 2),
     leakiness: float = 0,
 ) -> Sequential:
-    """Adds the class scores of every level at the finest one. By default, `nPlanes[0]` classes."""
+    """Builds a network that adds the class scores of every level at the finest one.
+
+    Args:
+        dimension: The number of spatial axes.
+        reps: The number of blocks in each stage.
+        nPlanes: The planes at each level, from the finest.
+        nClasses: The output's planes, if they are not `nPlanes[0]`.
+        residual: Whether the blocks are residual, or single convolutions.
+        downsample: The size and the stride of the layers between levels.
+        leakiness: The slope of the activation below 0.
+    """
     parts, (width, *deeper) = _Parts(dimension, downsample, leakiness), nPlanes
     classes = width if nClasses == -1 else nClasses
     if residual:
@@ -144,9 +180,14 @@ def _detour(parts: _Parts, before: int, planes: int, depth: int) -> Sequential:
 
 
 def SparseVggNet(dimension: int, nInputPlanes: int, layers: Sequence[Any]) -> Sequential:
-    """Each layer is "MP", ["MP", size, stride], "C3/2", ["C3/2", planes] or ["C", planes, ...].
+    """Builds a network in the style of VGG.
 
-    Further planes after "C" are branches that go down one level more each, and come back.
+    Args:
+        dimension: The number of spatial axes.
+        nInputPlanes: The input's planes.
+        layers: Each is "MP" or ["MP", size, stride] for max pooling, "C3/2" or ["C3/2", planes] for
+            a strided convolution, or ["C", planes, ...] for a submanifold one. Further planes after
+            "C" are branches that each go down one more level and come back.
     """
     parts, planes, network = _Parts(dimension), nInputPlanes, Sequential()
     for layer in layers:
@@ -173,7 +214,13 @@ def SparseVggNet(dimension: int, nInputPlanes: int, layers: Sequence[Any]) -> Se
 
 
 def SparseResNet(dimension: int, nInputPlanes: int, layers: Sequence[Any]) -> Sequential:
-    """Each stage is ["basic", planes, blocks, stride]."""
+    """Builds a residual network.
+
+    Args:
+        dimension: The number of spatial axes.
+        nInputPlanes: The input's planes.
+        layers: The stages. Each is ["basic", planes, blocks, stride].
+    """
     planes, network = nInputPlanes, Sequential()
     for kind, width, blocks, stride in layers:
         if not kind.startswith("basic") and kind != "b":
@@ -201,7 +248,17 @@ def MultiscaleShapeContext(
     downsample_stride: int = 2,
     bn: bool = True,
 ) -> Sequential:
-    """Joins each site's neighbours at `n_layers` resolutions."""
+    """Builds a network that joins each site's neighbours at several resolutions.
+
+    Args:
+        dimension: The number of spatial axes.
+        n_features: The input's planes.
+        n_layers: The number of resolutions.
+        shape_context_size: The size of the neighbourhood.
+        downsample_size: The size of the pooling between resolutions.
+        downsample_stride: Its stride.
+        bn: Whether to end with a batch norm.
+    """
     window = downsample_size, downsample_stride
     layers: list[Module] = [ShapeContext(dimension, n_features, shape_context_size)]
     if n_layers > 1:

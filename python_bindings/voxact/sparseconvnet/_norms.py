@@ -18,7 +18,16 @@ from voxact.sparseconvnet._tensor import SameSize, SparseConvNetTensor, features
 
 
 class BatchNormalization(SameSize, Upgrading):
-    """Over all rows of all samples; the result is multiplied by `leakiness` where it is <= 0."""
+    """Batch normalisation over all rows of all samples, followed by a leaky ReLU.
+
+    Args:
+        nPlanes: The input's planes.
+        eps: What is added to the variance.
+        momentum: The share of a running moment that stays in each step. This is the reverse of
+            torch's.
+        affine: Whether to learn a scale and a bias.
+        leakiness: The slope of the activation below 0. With 1 there is no activation.
+    """
 
     running_mean: Tensor
     running_var: Tensor
@@ -42,6 +51,11 @@ class BatchNormalization(SameSize, Upgrading):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Normalises the features.
+
+        Args:
+            input: The input.
+        """
         features, slope = features_of(input, self.nPlanes), float(self.leakiness)
         mean, variance, scale, bias = norm_tensors(self)
         running, (scale, bias) = (mean, variance), (scale, bias) if self.affine else (None, None)
@@ -65,11 +79,30 @@ class BatchNormalization(SameSize, Upgrading):
 
 
 class BatchNormReLU(BatchNormalization):
+    """Batch normalisation followed by a ReLU.
+
+    Args:
+        nPlanes: The input's planes.
+        eps: What is added to the variance.
+        momentum: The share of a running moment that stays in each step. This is the reverse of
+            torch's.
+    """
+
     def __init__(self, nPlanes: int, eps: float = 1e-4, momentum: float = 0.99) -> None:
         super().__init__(nPlanes, eps, momentum, leakiness=0)
 
 
 class BatchNormLeakyReLU(BatchNormalization):
+    """Batch normalisation followed by a leaky ReLU.
+
+    Args:
+        nPlanes: The input's planes.
+        eps: What is added to the variance.
+        momentum: The share of a running moment that stays in each step. This is the reverse of
+            torch's.
+        leakiness: The slope of the activation below 0.
+    """
+
     def __init__(
         self, nPlanes: int, eps: float = 1e-4, momentum: float = 0.99, leakiness: float = 0.333
     ) -> None:
@@ -77,7 +110,15 @@ class BatchNormLeakyReLU(BatchNormalization):
 
 
 class MeanOnlyBNLeakyReLU(SameSize):
-    """Subtracts the mean, through which no gradient passes."""
+    """Subtracts the mean, through which no gradient passes, and applies a leaky ReLU.
+
+    Args:
+        nPlanes: The input's planes.
+        affine: Whether to learn a bias.
+        leakiness: The slope of the activation below 0.
+        momentum: The share of a running moment that stays in each step. This is the reverse of
+            torch's.
+    """
 
     running_mean: Tensor
 
@@ -97,6 +138,11 @@ class MeanOnlyBNLeakyReLU(SameSize):
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Normalises the features.
+
+        Args:
+            input: The input.
+        """
         features, mean = features_of(input, self.nPlanes), self.running_mean
         if self.training and len(features):
             mean = features.detach().mean(0)
@@ -106,8 +152,23 @@ class MeanOnlyBNLeakyReLU(SameSize):
 
 
 class SparseGroupNorm(torch.nn.GroupNorm, SameSize):
-    """Torch's, on each row."""
+    """`torch.nn.GroupNorm`, on each row.
+
+    Args:
+        num_groups: The number of groups of planes.
+        num_channels: The input's planes.
+        eps: What is added to the variance.
+        affine: Whether to learn a scale and a bias.
+        device: Where to create the parameters.
+        dtype: The parameters' dtype.
+        bias: Whether an affine norm has a bias.
+    """
 
     @eager
     def forward(self, x: SparseConvNetTensor) -> SparseConvNetTensor:  # type: ignore[override]
+        """Normalises the features.
+
+        Args:
+            x: The input.
+        """
         return like(x, super().forward(features_of(x, self.num_channels)))

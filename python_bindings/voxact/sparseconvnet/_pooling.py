@@ -35,6 +35,11 @@ class _Pooling(torch.nn.Module):
         return pool(find_windows(*landing[:3]), self._kept(x))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
+        """The input's spatial size that gives an output of `out_size`.
+
+        Args:
+            out_size: The output's spatial size.
+        """
         return as_tensor(grown(as_size(out_size), *self._window()))
 
     def extra_repr(self) -> str:
@@ -43,30 +48,73 @@ class _Pooling(torch.nn.Module):
 
 
 class MaxPooling(_Pooling):
-    """max(0, the active inputs). Every input that equals the output gets the whole gradient."""
+    """Takes the maximum of 0 and the active inputs in each window.
+
+    Every input that equals the output gets the whole gradient.
+
+    Args:
+        dimension: The number of spatial axes.
+        pool_size: One size, or one for each axis.
+        pool_stride: One stride, or one for each axis.
+        nFeaturesToDrop: How many of the first planes to leave out.
+    """
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Pools `input`.
+
+        Args:
+            input: The input.
+        """
         landing = _landings.down(input, *self._window())
         return landing.arrive(floored_max(find_windows(*landing[:3]), self._kept(input)))
 
 
 class AveragePooling(_Pooling):
-    """Divides by the window's volume, however few of its sites are active."""
+    """Average pooling. It divides by the window's volume, however few sites are active.
+
+    Args:
+        dimension: The number of spatial axes.
+        pool_size: One size, or one for each axis.
+        pool_stride: One stride, or one for each axis.
+        nFeaturesToDrop: How many of the first planes to leave out.
+    """
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Pools `input`.
+
+        Args:
+            input: The input.
+        """
         landing = _landings.down(input, *self._window())
         return landing.arrive(self._sums(input, landing) / math.prod(self._window()[0]))
 
 
 class UnPooling(_Pooling):
-    """Gives each finer site the sum of the rows whose window covers it."""
+    """Gives each finer site the sum of the rows whose window covers it.
+
+    Args:
+        dimension: The number of spatial axes.
+        pool_size: One size, or one for each axis.
+        pool_stride: One stride, or one for each axis.
+        nFeaturesToDrop: How many of the first planes to leave out.
+    """
 
     @eager
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """Pools `input`.
+
+        Args:
+            input: The input.
+        """
         landing = _landings.back_up(input, *self._window())
         return landing.arrive(self._sums(input, landing))
 
     def input_spatial_size(self, out_size: Any) -> Tensor:
+        """The input's spatial size that gives an output of `out_size`.
+
+        Args:
+            out_size: The output's spatial size.
+        """
         return as_tensor(shrunk(as_size(out_size), *self._window()))

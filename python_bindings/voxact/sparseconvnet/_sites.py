@@ -24,13 +24,22 @@ def _keep(x: SparseConvNetTensor, active: Tensor) -> SparseConvNetTensor:
 
 
 class SparsifyFCS(SameSize):
-    """Keeps the sites whose first plane is positive."""
+    """Keeps the sites whose first plane is positive.
+
+    Args:
+        dimension: Not used, since the input has its own.
+    """
 
     def __init__(self, dimension: int) -> None:
         super().__init__()
         self.dimension = dimension
 
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """A tensor of the sites that are kept.
+
+        Args:
+            input: The input.
+        """
         return _keep(input, (features_of(input)[:, :1] > 0).any(1))
 
 
@@ -46,7 +55,13 @@ _GATES = {"sigmoid": Sigmoid, "fakeGradHardSigmoid": _Step}
 
 
 class Sparsify(SameSize):
-    """Keeps the sites that a linear layer scores above a threshold. The result has `mask`."""
+    """Keeps the sites that a linear layer scores above a threshold. The result has `mask`.
+
+    Args:
+        dimension: Not used, since the input has its own.
+        nIn: The input's planes.
+        activation: None, "sigmoid" or "fakeGradHardSigmoid", which is applied to the scores.
+    """
 
     def __init__(self, dimension: int, nIn: int, activation: str | None = None) -> None:
         super().__init__()
@@ -58,6 +73,11 @@ class Sparsify(SameSize):
         self.threshold = 0.5 if activation else 0
 
     def forward(self, input: SparseConvNetTensor) -> SparseConvNetTensor:
+        """A tensor of the sites that are kept.
+
+        Args:
+            input: The input.
+        """
         mask = self.net(input).features[:, 0]
         output = _keep(input, mask > self.threshold)
         output.mask = mask
@@ -73,7 +93,11 @@ def _of_one_size(tensors: Sequence[SparseConvNetTensor]) -> tuple[Size, list[Lev
 
 @eager
 def append_tensors(tensors: Sequence[SparseConvNetTensor]) -> SparseConvNetTensor:
-    """One batch of all their samples."""
+    """One batch with the samples of several.
+
+    Args:
+        tensors: Tensors of one spatial size.
+    """
     size, levels = _of_one_size(tensors)
     features, sites, samples = torch.cat([features_of(x) for x in tensors]), [], 0
     for x, level in zip(tensors, levels, strict=True):
@@ -86,7 +110,12 @@ def append_tensors(tensors: Sequence[SparseConvNetTensor]) -> SparseConvNetTenso
 
 @eager
 def compare_sparse(x: SparseConvNetTensor, y: SparseConvNetTensor) -> Tensor:
-    """The squared distance between their rows, averaged over the sites that either has."""
+    """The squared distance between their rows, averaged over the sites that either has.
+
+    Args:
+        x: A tensor.
+        y: Another, of the same spatial size.
+    """
     size, levels = _of_one_size([x, y])
     rows = (level.rows(x.features.device, (1,) * len(size)) for level in levels)
     sides = zip((features_of(x), -features_of(y)), rows, strict=True)

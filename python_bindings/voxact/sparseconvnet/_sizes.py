@@ -28,7 +28,12 @@ def _template(size: Size) -> Tensor:
 
 
 def toLongTensor(dimension: int, x: Any) -> Tensor:
-    """A number for each axis, from one number or from that many."""
+    """An int64 tensor with a number for each axis.
+
+    Args:
+        dimension: The number of spatial axes.
+        x: One number, or one for each axis.
+    """
     if not 1 <= dimension <= 6:
         raise ValueError(f"the dimension must be 1 to 6, not {dimension}")
     given = list(each(x))

@@ -28,7 +28,16 @@ class _SpectralNorm:
 def spectral_norm(
     module: Any, n_power_iterations: int = 1, eps: float = 1e-12, norm: float = 1
 ) -> Any:
-    """Scales `weight` to a largest singular value of `norm`. Evaluation uses the last one made."""
+    """Makes a layer scale its `weight` to a given largest singular value, and returns it.
+
+    Evaluation uses the last weight that training made.
+
+    Args:
+        module: The layer.
+        n_power_iterations: The steps of the estimate in each forward pass.
+        eps: The least length that a vector is divided by.
+        norm: The largest singular value to scale to.
+    """
     if n_power_iterations < 1:
         raise ValueError(f"n_power_iterations must be 1 or more, not {n_power_iterations}")
     weight = module.weight

@@ -12,7 +12,14 @@ from voxact.sparseconvnet._sizes import Size, as_size
 
 @dataclass(repr=False, eq=False, match_args=False)
 class SparseConvNetTensor:
-    """A row of `features` for each site that `metadata` has at `spatial_size`."""
+    """A row of `features` for each site that `metadata` has at `spatial_size`.
+
+    Args:
+        features: [rows, planes].
+        metadata: The active sites of the batch.
+        spatial_size: The number of cells on each axis, which picks the resolution.
+        mask: The scores of `Sparsify`, if it made this tensor.
+    """
 
     features: Any = None
     metadata: Any = None
@@ -21,31 +28,48 @@ class SparseConvNetTensor:
     mask: Any = field(default=None, kw_only=True)
 
     def get_spatial_locations(self, spatial_size: Any = None) -> Tensor:
-        """int64 [rows, D + 1] on the CPU, with the sample last."""
+        """The active sites, as int64 [rows, D + 1] on the CPU, with the sample last.
+
+        Args:
+            spatial_size: The resolution whose sites to give.
+        """
         size = self.spatial_size if spatial_size is None else spatial_size
         return metadata_of(self).getSpatialLocations(size)
 
     def batch_size(self) -> int:
+        """The number of samples."""
         return metadata_of(self).getBatchSize(self.spatial_size)
 
     def to(self, device: Any) -> "SparseConvNetTensor":
-        """Changes this tensor, as do `cuda`, `cpu` and `type`. The maps follow on first use."""
+        """Moves the features, and returns this same tensor. The maps follow on first use.
+
+        Args:
+            device: Where to move them.
+        """
         self.features = self.features.to(device)
         return self
 
     def cuda(self) -> "SparseConvNetTensor":
+        """Moves the features to the GPU, and returns this same tensor."""
         return self.to("cuda")
 
     def cpu(self) -> "SparseConvNetTensor":
+        """Moves the features to the CPU, and returns this same tensor."""
         return self.to("cpu")
 
     def type(self, t: Any = None) -> Any:
+        """Converts the features, and returns this same tensor.
+
+        Args:
+            t: The type to convert to. Without it, the name of the present type is returned.
+        """
         if t is None:
             return self.features.type()
         self.features = self.features.type(t)
         return self
 
     def detach(self) -> "SparseConvNetTensor":
+        """A new tensor with these features, through which no gradient passes."""
         return like(self, self.features.detach())
 
     @property
@@ -111,4 +135,9 @@ class SameSize(torch.nn.Module):
     """A layer that keeps its input's spatial size."""
 
     def input_spatial_size(self, out_size: Any) -> Any:
+        """The input's spatial size that gives an output of `out_size`.
+
+        Args:
+            out_size: The output's spatial size.
+        """
         return out_size

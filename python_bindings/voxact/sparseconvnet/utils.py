@@ -40,32 +40,60 @@ __all__ = [
 
 
 def is_power2(num: int) -> bool:
+    """Whether a number is a power of 2.
+
+    Args:
+        num: A whole number.
+    """
     return num > 0 and num & (num - 1) == 0
 
 
 def is_square(num: int) -> bool:
+    """Whether a number is a square.
+
+    Args:
+        num: A whole number.
+    """
     return num >= 0 and math.isqrt(num) ** 2 == num
 
 
 def has_only_one_nonzero_digit(num: int) -> bool:
+    """Whether a number has exactly one decimal digit other than 0, as 300 does.
+
+    Args:
+        num: A whole number.
+    """
     return len(str(abs(num)).strip("0")) == 1
 
 
 def pad_with_batch_idx(x: Tensor, idx: int) -> Tensor:
-    """In a dtype that holds `idx` too."""
+    """Appends a column that holds a sample's index, in a dtype that is wide enough.
+
+    Args:
+        x: [points, D].
+        idx: The sample's index.
+    """
     wide = torch.promote_types(x.dtype, torch.float32) if x.is_floating_point() else torch.int64
     return torch.nn.functional.pad(x.to(wide), (0, 1), value=idx)
 
 
 def batch_location_tensors(location_tensors: Sequence[Tensor]) -> Tensor:
-    """Joins each sample's [points, D], with the sample as a last column."""
+    """Joins each sample's [points, D], with the sample as a last column.
+
+    Args:
+        location_tensors: Each sample's coordinates.
+    """
     return torch.cat(
         [pad_with_batch_idx(x, i) for i, x in enumerate(location_tensors) if x.numel()]
     )
 
 
 def prepare_BLInput(batch: Sequence[Sequence[Tensor]]) -> list[Tensor]:
-    """Pads each sample's (coordinates, features) to one length, for `BLInputLayer`."""
+    """Pads each sample's (coordinates, features) to one length, for `BLInputLayer`.
+
+    Args:
+        batch: The samples.
+    """
     coordinates = pad_sequence([sample[0].long() for sample in batch], True, -1)
     dtypes = (sample[1].dtype for sample in batch)
     wide = functools.reduce(torch.promote_types, dtypes, torch.get_default_dtype())
@@ -89,7 +117,15 @@ def _save_whole(value: object, path: Path) -> None:
 def checkpoint_save(
     model: torch.nn.Module, exp_name: str, name2: str, epoch: int, use_cuda: bool = True
 ) -> None:
-    """Then removes the epoch before, unless its number is a power of 2."""
+    """Saves a model's weights, and removes the epoch before unless it is a power of 2.
+
+    Args:
+        model: The model.
+        exp_name: The start of the file's path.
+        name2: The end of the file's name, after the epoch.
+        epoch: The epoch that has just ended.
+        use_cuda: Whether the model is on the GPU afterwards.
+    """
     state = model.state_dict()
     for key, value in state.items():
         state[key] = value.cpu() if isinstance(value, Tensor) else value
@@ -102,7 +138,15 @@ def checkpoint_save(
 def checkpoint_restore(
     model: torch.nn.Module, exp_name: str, name2: str, use_cuda: bool = True, epoch: int = 0
 ) -> int:
-    """Loads `epoch`, or else the newest that was saved, if any. Returns the next epoch."""
+    """Loads saved weights if there are any, and returns the number of the next epoch.
+
+    Args:
+        model: The model.
+        exp_name: The start of the file's path.
+        name2: The end of the file's name, after the epoch.
+        use_cuda: Whether the model is on the GPU afterwards.
+        epoch: The epoch to load. With 0 it is the newest.
+    """
     if epoch <= 0:
         pattern = re.compile(
             rf"{re.escape(os.path.basename(exp_name))}-(\d+)-{re.escape(name2)}\.pth"

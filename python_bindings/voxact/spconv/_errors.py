@@ -14,6 +14,12 @@ def left_out(name: str, cure: str) -> Callable[..., NoReturn]:
     """A function that programs may import, as many do without calling it."""
 
     def call(*args: Any, **kwargs: Any) -> NoReturn:
+        """Raises an error that says what to use in place of this function.
+
+        Args:
+            *args: Not used.
+            **kwargs: Not used.
+        """
         refuse(name, cure)
 
     return call

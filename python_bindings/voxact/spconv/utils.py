@@ -33,11 +33,21 @@ class _Generator(_voxel_generator.VoxelGenerator):
 
 class _OnCpu(_Generator):
     def point_to_voxel(self, points: tv.Tensor, clear_voxels: bool = True) -> _Voxels:
-        """The voxels padded with zeros, their indices, and their numbers of points."""
+        """The voxels padded with zeros, their indices, and their numbers of points.
+
+        Args:
+            points: [points, features].
+            clear_voxels: Has no effect.
+        """
         return self._run(points, False)
 
     def point_to_voxel_empty_mean(self, points: tv.Tensor, clear_voxels: bool = True) -> _Voxels:
-        """The same, padded with each voxel's mean."""
+        """The voxels padded with their means, their indices, and their numbers of points.
+
+        Args:
+            points: [points, features].
+            clear_voxels: Has no effect.
+        """
         return self._run(points, True)
 
 
@@ -52,41 +62,136 @@ class _OnGpu(_Generator):
         empty_mean: bool = False,
         stream_int: int = 0,
     ) -> _Voxels:
-        """Runs on the stream at the address `stream_int`, or else on torch's current one."""
+        """The voxels, their indices, and their numbers of points.
+
+        Args:
+            points: [points, features].
+            clear_voxels: Has no effect.
+            empty_mean: Whether to pad each voxel with its mean, and not with zeros.
+            stream_int: The address of a CUDA stream. With 0 it is torch's current stream.
+        """
         stream: Any = torch.cuda.ExternalStream
         with torch.cuda.stream(stream(stream_int) if stream_int else None):
             return self._run(points, empty_mean)
 
 
 class Point2VoxelCPU1d(_OnCpu):
+    """Puts 21-D points into the voxels of a bounded grid, on the CPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 1
 
 
 class Point2VoxelCPU2d(_OnCpu):
+    """Puts 22-D points into the voxels of a bounded grid, on the CPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 2
 
 
 class Point2VoxelCPU3d(_OnCpu):
+    """Puts 23-D points into the voxels of a bounded grid, on the CPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 3
 
 
 class Point2VoxelCPU4d(_OnCpu):
+    """Puts 24-D points into the voxels of a bounded grid, on the CPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 4
 
 
 class Point2VoxelGPU1d(_OnGpu):
+    """Puts 21-D points into the voxels of a bounded grid, on the GPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 1
 
 
 class Point2VoxelGPU2d(_OnGpu):
+    """Puts 22-D points into the voxels of a bounded grid, on the GPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 2
 
 
 class Point2VoxelGPU3d(_OnGpu):
+    """Puts 23-D points into the voxels of a bounded grid, on the GPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 3
 
 
 class Point2VoxelGPU4d(_OnGpu):
+    """Puts 24-D points into the voxels of a bounded grid, on the GPU.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+    """
+
     _AXES = 4
 
 

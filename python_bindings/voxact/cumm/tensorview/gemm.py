@@ -6,7 +6,13 @@ _NAMES = "None_", "ReLU", "Sigmoid", "LeakyReLU"
 
 
 class Activation:
-    """It is no `Enum`, since cumm's pickles make an empty one and then give it its value."""
+    """What a spconv layer may apply to its result: `None_`, `ReLU`, `Sigmoid` or `LeakyReLU`.
+
+    It is not an `Enum`, since cumm's pickles make an empty one and then give it its value.
+
+    Args:
+        value: The activation's place in that list, from 0.
+    """
 
     None_: ClassVar["Activation"]
     ReLU: ClassVar["Activation"]

@@ -21,7 +21,11 @@ _LEAST_WEIGHT = 1e-12  # FlexGEMM's floor under the sum of a point's weights.
 
 
 def set_hashmap_ratio(ratio: float) -> None:
-    """Sets `HASHMAP_RATIO`, which changes no result."""
+    """Sets `HASHMAP_RATIO`, which changes no result.
+
+    Args:
+        ratio: A positive number.
+    """
     global HASHMAP_RATIO
     HASHMAP_RATIO = checked_ratio(ratio)
 
@@ -68,7 +72,15 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 def grid_sample_3d_torch(
     feats: Tensor, coords: Tensor, shape: Any, grid: Tensor, mode: str = "trilinear"
 ) -> Tensor:
-    """As `grid_sample_3d`, but a trilinear sample has a gradient for `grid` too."""
+    """As `grid_sample_3d`, but a trilinear sample has a gradient for `grid` too.
+
+    Args:
+        feats: [rows, channels].
+        coords: Integers [rows, 4], as (batch, x, y, z).
+        shape: (batch, channels, X, Y, Z).
+        grid: The places, as [batch, points, 3] in cells.
+        mode: "trilinear" or "nearest".
+    """
     require("coords", coords, Tensor)
     require("grid", grid, Tensor)
     coords, extent = coords if coords.dtype is torch.int64 else coords.int(), extent_of(shape)
@@ -105,4 +117,6 @@ def grid_sample_3d(
 
 
 class GridSample3dFunction:
+    """`grid_sample_3d`, under the name of FlexGEMM's autograd function. Use it through `apply`."""
+
     apply = staticmethod(grid_sample_3d)

@@ -36,7 +36,13 @@ def _turns(bits: int) -> list[tuple[int, int]]:
 
 @eager
 def encode_seq(coords: Tensor, shape: Any, mode: str = "z_order") -> Tensor:
-    """Each row's code: int32 if 32 bits hold every cell of `shape`, and else int64."""
+    """Each row's code: int32 if 32 bits hold every cell of `shape`, and else int64.
+
+    Args:
+        coords: Integers [rows, 4], as (batch, x, y, z).
+        shape: (batch, channels, X, Y, Z).
+        mode: "z_order" or "hilbert".
+    """
     require_coordinates("coords", coords)
     bits, batch_bits = _bits(shape, mode)
     batch, *axes = coords.long().unbind(1)
@@ -61,7 +67,13 @@ def encode_seq(coords: Tensor, shape: Any, mode: str = "z_order") -> Tensor:
 
 @eager
 def decode_seq(code: Tensor, shape: Any, mode: str = "z_order") -> Tensor:
-    """The inverse of `encode_seq`: int32 [rows, 4]."""
+    """The inverse of `encode_seq`: int32 [rows, 4].
+
+    Args:
+        code: int32 or int64 [rows].
+        shape: (batch, channels, X, Y, Z).
+        mode: "z_order" or "hilbert".
+    """
     require("code", code, Tensor)
     if code.dim() != 1 or code.dtype not in (torch.int32, torch.int64):
         raise ValueError(f"code must be int32 or int64 [rows], not {code.dtype} {list(code.shape)}")

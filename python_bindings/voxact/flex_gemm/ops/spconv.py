@@ -12,6 +12,8 @@ SubMConv3dNeighborCache = SparseConv3dNeighborCache = NeighborCache
 
 
 class Algorithm:
+    """One of FlexGEMM's choices of implementation. It has no effect here."""
+
     EXPLICIT_GEMM = "explicit_gemm"
     IMPLICIT_GEMM = "implicit_gemm"
     IMPLICIT_GEMM_SPLITK = "implicit_gemm_splitk"
@@ -20,10 +22,14 @@ class Algorithm:
 
 
 class SerializationMode:
+    """One of FlexGEMM's choices of implementation. It has no effect here."""
+
     BXYZ, Z_ORDER, HILBERT = range(3)
 
 
 class SparseConv3dOutCoordAlgorithm:
+    """One of FlexGEMM's choices of implementation. It has no effect here."""
+
     HASHMAP, EXPAND_UNIQUE = range(2)
 
 
@@ -38,7 +44,11 @@ SERIALIZATION_MODE = SerializationMode.BXYZ
 
 
 def set_algorithm(algorithm: str) -> None:
-    """Sets `ALGORITHM`, which changes no result."""
+    """Sets `ALGORITHM`, which changes no result.
+
+    Args:
+        algorithm: One of the values of `Algorithm`.
+    """
     if algorithm not in _ALGORITHMS:
         raise ValueError(f"algorithm must be one of {', '.join(_ALGORITHMS)}, not {algorithm!r}")
     global ALGORITHM
@@ -46,7 +56,11 @@ def set_algorithm(algorithm: str) -> None:
 
 
 def set_hashmap_ratio(ratio: float) -> None:
-    """Sets `HASHMAP_RATIO`, which changes no result."""
+    """Sets `HASHMAP_RATIO`, which changes no result.
+
+    Args:
+        ratio: A positive number.
+    """
     global HASHMAP_RATIO
     HASHMAP_RATIO = checked_ratio(ratio)
 
@@ -101,14 +115,21 @@ def sparse_conv3d(
     padding: Any = (0, 0, 0),
     dilation: Any = (1, 1, 1),
 ) -> tuple[Tensor, Tensor, NeighborCache]:
-    """torch's convolution at some of its cells. Returns features, coordinates and the cache.
-
-    The other arguments are those of `sparse_submanifold_conv3d`, and sizes may be even.
+    """Torch's convolution at some of its cells. Returns features, coordinates and the cache.
 
     Args:
+        feats: [rows, channels].
+        coords: Integers [rows, 4], as (batch, x, y, z).
+        shape: (batch, channels, X, Y, Z).
+        weight: [out, kx, ky, kz, in].
+        bias: [out].
+        neighbor_cache: What an earlier call with these coordinates and this kernel returned, or
+            None.
         out_coords: The cells to compute. By default they are those inside the dense result whose
             window holds a row.
-        stride: One value, or one for each axis, as is `padding`.
+        stride: One value, or one for each axis.
+        padding: One value, or one for each axis.
+        dilation: One value, or one for each axis.
     """
     kernel = Kernel(
         _kernel_size(feats, weight, bias),
@@ -124,20 +145,42 @@ def sparse_conv3d(
 
 
 class SubMConv3dFunction:
+    """`sparse_submanifold_conv3d`, as FlexGEMM's autograd function. Use it through `apply`."""
+
     @staticmethod
     def apply(
         feats: Tensor, coords: Tensor, shape: Any, cache: Any, weight: Tensor, *rest: Any
     ) -> tuple[Tensor, NeighborCache]:
-        """`sparse_submanifold_conv3d`, with the cache before the weight."""
+        """`sparse_submanifold_conv3d`, with the cache before the weight.
+
+        Args:
+            feats: [rows, channels].
+            coords: Integers [rows, 4], as (batch, x, y, z).
+            shape: (batch, channels, X, Y, Z).
+            cache: What an earlier call with these coordinates and this kernel returned, or None.
+            weight: [out, kx, ky, kz, in].
+            *rest: The bias, and then the arguments that follow the cache in that function.
+        """
         bias, *options = rest or (None,)
         return sparse_submanifold_conv3d(feats, coords, shape, weight, bias, cache, *options)
 
 
 class SparseConv3dFunction:
+    """`sparse_conv3d`, as FlexGEMM's autograd function. Use it through `apply`."""
+
     @staticmethod
     def apply(
         feats: Tensor, coords: Tensor, shape: Any, cache: Any, weight: Tensor, *rest: Any
     ) -> tuple[Tensor, Tensor, NeighborCache]:
-        """`sparse_conv3d`, with the cache before the weight."""
+        """`sparse_conv3d`, with the cache before the weight.
+
+        Args:
+            feats: [rows, channels].
+            coords: Integers [rows, 4], as (batch, x, y, z).
+            shape: (batch, channels, X, Y, Z).
+            cache: What an earlier call with these coordinates and this kernel returned, or None.
+            weight: [out, kx, ky, kz, in].
+            *rest: The bias, and then the arguments that follow the cache in that function.
+        """
         bias, *options = rest or (None,)
         return sparse_conv3d(feats, coords, shape, weight, bias, cache, *options)

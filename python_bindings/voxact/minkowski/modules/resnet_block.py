@@ -42,6 +42,11 @@ class _Block(torch.nn.Module):
         return x
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """The ReLU of the sum of the branch and the shortcut.
+
+        Args:
+            x: The input.
+        """
         y = self._branch(x)
         y += x if self.downsample is None else self.downsample(x)
         result: SparseTensor = self.relu(y)
@@ -49,6 +54,18 @@ class _Block(torch.nn.Module):
 
 
 class BasicBlock(_Block):
+    """A residual block of two size-3 convolutions, each with a batch norm.
+
+    Args:
+        inplanes: The input's channels.
+        planes: The channels of the size-3 convolutions.
+        stride: The stride of the first size-3 convolution.
+        dilation: The dilation of the size-3 convolutions.
+        downsample: A module for the shortcut, which is needed if the channels or the stride change.
+        bn_momentum: The momentum of the norms.
+        dimension: The number of spatial axes.
+    """
+
     expansion = 1
 
     def __init__(
@@ -66,6 +83,18 @@ class BasicBlock(_Block):
 
 
 class Bottleneck(_Block):
+    """A residual block of convolutions of size 1, 3 and 1, with 4 * `planes` output channels.
+
+    Args:
+        inplanes: The input's channels.
+        planes: The channels of the size-3 convolutions.
+        stride: The stride of the first size-3 convolution.
+        dilation: The dilation of the size-3 convolutions.
+        downsample: A module for the shortcut, which is needed if the channels or the stride change.
+        bn_momentum: The momentum of the norms.
+        dimension: The number of spatial axes.
+    """
+
     expansion = 4
 
     def __init__(

@@ -11,6 +11,14 @@ from voxact.minkowski.modules.resnet_block import BasicBlock, Bottleneck, _Block
 
 
 class SELayer(torch.nn.Module):
+    """Squeeze and excitation: scales each channel by a gate computed from its sample's mean.
+
+    Args:
+        channel: The input's channels.
+        reduction: How many times narrower the gate's hidden layer is.
+        D: Has no effect.
+    """
+
     def __init__(self, channel: int, reduction: int = 16, D: int = -1) -> None:
         super().__init__()
         hidden = channel // reduction
@@ -20,6 +28,11 @@ class SELayer(torch.nn.Module):
         self.broadcast_mul = MinkowskiBroadcastMultiplication()
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Scales the channels of `x` by their gates.
+
+        Args:
+            x: The input.
+        """
         gated: SparseTensor = self.broadcast_mul(x, self.fc(self.pooling(x)))
         return gated
 
@@ -33,6 +46,18 @@ class _Gated(_Block):
 
 
 class SEBasicBlock(_Gated, BasicBlock):
+    """A `BasicBlock` whose branch ends in an `SELayer`.
+
+    Args:
+        inplanes: The input's channels.
+        planes: The channels of the size-3 convolutions.
+        stride: The stride of the first size-3 convolution.
+        dilation: The dilation of the size-3 convolutions.
+        downsample: A module for the shortcut, which is needed if the channels or the stride change.
+        reduction: How many times narrower the gate's hidden layer is.
+        D: The number of spatial axes.
+    """
+
     def __init__(
         self,
         inplanes: int,
@@ -48,6 +73,18 @@ class SEBasicBlock(_Gated, BasicBlock):
 
 
 class SEBottleneck(_Gated, Bottleneck):
+    """A `Bottleneck` whose branch ends in an `SELayer`.
+
+    Args:
+        inplanes: The input's channels.
+        planes: The channels of the size-3 convolutions.
+        stride: The stride of the first size-3 convolution.
+        dilation: The dilation of the size-3 convolutions.
+        downsample: A module for the shortcut, which is needed if the channels or the stride change.
+        D: The number of spatial axes.
+        reduction: How many times narrower the gate's hidden layer is.
+    """
+
     def __init__(
         self,
         inplanes: int,

@@ -36,7 +36,13 @@ def _whole(points: Tensor, batch: int) -> Tensor:
 def batched_coordinates(
     coords: _Samples, dtype: torch.dtype = torch.int32, device: Any = None
 ) -> Tensor:
-    """Joins samples [points, D] into [points, 1 + D], batch index first. int32 rounds down."""
+    """Joins samples [points, D] into [points, 1 + D], batch index first. int32 rounds down.
+
+    Args:
+        coords: Each sample's points, as [points, D].
+        dtype: The coordinates' dtype: int32, which rounds them down, or float32.
+        device: Where to put the coordinates.
+    """
     _require_samples("coords", coords)
     if not isinstance(coords, Sequence) and coords.dtype != object and coords.ndim != 3:
         raise ValueError(f"stacked coords must be [samples, points, D], not {list(coords.shape)}")
@@ -62,7 +68,15 @@ def sparse_collate(
     dtype: torch.dtype = torch.int32,
     device: Any = None,
 ) -> tuple[Any, ...]:
-    """Coordinates, features and, if they are given, labels. `device` is for the coordinates."""
+    """Coordinates, features and, if they are given, labels. `device` is for the coordinates.
+
+    Args:
+        coords: Each sample's points, as [points, D].
+        feats: Each sample's features, as [points, channels].
+        labels: Each sample's labels.
+        dtype: The coordinates' dtype: int32, which rounds them down, or float32.
+        device: Where to put the coordinates.
+    """
     _require_samples("feats", feats)
     if device is None and len(coords) and isinstance(coords[0], Tensor):
         device = coords[0].device
@@ -84,7 +98,13 @@ def sparse_collate(
 def batch_sparse_collate(
     data: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
 ) -> tuple[Any, ...]:
-    """For a DataLoader whose samples are (coordinates, features) or have labels too."""
+    """For a DataLoader whose samples are (coordinates, features) or have labels too.
+
+    Args:
+        data: The samples.
+        dtype: The coordinates' dtype: int32, which rounds them down, or float32.
+        device: Where to put the coordinates.
+    """
     coords, feats, *labels = zip(*data, strict=True)
     if len(labels) > 1:
         raise ValueError(
@@ -95,7 +115,13 @@ def batch_sparse_collate(
 
 
 class SparseCollation:
-    """`batch_sparse_collate`, which leaves out samples past `limit_numpoints`, and warns."""
+    """`batch_sparse_collate`, which leaves out samples past `limit_numpoints`, and warns.
+
+    Args:
+        limit_numpoints: The most points in a batch. A number below 1 sets no limit.
+        dtype: The coordinates' dtype: int32, which rounds them down, or float32.
+        device: Where to put the coordinates.
+    """
 
     def __init__(
         self, limit_numpoints: int = -1, dtype: torch.dtype = torch.int32, device: Any = None

@@ -15,7 +15,20 @@ def gradcheck(
     check_undefined_grad: bool = True,
     check_grad_dtypes: bool = False,
 ) -> bool:
-    """Torch's, for an object with an `apply` method."""
+    """Runs `torch.autograd.gradcheck` on one of this dialect's functions.
+
+    Args:
+        func: An object with an `apply` method.
+        inputs: The arguments of that method.
+        eps: The step of the finite differences.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+        raise_exception: Whether a failure raises an error, or only returns False.
+        check_sparse_nnz: Whether to check only the stored entries of sparse inputs.
+        nondet_tol: How far two runs of the backward pass may differ.
+        check_undefined_grad: Whether to check that absent output gradients count as zeros.
+        check_grad_dtypes: Whether to check the gradients' dtypes.
+    """
     return torch.autograd.gradcheck(
         func.apply,
         inputs,

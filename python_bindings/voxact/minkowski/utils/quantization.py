@@ -21,7 +21,11 @@ _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
 
 def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """FNV-1 of each row, a column at a time. Different rows can collide."""
+    """FNV-1 of each row, a column at a time. Different rows can collide.
+
+    Args:
+        arr: The coordinates, as [points, D].
+    """
     hashes = np.full(len(arr), _FNV_BASIS)
     for column in arr.astype(np.int64).view(np.uint64).T:
         hashes = hashes * _FNV_PRIME ^ column
@@ -29,7 +33,11 @@ def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """Each row's index in the bounding box, with the last column varying fastest."""
+    """Each row's index in the bounding box, with the last column varying fastest.
+
+    Args:
+        arr: The coordinates, as [points, D].
+    """
     wide = arr if arr.dtype.kind == "f" else arr.astype(np.int64)
     keys = np.zeros(len(arr), np.uint64)
     for column in (wide - wide.min(0)).astype(np.uint64).T:
@@ -91,13 +99,23 @@ def _labels_like(original: Any, labels: Tensor) -> Any:
 
 @eager
 def quantize(coords: Any) -> list[Any]:
-    """Each voxel's first point, and each point's voxel."""
+    """Each voxel's first point, and each point's voxel.
+
+    Args:
+        coords: An array or a tensor of [points, D].
+    """
     return _like(coords, *_voxels(_as_coordinates(coords))[1:])
 
 
 @eager
 def quantize_label(coords: Any, labels: Any, ignore_label: int) -> list[Any]:
-    """The same, and each voxel's label."""
+    """Each voxel's first point, each point's voxel, and each voxel's label.
+
+    Args:
+        coords: An array or a tensor of [points, D].
+        labels: Each point's label.
+        ignore_label: The label of a voxel whose points disagree.
+    """
     _, first, inverse = _voxels(_as_coordinates(coords))
     agreed = _agreed(labels, first, inverse, ignore_label)
     return [*_like(coords, first, inverse), _labels_like(coords, agreed)]
@@ -137,9 +155,19 @@ def sparse_quantize(
 ) -> Any:
     """Keeps the first point in each voxel at floor(coordinates / quantization_size).
 
-    Returns those that are asked for of: coordinates, features, labels, index, inverse. Arrays give
-    coordinates and maps as tensors, unless there are labels. `return_maps_only` leaves the index,
-    and the inverse if it is asked for.
+    It returns the coordinates, and then those of the features, labels, index and inverse that were
+    given or asked for. Arrays give their coordinates and maps as tensors, unless there are labels.
+
+    Args:
+        coordinates: An array or a tensor of [points, D].
+        features: [points, channels].
+        labels: Each point's label.
+        ignore_label: The label of a voxel whose points disagree.
+        return_index: Whether also to return each voxel's first point.
+        return_inverse: Whether also to return each point's voxel.
+        return_maps_only: Whether to return only the index, and the inverse if it is asked for.
+        quantization_size: The size of a voxel: one value, or one for each axis. The default is 1.
+        device: Where to do the work.
     """
     if return_maps_only not in (False, True, None):
         raise TypeError(
@@ -171,7 +199,12 @@ def sparse_quantize(
 def unique_coordinate_map(
     coordinates: Tensor, tensor_stride: StrideType = 1
 ) -> tuple[Tensor, Tensor]:
-    """Each distinct row's first occurrence, and each row's number among the distinct ones."""
+    """Each distinct row's first occurrence, and each row's number among the distinct ones.
+
+    Args:
+        coordinates: [rows, 1 + D], batch index first.
+        tensor_stride: The grid's spacing: one value, or one for each axis.
+    """
     rows = _as_coordinates(coordinates)
     stride = convert_to_int_list(tensor_stride, rows.shape[-1] - 1)
     voxels = insert_coordinates(rows, stride=stride)

@@ -4,7 +4,12 @@ import torch
 
 
 def summary(model: torch.nn.Module, summary_input: Any) -> tuple[int, int]:
-    """Runs `model` and prints a line for each layer. Returns (parameters, trainable ones)."""
+    """Runs `model` and prints a line for each layer. Returns (parameters, trainable ones).
+
+    Args:
+        model: The model.
+        summary_input: What to call it with.
+    """
     lines = [("Layer", "Output", "Parameters")]
 
     def note(module: torch.nn.Module, inputs: Any, output: Any) -> None:

@@ -31,6 +31,13 @@ _SIZE_1 = KernelShape(1)
 
 
 def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
+    """Applies one of cumm's activations to features.
+
+    Args:
+        features: [rows, channels].
+        act_type: An activation to apply to the result, from `tensorview.gemm.Activation`.
+        act_alpha: The slope of a leaky ReLU below 0.
+    """
     # By name, since `act_type` may come from a real cumm.
     name = getattr(act_type, "name", None)
     if name == "LeakyReLU":
@@ -43,10 +50,37 @@ def activated(features: Tensor, act_type: Any, act_alpha: float) -> Tensor:
 
 
 class SparseConvolution(WindowLayer):
-    """`weight` is [out, *kernel_size, in / groups].
+    """Any of spconv's convolutions. `weight` is [out, *kernel_size, in / groups].
 
-    A layer of size 1 that keeps its rows reads that memory as an [in, out] matrix, as the
-    checkpoints of spconv expect.
+    A layer of size 1 that keeps its rows reads that memory as an [in, out] matrix, as spconv's
+    checkpoints expect.
+
+    Args:
+        ndim: The number of spatial axes.
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        subm: Whether the output's rows are the input's.
+        output_padding: The cells added at the end of each axis of a transposed layer's output.
+        transposed: Whether the layer is transposed.
+        inverse: Whether to go back to the input rows of the layer that stored `indice_key`.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        act_type: An activation to apply to the result, from `tensorview.gemm.Activation`.
+        act_alpha: The slope of a leaky ReLU below 0.
+        act_beta: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+        device: Where to create the parameters.
+        dtype: The parameters' dtype.
     """
 
     scale, zero_point = 1.0, 0  # Those of a layer that is not quantized.
@@ -118,19 +152,26 @@ class SparseConvolution(WindowLayer):
         state[key] = state[key].reshape(moved.shape) if self.conv1x1 else moved
 
     def reset_parameters(self) -> None:
+        """Draws the weight and the bias again, uniformly within 1 / sqrt(fan in)."""
         bound = max(1, math.prod(self.weight.shape[1:])) ** -0.5
         for values in (self.weight, parameter(self, "bias")):
             if values is not None:
                 nn.init.uniform_(values, -bound, bound)
 
     def is_inverseable(self) -> bool:
+        """Whether an inverse layer can undo this one."""
         return self.indice_key is not None and not self.subm
 
     @eager
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
-        """Adds the features of `add_input`, and then applies `act_type`."""
+        """Convolves `input`, adds `add_input`, and applies `act_type`.
+
+        Args:
+            input: The input.
+            add_input: A tensor on the output's rows.
+        """
         tensors = input, parameter(self, "weight"), parameter(self, "bias"), add_input
         return self._conv_forward(
             self.training, *tensors, act_type=self.act_type, act_alpha=self.act_alpha
@@ -297,66 +338,358 @@ class _Inverse(SparseConvolution):
 
 
 class SparseConv1d(_Regular):
+    """A 1-D convolution that writes every cell of its output that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 1
 
 
 class SparseConv2d(_Regular):
+    """A 2-D convolution that writes every cell of its output that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 2
 
 
 class SparseConv3d(_Regular):
+    """A 3-D convolution that writes every cell of its output that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 3
 
 
 class SparseConv4d(_Regular):
+    """A 4-D convolution that writes every cell of its output that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 4
 
 
 class SparseConvTranspose1d(_Transposed):
+    """A 1-D transposed convolution that writes every cell that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 1
 
 
 class SparseConvTranspose2d(_Transposed):
+    """A 2-D transposed convolution that writes every cell that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 2
 
 
 class SparseConvTranspose3d(_Transposed):
+    """A 3-D transposed convolution that writes every cell that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 3
 
 
 class SparseConvTranspose4d(_Transposed):
+    """A 4-D transposed convolution that writes every cell that a row reaches.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 4
 
 
 class SubMConv1d(_Submanifold):
+    """A 1-D submanifold convolution, which writes its input's rows.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: Has no effect, as in spconv.
+        padding: Has no effect, as in spconv.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 1
 
 
 class SubMConv2d(_Submanifold):
+    """A 2-D submanifold convolution, which writes its input's rows.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: Has no effect, as in spconv.
+        padding: Has no effect, as in spconv.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 2
 
 
 class SubMConv3d(_Submanifold):
+    """A 3-D submanifold convolution, which writes its input's rows.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: Has no effect, as in spconv.
+        padding: Has no effect, as in spconv.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 3
 
 
 class SubMConv4d(_Submanifold):
+    """A 4-D submanifold convolution, which writes its input's rows.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: One size, or one for each axis.
+        stride: Has no effect, as in spconv.
+        padding: Has no effect, as in spconv.
+        dilation: The distance between offsets: one value, or one for each axis.
+        groups: The number of runs of input channels that each feed their own run of output
+            channels.
+        bias: Whether to add a learned bias.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 4
 
 
 class SparseInverseConv1d(_Inverse):
+    """A 1-D convolution that goes back to the input rows of an earlier layer.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The size of that layer's kernel.
+        indice_key: The key that the earlier layer stored its map under.
+        bias: Whether to add a learned bias.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 1
 
 
 class SparseInverseConv2d(_Inverse):
+    """A 2-D convolution that goes back to the input rows of an earlier layer.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The size of that layer's kernel.
+        indice_key: The key that the earlier layer stored its map under.
+        bias: Whether to add a learned bias.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 2
 
 
 class SparseInverseConv3d(_Inverse):
+    """A 3-D convolution that goes back to the input rows of an earlier layer.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The size of that layer's kernel.
+        indice_key: The key that the earlier layer stored its map under.
+        bias: Whether to add a learned bias.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 3
 
 
 class SparseInverseConv4d(_Inverse):
+    """A 4-D convolution that goes back to the input rows of an earlier layer.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The size of that layer's kernel.
+        indice_key: The key that the earlier layer stored its map under.
+        bias: Whether to add a learned bias.
+        algo: Has no effect.
+        fp32_accum: Has no effect.
+        large_kernel_fast_algo: Has no effect.
+        name: A name for the layer.
+    """
+
     _AXES = 4
 
 

@@ -23,11 +23,22 @@ ImplicitGemmIndiceData = IndiceData
 
 @holds_features("_features")
 class SparseConvTensor:
-    """A row of `features` for each row (sample, position...) of `indices`.
+    """A row of `features` for each row of `indices`.
 
     Rows may come in any order, repeat a site, or lie outside `spatial_shape` and `batch_size`.
-    `grid`, `voxel_num`, `permanent_thrust_allocator` and `force_algo` are hints for spconv's own
-    kernels, and change nothing.
+
+    Args:
+        features: [rows, channels].
+        indices: Integers [rows, 1 + axes], with the sample first.
+        spatial_shape: The number of cells on each axis.
+        batch_size: The number of samples.
+        grid: Has no effect.
+        voxel_num: Has no effect.
+        indice_dict: The maps that earlier layers stored under their `indice_key`.
+        benchmark: Must be False. Use `torch.profiler` to time kernels.
+        permanent_thrust_allocator: Has no effect.
+        enable_timer: Must be False. Use `torch.profiler` to time kernels.
+        force_algo: Has no effect.
     """
 
     # An instance holds one of these only once it is set, which keeps copies cheap.
@@ -126,34 +137,54 @@ class SparseConvTensor:
         return self._features.is_quantized
 
     def q_scale(self) -> float:
+        """Raises an error, since int8 is left out."""
         refuse_int8()
 
     def dequantize(self) -> "SparseConvTensor":
+        """A tensor with these features dequantised."""
         return self.replace_feature(self._features.dequantize())
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
-        """A new tensor that shares `indices` and `indice_dict` with this one."""
+        """A new tensor that shares `indices` and `indice_dict` with this one.
+
+        Args:
+            feature: The new features, [rows, channels].
+        """
         twin = object.__new__(type(self))
         members = twin.__dict__ = self.__dict__.copy()
         members["_features"], members["_shape"] = feature, self._shape[:]
         return twin
 
     def shadow_copy(self) -> "SparseConvTensor":
+        """A new tensor that shares this one's features, `indices` and `indice_dict`."""
         return self.replace_feature(self._features)
 
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
-        """Those rows, with no keys."""
+        """A tensor of some of the rows, with no stored keys.
+
+        Args:
+            valid_indices: The rows' numbers, or a mask.
+        """
         chosen = self.replace_feature(self._features[valid_indices])
         chosen.indices, chosen.indice_dict = self.indices[valid_indices], {}
         return chosen
 
     def find_indice_pair(self, key: Any) -> IndiceData | None:
+        """What a layer stored under a key, or None.
+
+        Args:
+            key: The layer's `indice_key`.
+        """
         return None if key is None else self.indice_dict.get(key)
 
     @classmethod
     @eager
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
-        """The cells of [batch, *shape, channels] that have a channel other than 0."""
+        """A sparse tensor of the cells that have a channel other than 0.
+
+        Args:
+            x: [batch, *shape, channels].
+        """
         require("x", x, Tensor)
         if x.dim() < 3:
             raise UsageError(f"from_dense takes [batch, *shape, channels], not {list(x.shape)}")
@@ -162,12 +193,17 @@ class SparseConvTensor:
 
     @eager
     def dense(self, channels_first: bool = True) -> Tensor:
-        """Contiguous [batch, channels, *shape], or with the channels last."""
+        """A contiguous grid, with zeros where there is no row.
+
+        Args:
+            channels_first: Whether it is [batch, channels, *shape], or has the channels last.
+        """
         samples = self.batch_size if isinstance(self.batch_size, int) else int(self.batch_size)
         level, size = level_of(self).on(self._features.device), (samples, *self._shape)
         return to_dense(self._features, level, size, channels_first)
 
     def minus(self) -> "SparseConvTensor":
+        """A tensor with these features negated."""
         return self.replace_feature(-self._features)
 
     def __add__(self, other: Any) -> "SparseConvTensor":
@@ -211,6 +247,12 @@ torch.serialization.add_safe_globals(
 
 
 def require_axes(axes: int, shape: list[int]) -> None:
+    """Raises an error unless a spatial shape has a size for each axis.
+
+    Args:
+        axes: The indices' number of spatial axes.
+        shape: The spatial shape.
+    """
     if axes != len(shape):
         raise UsageError(f"the indices have {axes} spatial axes, but spatial_shape is {shape}")
 
@@ -229,7 +271,12 @@ def _adopt_known_rows(x: SparseConvTensor, record: IndiceData | None) -> None:
 
 
 def level_of(x: SparseConvTensor, record: IndiceData | None = None) -> Level:
-    """Its rows as they are now. `record` is the stored key that a layer is about to use."""
+    """The engine's rows for a tensor's indices as they are now.
+
+    Args:
+        x: The input.
+        record: The stored key that a layer is about to use.
+    """
     features = x._features
     if x._indices.known is None:
         _adopt_known_rows(x, record)
@@ -242,4 +289,10 @@ def level_of(x: SparseConvTensor, record: IndiceData | None = None) -> Level:
 
 
 def expand_nd(ndim: int, val: Any) -> list[int]:
+    """A list with a size for each axis.
+
+    Args:
+        ndim: The number of spatial axes.
+        val: One size, or one for each axis.
+    """
     return per_axis("the size", ndim, val)

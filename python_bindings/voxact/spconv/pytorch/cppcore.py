@@ -6,9 +6,14 @@ from voxact.cumm import tensorview as tv
 
 
 def torch_tensor_to_tv(ten: torch.Tensor) -> tv.Tensor:
-    """Shares its memory."""
+    """A tensor of cumm's that shares the memory of one of torch's.
+
+    Args:
+        ten: Torch's tensor.
+    """
     return tv.Tensor(ten)
 
 
 def get_current_stream() -> int:
+    """The address of torch's current CUDA stream."""
     return int(torch.cuda.current_stream().cuda_stream)

@@ -20,9 +20,17 @@ indice_avgpool_implicit_gemm = ops.indice_avgpool_implicit_gemm
 
 
 def _convolution(inverse: bool) -> Callable[..., Tensor]:
-    """Takes the arguments of `ops.indice_conv` by position, less `inverse` and `subm`."""
     convolve: Callable[..., Tensor] = ops.indice_conv
-    return lambda *arguments: convolve(*arguments[:5], inverse, False, *arguments[5:])
+
+    def call(*arguments: object) -> Tensor:
+        """Convolves along pair lists, and returns the output's features.
+
+        Args:
+            *arguments: Those of `ops.indice_conv` by position, less `inverse` and `subm`.
+        """
+        return convolve(*arguments[:5], inverse, False, *arguments[5:])
+
+    return call
 
 
 indice_conv = indice_subm_conv = _convolution(False)
@@ -30,6 +38,13 @@ indice_inverse_conv = _convolution(True)
 
 
 def require_alike(tensors: Sequence[SparseConvTensor], *, rows: bool, channels: bool) -> None:
+    """Raises an error unless tensors have one spatial shape and batch size.
+
+    Args:
+        tensors: The tensors.
+        rows: Whether they must also have the same number of rows.
+        channels: Whether they must also have the same number of channels.
+    """
     if not tensors:
         raise UsageError("got no tensors to combine")
     found = []
@@ -62,8 +77,13 @@ def _record_add(tape: Tape, out: SparseConvTensor, *tens: SparseConvTensor) -> S
 
 @recorded_as(_record_add)
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
-    """Sums the rows of each site. If one operand holds every site once, the result has its rows,
-    in their order, and its keys."""
+    """Adds tensors by site.
+
+    If one operand holds every site once, the result has its rows, in their order, and its keys.
+
+    Args:
+        *tens: Tensors with the same spatial shape, batch size and channels.
+    """
     require_alike(tens, rows=False, channels=True)
     levels = [level_of(x) for x in tens]
     distinct = [0 if level.voxels else len(level.rows) for level in levels]

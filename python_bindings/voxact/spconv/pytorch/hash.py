@@ -15,8 +15,14 @@ def _as_sites(keys: Tensor) -> Tensor:
 
 
 class HashTable:
-    """It grows as needed, so `max_size` sets no limit. Of a key that is given twice, the last
-    value counts."""
+    """A table from integer keys to values. Of a key that is given twice, the last value counts.
+
+    Args:
+        device: Where the table is.
+        key_dtype: int32 or int64.
+        value_dtype: The values' dtype.
+        max_size: Has no effect, since the table grows as needed.
+    """
 
     def __init__(
         self,
@@ -52,7 +58,12 @@ class HashTable:
 
     @eager
     def insert(self, keys: Tensor, values: Tensor | None = None) -> None:
-        """Without `values`, a new key gets 0."""
+        """Adds or updates keys. Without `values`, a new key gets 0.
+
+        Args:
+            keys: [keys], in the table's dtype and on its device.
+            values: A value for each key.
+        """
         self._check(keys, values)
         both = torch.cat([self._keys, keys])
         voxels = insert_coordinates(_as_sites(both))
@@ -64,7 +75,12 @@ class HashTable:
 
     @eager
     def query(self, keys: Tensor, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The values, written into `values` if it is given, and a mask of the missing keys."""
+        """Each key's value, and a mask of the keys that are missing.
+
+        Args:
+            keys: [keys], in the table's dtype and on its device.
+            values: Where to write the values.
+        """
         self._check(keys, values)
         held, places = self._find(keys)
         values = self._values.new_zeros(len(keys)) if values is None else values
@@ -73,7 +89,12 @@ class HashTable:
 
     @eager
     def insert_exist_keys(self, keys: Tensor, values: Tensor) -> Tensor:
-        """Updates the keys that are held, and gives a uint8 mask of the missing ones."""
+        """Updates the keys that are held, and gives a uint8 mask of the missing ones.
+
+        Args:
+            keys: [keys], in the table's dtype and on its device.
+            values: A value for each key.
+        """
         self._check(keys, values)
         held, places = self._find(keys)
         last = held.new_zeros(len(self._keys)).scatter_reduce_(0, places, held, "amax")
@@ -90,7 +111,11 @@ class HashTable:
         return self._keys.new_full((1,), len(self._keys), dtype=torch.int64)
 
     def items(self, max_size: int = -1) -> tuple[Tensor, Tensor, Tensor]:
-        """The keys, the values and their count; at most `max_size`, unless that is -1."""
+        """The keys, the values and their count.
+
+        Args:
+            max_size: The most to return. With -1 there is no limit.
+        """
         kept = slice(None if max_size < 0 else max_size)
         keys, values = self._keys[kept].clone(), self._values[kept].clone()
         return keys, values, keys.new_full((1,), len(keys), dtype=torch.int64)

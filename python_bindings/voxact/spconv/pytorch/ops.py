@@ -35,8 +35,25 @@ def get_indice_pairs(
     transpose: bool = False,
     num_out_act_bound: int = -1,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The output's indices; int32 [2, offsets, input rows], which holds each offset's input and
-    output rows and then -1; and the number of pairs at each offset."""
+    """Builds a layer's pair lists.
+
+    It returns the output's indices, the lists, and the number of pairs at each offset. The lists
+    are int32 [2, offsets, input rows], and hold each offset's input and output rows and then -1.
+
+    Args:
+        indices: Integers [rows, 1 + axes], with the sample first.
+        batch_size: The number of samples.
+        spatial_shape: The number of cells on each axis.
+        algo: Has no effect.
+        ksize: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        out_padding: The cells added at the end of each axis of a transposed layer's output.
+        subm: Whether the output's rows are the input's.
+        transpose: Whether the layer is transposed.
+        num_out_act_bound: If it is positive, more output rows than this are an error.
+    """
     x = SparseConvTensor(indices.new_empty(len(indices), 0), indices, spatial_shape, batch_size)
     axes = len(x.spatial_shape)
     layer = WindowLayer(axes, ksize, stride, padding, dilation, subm, None, algo, None)
@@ -75,8 +92,23 @@ def indice_conv(
     act_beta: float = 0.0,
     act_type: Activation = Activation.None_,
 ) -> Tensor:
-    """`filters` is [out, *kernel_size, in]. A submanifold layer's lists are complete, so `subm`
-    changes nothing."""
+    """Convolves along pair lists, and returns the output's features.
+
+    Args:
+        features: [rows, channels].
+        filters: [out, *kernel_size, in].
+        indice_pairs: The pair lists, as `get_indice_pairs` gives them.
+        indice_pair_num: The number of pairs at each offset.
+        num_activate_out: The output's number of rows.
+        inverse: Whether to follow the pairs from their outputs to their inputs.
+        subm: Has no effect, since a submanifold layer's lists are complete.
+        algo: Has no effect.
+        timer: Has no effect.
+        bias: [out].
+        act_alpha: The slope of a leaky ReLU below 0.
+        act_beta: Has no effect.
+        act_type: An activation to apply to the result, from `tensorview.gemm.Activation`.
+    """
     sources, targets, lengths = _listed(indice_pairs.to(features.device), indice_pair_num)
     if inverse:
         sources, targets = targets, sources
@@ -93,6 +125,14 @@ def indice_conv(
 def indice_maxpool(
     features: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor, num_activate_out: int
 ) -> Tensor:
+    """Takes the maximum of 0 and each output's inputs along pair lists.
+
+    Args:
+        features: [rows, channels].
+        indice_pairs: The pair lists, as `get_indice_pairs` gives them.
+        indice_pair_num: The number of pairs at each offset.
+        num_activate_out: The output's number of rows.
+    """
     sources, targets, _ = _listed(indice_pairs.to(features.device), indice_pair_num)
     entries = IndexMap(sources, len(features), segment_ids=targets, num_segments=num_activate_out)
     return floored_max(entries, features)
@@ -115,7 +155,19 @@ def indice_conv_backward(
     algo: ConvAlgo = ConvAlgo.Native,
     timer: object = None,
 ) -> Any:
-    """The gradients of the features and of the filters."""
+    """The gradients of the features and of the filters.
+
+    Args:
+        features: [rows, channels].
+        filters: [out, *kernel_size, in].
+        out_bp: The gradient of the output.
+        indice_pairs: The pair lists, as `get_indice_pairs` gives them.
+        indice_pair_num: The number of pairs at each offset.
+        inverse: Whether to follow the pairs from their outputs to their inputs.
+        subm: Has no effect, since a submanifold layer's lists are complete.
+        algo: Has no effect.
+        timer: Has no effect.
+    """
     rest = indice_pairs, indice_pair_num, len(out_bp), inverse
     return _gradients(lambda x, weight: indice_conv(x, weight, *rest), out_bp, features, filters)
 
@@ -127,11 +179,26 @@ def indice_maxpool_backward(
     indice_pairs: Tensor,
     indice_pair_num: Tensor,
 ) -> Any:
+    """The gradient of the features of `indice_maxpool`.
+
+    Args:
+        features: [rows, channels].
+        out_features: What `indice_maxpool` returned.
+        out_bp: The gradient of the output.
+        indice_pairs: The pair lists, as `get_indice_pairs` gives them.
+        indice_pair_num: The number of pairs at each offset.
+    """
     rest = indice_pairs, indice_pair_num, len(out_features)
     return _gradients(lambda x: indice_maxpool(x, *rest), out_bp, features)[0]
 
 
 def maximum_value_int_(ten: Tensor, value: int) -> None:
+    """Raises each element of a tensor to at least `value`, in place.
+
+    Args:
+        ten: The tensor.
+        value: The least value to leave.
+    """
     ten.clamp_(min=value)
 
 

@@ -51,20 +51,53 @@ class _Pool(WindowLayer):
 
     @eager
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """Pools `input`.
+
+        Args:
+            input: The input.
+        """
         out = self._start(input)
         windows = find_windows(*self._land(input, out))
         return self._finish(out, self._reduce(windows, input._features))
 
 
 class SparseMaxPool(_Pool):
-    """max(0, the active inputs). Every input that equals the output gets the whole gradient."""
+    """Takes the maximum of 0 and the active inputs in each window.
+
+    Every input that equals the output gets the whole gradient.
+
+    Args:
+        ndim: The number of spatial axes.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        subm: Whether the output's rows are the input's.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
 
     def _reduce(self, windows: KernelMap | IndexMap, features: Tensor) -> Tensor:
         return floored_max(windows, features)
 
 
 class SparseAvgPool(_Pool):
-    """The mean of the active inputs."""
+    """The mean of the active inputs.
+
+    Args:
+        ndim: The number of spatial axes.
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        subm: Whether the output's rows are the input's.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
 
     def _reduce(self, windows: KernelMap | IndexMap, features: Tensor) -> Tensor:
         return pool(windows, features, "mean")
@@ -89,30 +122,121 @@ class _WithAxes(_Pool):
 
 
 class SparseMaxPool1d(_WithAxes, SparseMaxPool):
+    """Takes the maximum of 0 and the active inputs in each 1-D window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
+
     _AXES = 1
 
 
 class SparseMaxPool2d(_WithAxes, SparseMaxPool):
+    """Takes the maximum of 0 and the active inputs in each 2-D window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
+
     _AXES = 2
 
 
 class SparseMaxPool3d(_WithAxes, SparseMaxPool):
+    """Takes the maximum of 0 and the active inputs in each 3-D window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
+
     _AXES = 3
 
 
 class SparseMaxPool4d(_WithAxes, SparseMaxPool):
+    """Takes the maximum of 0 and the active inputs in each 4-D window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
+
     _AXES = 4
 
 
 class SparseAvgPool1d(_WithAxes, SparseAvgPool):
+    """Takes the mean of the active inputs in each 1-D window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
+
     _AXES = 1
 
 
 class SparseAvgPool2d(_WithAxes, SparseAvgPool):
+    """Takes the mean of the active inputs in each 2-D window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
+
     _AXES = 2
 
 
 class SparseAvgPool3d(_WithAxes, SparseAvgPool):
+    """Takes the mean of the active inputs in each 3-D window.
+
+    Args:
+        kernel_size: One size, or one for each axis.
+        stride: One stride, or one for each axis. By default it is the kernel's size.
+        padding: The cells added on each side: one value, or one for each axis.
+        dilation: The distance between offsets: one value, or one for each axis.
+        indice_key: A name to store the layer's map under, for later layers to reuse or invert.
+        algo: Has no effect.
+        record_voxel_count: Whether to keep the largest number of output rows so far in a buffer.
+        name: A name for the layer.
+    """
+
     _AXES = 3
 
 
@@ -138,23 +262,45 @@ def _pool_samples(x: SparseConvTensor, how: Pooling) -> Tensor:
 
 
 class SparseGlobalMaxOrAvgPool(SparseModule):
-    """Gives a plain [batch, channels] tensor, with zeros for a sample that has no rows."""
+    """Gives a plain [batch, channels] tensor, with zeros for a sample that has no rows.
+
+    Args:
+        is_mean: Whether to take the mean, or the maximum.
+        name: A name for the layer.
+    """
 
     def __init__(self, is_mean: bool, name: str | None = None) -> None:
         super().__init__(name)
         self.is_mean = is_mean
 
     def forward(self, input: SparseConvTensor) -> Tensor:
+        """Pools `input`.
+
+        Args:
+            input: The input.
+        """
         require("the input", input, SparseConvTensor)
         return _pool_samples(input, "mean" if self.is_mean else "max")
 
 
 class SparseGlobalAvgPool(SparseGlobalMaxOrAvgPool):
+    """The mean of each sample's rows, as a plain tensor of [batch, channels].
+
+    Args:
+        name: A name for the layer.
+    """
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(True, name)
 
 
 class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
+    """The maximum of each sample's rows, as a plain tensor of [batch, channels].
+
+    Args:
+        name: A name for the layer.
+    """
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(False, name)
 

@@ -11,8 +11,19 @@ from voxact.spconv._voxel_generator import VoxelGenerator
 
 
 class PointToVoxel(VoxelGenerator):
-    """Voxels and their points come in order of appearance, and the limits keep the earliest.
-    Padding is always written, whatever `clear_voxels` says."""
+    """Puts points into the voxels of a bounded grid.
+
+    Voxels and their points come in order of appearance, and the limits keep the earliest.
+
+    Args:
+        vsize_xyz: The size of a voxel on each axis.
+        coors_range_xyz: The least coordinate on each axis, and then the greatest. Points outside
+            are dropped.
+        num_point_features: The values of each point, of which the first are its position.
+        max_num_voxels: The most voxels to return.
+        max_num_points_per_voxel: The most points to keep in each voxel.
+        device: The kind of device that the points will be on.
+    """
 
     def __init__(
         self,
@@ -38,7 +49,13 @@ class PointToVoxel(VoxelGenerator):
     def generate_voxel_with_id(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Also gives each point's int64 voxel, or -1."""
+        """The voxels, their zyx indices, their counts, and each point's voxel or -1.
+
+        Args:
+            pc: [points, features].
+            clear_voxels: Has no effect.
+            empty_mean: Whether to pad each voxel with its mean, and not with zeros.
+        """
         require("the points", pc, Tensor)
         if pc.device.type != self.device.type:
             raise UsageError(f"the points are on {pc.device}, but the generator on {self.device}")
@@ -48,7 +65,13 @@ class PointToVoxel(VoxelGenerator):
 def gather_features_by_pc_voxel_id(
     seg_res_features: Tensor, pc_voxel_id: Tensor, invalid_value: float = 0
 ) -> Tensor:
-    """Each point's row of [voxels, ...], or `invalid_value` where its id is -1."""
+    """Gives each point its voxel's row.
+
+    Args:
+        seg_res_features: [voxels, ...].
+        pc_voxel_id: Each point's voxel, or -1.
+        invalid_value: What a point with no voxel gets.
+    """
     filler = seg_res_features.new_full((1, *seg_res_features.shape[1:]), invalid_value)
     ids = pc_voxel_id.to(seg_res_features.device)
     if len(ids) and not -1 <= int(ids.min()) <= int(ids.max()) < len(seg_res_features):
