@@ -61,7 +61,8 @@ def train_and_export(arguments: argparse.Namespace, path: Path) -> None:
     run = train.Run(settings, *device_and_dtype(arguments))
     torch.manual_seed(0)
     model = Segmenter().to(run.device, torch.promote_types(run.dtype, torch.float32))
-    run.fit(train.OnTensors(model), [simulated_scan(seed) for seed in range(1, 9)])
+    network = voxact.accelerate(train.OnTensors(model))
+    run.fit(network, [simulated_scan(seed) for seed in range(1, 9)])
 
     points = simulated_scan(1).points
     voxels = voxact.voxelize(points, LABEL_VOXEL_SIZE)

@@ -157,6 +157,11 @@ class Run:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--save", type=Path, help="where to write the model's state_dict")
+    parser.add_argument(
+        "--eager",
+        action="store_true",
+        help="run layer by layer, with norms over all processes, in place of voxact.accelerate",
+    )
     arguments = parser.parse_args()
     if arguments.save and not arguments.save.parent.is_dir():
         raise ValueError(f"there is no folder {arguments.save.parent} to save the model in")
@@ -167,9 +172,12 @@ def main() -> None:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     model = make_model(arguments, classes).to(device, torch.promote_types(dtype, torch.float32))
     network: torch.nn.Module = OnTensors(model)
+    if not arguments.eager:
+        network = voxact.accelerate(network)
+    elif processes > 1:
+        network = voxact.nn.SyncBatchNorm.convert_sync_batchnorm(network)
     if processes > 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        network = voxact.nn.SyncBatchNorm.convert_sync_batchnorm(network)
         network = torch.nn.parallel.DistributedDataParallel(network)
     if rank == 0:
         print(

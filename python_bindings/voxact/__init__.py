@@ -9,6 +9,7 @@ from voxact._engine.library import VerificationError, build_info
 from voxact._engine.options import ConvRecord, options, trace
 from voxact._field import PointField
 from voxact._graph.export import compile, export
+from voxact._graph.live.accelerate import accelerate
 from voxact._graph.loaded import LoadedModel, load
 from voxact._maps.coordinates import CoordinateMap
 from voxact._maps.index_map import IndexMap
@@ -35,6 +36,7 @@ __all__ = [
     "SparseTensor",
     "VerificationError",
     "Voxels",
+    "accelerate",
     "build_info",
     "compile",
     "export",

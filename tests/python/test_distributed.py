@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
+from accelerate_helpers import Native, Twins, assert_close, cloud, counting_replays, loss_of
 from helpers import line, values
 from torch.nn.parallel import DistributedDataParallel
 
@@ -59,12 +60,12 @@ def matches_one_process(make, counts, rank):
 
 def sparse_results(rank):
     """A layer and its input, for each kind of tensor."""
-    cloud = torch.randn(20 + rank, 2), torch.randint(3, (20 + rank, 4))
-    yield voxact.nn.Conv(2, 2), voxact.SparseTensor(*cloud)
-    yield ME.MinkowskiConvolution(2, 2, 3, dimension=3), ME.SparseTensor(*cloud)
-    yield ME.MinkowskiLinear(2, 2), ME.TensorField(cloud[0], cloud[1].float())
-    yield scn.SubmanifoldConvolution(3, 2, 2, 3, False), scn.InputLayer(3, 3)(cloud[::-1])
-    yield spconv.SparseConv3d(2, 2, 2), spconv.SparseConvTensor(*cloud, [3] * 3, 3)
+    points = torch.randn(20 + rank, 2), torch.randint(3, (20 + rank, 4))
+    yield voxact.nn.Conv(2, 2), voxact.SparseTensor(*points)
+    yield ME.MinkowskiConvolution(2, 2, 3, dimension=3), ME.SparseTensor(*points)
+    yield ME.MinkowskiLinear(2, 2), ME.TensorField(points[0], points[1].float())
+    yield scn.SubmanifoldConvolution(3, 2, 2, 3, False), scn.InputLayer(3, 3)(points[::-1])
+    yield spconv.SparseConv3d(2, 2, 2), spconv.SparseConvTensor(*points, [3] * 3, 3)
 
 
 def finds_the_features_in_a_result(rank, option):
@@ -95,6 +96,41 @@ def a_rank_with_no_points(rank):
     assert norm.weight.grad.isfinite().all()
 
 
+def accelerated_ranks_train_as_eager_ones(make, rank):
+    """Rank 1 has no points in the first step and in the third."""
+    torch.manual_seed(0)
+    twins = Twins(make())
+    together = DistributedDataParallel(twins.fast, broadcast_buffers=False)
+    torch.manual_seed(rank)
+    with counting_replays() as replays:
+        for points in (0, 80, 0, 200) if rank else (50, 60, 70, 300):
+            given = cloud(points)
+            for model in (together, twins.eager):
+                model.zero_grad()
+                loss_of(model(*given)).backward()
+            wanted = [x * 0 if x.grad is None else x.grad / 2 for x in twins.eager.parameters()]
+            for gradient in wanted:
+                dist.all_reduce(gradient.detach())
+            assert_close([x.grad for x in together.parameters()], wanted)
+    assert replays.call_count == (3 if rank else 5)
+
+
+class Skipping(spconv.SparseSequential):
+    """Its norm is not called when there are no rows."""
+
+    def __init__(self):
+        super().__init__(spconv.SubMConv3d(3, 4, 3), torch.nn.BatchNorm1d(4), torch.nn.Tanh())
+
+    def forward(self, features, rows):
+        return super().forward(spconv.SparseConvTensor(features, rows, [12] * 3, 2))
+
+
+def a_synchronised_norm_is_refused():
+    model = voxact.accelerate(voxact.nn.SyncBatchNorm.convert_sync_batchnorm(Native()))
+    with pytest.raises(ValueError, match=r"(?s)is synchronised.*accelerate_helpers.py"):
+        model(*cloud(dtype=torch.float32))
+
+
 def work(rank, device, meeting):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     limit = datetime.timedelta(seconds=120)
@@ -106,6 +142,9 @@ def work(rank, device, meeting):
         for make in (native, dialect):
             for counts in ((40, 25), (30, 0), (1, 20)):
                 matches_one_process(make, counts, rank)
+        for make in (Native, Skipping):
+            accelerated_ranks_train_as_eager_ones(make, rank)
+        a_synchronised_norm_is_refused()
     dist.destroy_process_group()
 
 
@@ -125,11 +164,11 @@ def test_conversion_keeps_the_tensors_the_mode_and_the_keys():
 
 
 def test_torchs_own_conversion_works_too():
-    cloud = torch.randn(30, 2), torch.arange(120).view(30, 4) // 3
+    points = torch.randn(30, 2), torch.arange(120).view(30, 4) // 3
     for make in (native, dialect):
         model = make()[0]
         converted = torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model))
-        assert torch.equal(converted(*cloud), model(*cloud))
+        assert torch.equal(converted(*points), model(*points))
         for module in converted.modules():
             module.register_forward_hook(lambda *_: None)
-        torch.testing.assert_close(converted(*cloud), model(*cloud))
+        torch.testing.assert_close(converted(*points), model(*points))

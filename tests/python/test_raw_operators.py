@@ -1,5 +1,6 @@
 """`torch.ops._voxact` has no Python in front of it, so each operator must guard itself."""
 
+import json
 import math
 
 import pytest
@@ -79,6 +80,19 @@ def use_every_operator(folder):
     loaded = voxact.load(folder / "model")
     loaded(random_cloud(2)), ops.model_obstacle(loaded._handle.id, x.features, False)
     loaded.label(torch.rand(9, 4, device="cpu"), device=x.features.device), loaded.classes
+    use_live_graph(x.coordinates(), x.features.detach())
+
+
+def use_live_graph(coordinates, features):
+    nodes = [{"op": "points", "inputs": []}, {"op": "input", "inputs": []}]
+    nodes += [{"op": "linear", "inputs": [1], "weight": "0"}]
+    graph = {"dimension": 3, "channels": 4, "dtype": "float32", "nodes": nodes, "outputs": [2]}
+    graph["gradients"] = {"input": True, "tensors": [0], "outputs": [0]}
+    made, run = Handle(), Handle()
+    ops.live_graph(encode(json.dumps(graph)), [torch.ones(4, 4)], made.id)
+    ops.live_layout(made.id), ops.live_obstacle(made.id, features, False)
+    ops.live_forward(made.id, coordinates, features, -1, False, run.id)
+    ops.live_backward(run.id, [features], [0])
 
 
 def emptied(tensor):

@@ -16,8 +16,11 @@ from voxact._engine.torch_private import (
     write_count,
 )
 from voxact._features import check_fit, copy_features, holds_features, show_features
-from voxact._graph.forms import Call, Cloud, Form, Leaf, Output
+from voxact._graph.forms import Call, Cloud, Form, Leaf, Output, form_of
 from voxact._graph.grid_voxels import record_generator
+from voxact._graph.live.edges import Edge, Maker, Rows, Scene, Step, Unreplayable, points_of
+from voxact._graph.live.numbers import Number, formula_of, value_of
+from voxact._graph.live.tape import LiveTape, highest
 from voxact._maps import CoordinateMap, KernelShape, Points
 from voxact._maps.index_map import IndexMap, entry_weights, rows_by_segment, united
 from voxact._maps.kernel_map import KernelMap, count_pairs, find_map, find_windows, kernel_map

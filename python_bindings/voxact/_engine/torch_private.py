@@ -1,6 +1,6 @@
 """Every use of a name that is private to torch. Check this file against each new release."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
@@ -12,12 +12,22 @@ from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import register_pytree_node as register_pytree_node
 from torch.utils._pytree import tree_flatten as tree_flatten
 from torch.utils._pytree import tree_map as tree_map
+from torch.utils._pytree import tree_unflatten as tree_unflatten
 
 Module = torch.nn.Module
 any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
 parts: Callable[[Module], dict[str, Any]] = attrgetter("_modules")  # Repeated ones too.
 entry_point = attrgetter("_op")  # An operator, less the Python in front of it.
 declared_arguments = attrgetter("_schema.arguments")
+DisableAutocast: Any = torch._C._DisableAutocast
+DisableTorchFunction: Any = torch._C.DisableTorchFunction
+unseen_write: Any = torch.autograd.grad_mode._unsafe_preserve_version_counter
+function_behind = attrgetter("_forward_cls")  # Of a node in autograd's graph.
+# What a module keeps in its `__dict__`.
+MODULE_FIELDS = frozenset(vars(Module()))
+MEMBERS = "_parameters", "_buffers", "_modules"
+CALL_HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+_INSTEAD_OF_CALL = "_compiled_call_impl"  # Pickles and copies leave it out.
 _CALL = Module.__call__
 _GLOBAL_HOOKS = [
     getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
@@ -43,6 +53,45 @@ def applier(function: Any) -> Callable[..., Any]:
 
 def in_backward_pass() -> bool:
     return torch._C._current_graph_task_id() != -1
+
+
+def is_composite(operator: Any) -> bool:
+    """Whether it is no more than calls of other operators."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
+
+
+def in_autograd_function() -> bool:
+    """Whether the `forward` of one is running."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def foreign_mode() -> str | None:
+    """What is active that must see each of a model's operations or modules."""
+    if any(_GLOBAL_HOOKS):
+        return "a hook is registered for all modules"
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return "it runs under a transform of torch.func, or in forward mode"
+    if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+        return "a dispatch mode or a tracer is watching its operations"
+    return "hooks for saved tensors are active" if saved_tensor_hooks() else None
+
+
+def saved_tensor_hooks() -> Any:
+    """The innermost pair, such as a checkpoint's, or None."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+
+
+@contextmanager
+def without_gradient_hooks(tensors: Iterable[torch.Tensor]) -> Iterator[None]:
+    kept = [(x._backward_hooks, dict(x._backward_hooks)) for x in tensors if x._backward_hooks]
+    try:
+        for hooks, _ in kept:
+            hooks.clear()
+        yield
+    finally:
+        for hooks, before in kept:
+            hooks.update(before)
 
 
 def write_count(tensor: torch.Tensor) -> int | None:
@@ -87,13 +136,26 @@ def stock_test(*kinds: type[Module]) -> Callable[[Any], bool]:
 @contextmanager
 def intercepted(module: Module, around: Callable[..., Any]) -> Iterator[None]:
     """Calling the module calls `around(call, *args, **kwargs)`. A hook would end its shortcuts."""
-    own, name = module.__dict__, "_compiled_call_impl"
+    own, name = module.__dict__, _INSTEAD_OF_CALL
     before = own.get(name)
     own[name] = lambda *args, **kwargs: around(module._call_impl, *args, **kwargs)
     try:
         yield
     finally:
         own.pop(name) if before is None else own.update({name: before})
+
+
+def plain_call(module: Module) -> Callable[..., Any]:
+    """Its hooks and its `forward`, whatever stands in for its call."""
+    return module._call_impl
+
+
+def stand_in_of(module: Module) -> Any:
+    return module.__dict__.get(_INSTEAD_OF_CALL)
+
+
+def stand_in_for(module: Module, call: Callable[..., Any]) -> None:
+    module.__dict__[_INSTEAD_OF_CALL] = call
 
 
 class Upgrading(Module):

@@ -95,7 +95,13 @@ def _joined(parts: list[tuple[Path, Tensor]], known: layout.Layout) -> Tensor:
 
 
 def _take(given: tuple[Any, ...], known: layout.Layout, points_for: str | None) -> Cloud:
-    found = _by_role(given, known)
+    return assembled(given, _by_role(given, known), known, points_for)
+
+
+def assembled(
+    given: tuple[Any, ...], found: dict[str, Any], known: layout.Layout, points_for: str | None
+) -> Cloud:
+    """`found` has the paths and the leaves of each role."""
     first = {role: leaves[0][1] for role, leaves in found.items()}
     if (form := form_of(first.get("cloud"))) is not None:
         cloud = form.take_apart(first["cloud"], points_for)

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from voxact._engine import entry, torch_private
 from voxact._engine.torch_private import declared_arguments, intercepted, tree_flatten, tree_map
-from voxact._graph import lengths, refusals
+from voxact._graph import inputs, lengths, refusals
 from voxact._graph.row_counts import COUNTED, RowCount, Shape, plain
 from voxact._tape import (
     ENGINE,
@@ -93,6 +93,9 @@ class Recorder(torch_private.TorchDispatchMode):
         self._lengths: list[Any] | None = None  # Those of tensors, while `length` runs.
         self._integers: list[Offer] = []  # The counts that `int` was called on.
         self._given: list[Offer] = []  # The counts that torch's running function was given.
+
+    def run(self, given: tuple[Any, ...]) -> Any:
+        return inputs.call(self.model, given)
 
     def _run(self, place: str, is_users: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if entry.observers.get(get_ident()) is not self:

@@ -131,16 +131,19 @@ def _ends(recorder: Recorder, leaves: list[Leaf], given: Leaf | None) -> list[No
     return ends
 
 
-def record(model: torch.nn.Module, cloud: Cloud, tape: Tape) -> Recording:
+def record(
+    model: torch.nn.Module, cloud: Cloud, tape: Tape, recorder: Recorder | None = None
+) -> Recording:
     """Runs the model in the caller's modes, on copies of the cloud. `tape` is a new one."""
-    recorder, leaves, roles = Recorder(model, tape), list[Leaf](), layout.roles_of(cloud.layout)
+    recorder = recorder or Recorder(model, tape)
+    leaves, roles = list[Leaf](), layout.roles_of(cloud.layout)
     with recorder.watching():
         given = _enter(cloud, recorder)
         named = arguments.named(given, cloud.layout["names"])
         held_at = next((path for path, role in roles.items() if role == ["cloud"]), None)
         holder = None if held_at is None else arguments.at(named, held_at)
         edited = _edits(named, [path[:at] for path in roles for at in range(1, len(path))])
-        returns = outputs.flatten(result := inputs.call(model, given), leaves, edited)
+        returns = outputs.flatten(result := recorder.run(given), leaves, edited)
         if not leaves:
             raise TypeError(f"the model returns a {type(result).__name__} with no tensor in it")
         own = None if holder is None else as_leaf(holder)

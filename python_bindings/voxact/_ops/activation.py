@@ -29,8 +29,14 @@ def through_activation(gradient: Tensor, result: Tensor, activation: int, slope:
 
 def record_terms(tape: Tape, x: Node, a: Arguments) -> Node:
     """What a convolution or a norm does to its sums, from its operator's arguments."""
-    x = tape.standardised(x, a.get("mean"), a.get("variance"), a["epsilon"])
-    x = tape.affine(x, a["scale"], a["bias"])
+    if a.get("mean") is None:
+        return record_activation(tape, tape.affine(x, a["scale"], a["bias"]), a)
+    x = tape.batch_norm(x, a["mean"], a["variance"], a["scale"], a["bias"], a["epsilon"], 0, False)
+    return record_activation(tape, x, a)
+
+
+def record_activation(tape: Tape, x: Node, a: Arguments) -> Node:
+    """And the residual before it."""
     if a["residual"] is not None:
         x = tape.features("add", x, tape.read(a["residual"]))
     slope = a["negative_slope"] if a["activation"] == LEAKY_RELU else 0

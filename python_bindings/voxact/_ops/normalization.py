@@ -8,17 +8,22 @@ from torch import Tensor
 from voxact._engine import ops
 from voxact._engine.torch_private import applier, hide_from_compiler, wants_gradient
 from voxact._maps import IndexMap
-from voxact._ops.activation import activate, hides_its_sign, record_terms, through_activation
+from voxact._ops.activation import (
+    activate,
+    hides_its_sign,
+    record_activation,
+    record_terms,
+    through_activation,
+)
 from voxact._ops.autocast import sum_dtype
 from voxact._ops.distributed import Ranks
 from voxact._ops.pooling import pool
-from voxact._tape import Arguments, Node, Tape, Unrecordable, cannot_record, records
+from voxact._tape import Arguments, Node, Tape, cannot_record, records
 from voxact._tape.rows import normalised_by_sample
 
 # The running mean and variance, the count of batches, and the momentum.
 Running = tuple[Tensor | None, Tensor | None, Tensor | None, float]
 NOT_RUNNING: Running = (None, None, None, 0.0)
-MEASURES_THE_BATCH = "its batch norm measures the batch, and has no running moments"
 _CONSTANT, _MEASURED, _ONLY_SUMS = range(3)  # `Pass` in src/torch/norm_ops.cpp.
 
 
@@ -133,9 +138,11 @@ def _record(tape: Tape, a: Arguments) -> Node:
 @records("standardize")
 def _record_measured(tape: Tape, a: Arguments) -> Node:
     x = tape.read(a["features"])
-    if not a["samples"]:
-        raise Unrecordable(MEASURES_THE_BATCH)
-    return record_terms(tape, normalised_by_sample(tape, x, a["epsilon"]), a)
+    if a["samples"]:
+        return record_terms(tape, normalised_by_sample(tape, x, a["epsilon"]), a)
+    vectors = a["running_mean"], a["running_variance"], a["scale"], a["bias"]
+    x = tape.batch_norm(x, *vectors, a["epsilon"], a["momentum"], True, a["batches"])
+    return record_activation(tape, x, a)
 
 
-cannot_record("measure_moments", MEASURES_THE_BATCH)
+cannot_record("measure_moments", "its batch norm is synchronised with other processes")

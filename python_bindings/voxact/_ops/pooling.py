@@ -1,16 +1,16 @@
 """Reductions along a map: over a kernel's windows, or over the segments of an index map."""
 
 from collections.abc import Callable
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
-from voxact._engine import index_in, ops, settings
+from voxact._engine import index_in, ops, recorded_as, settings
 from voxact._engine.torch_private import wants_gradient
 from voxact._maps import IndexMap, KernelMap
 from voxact._ops.autograd import linear
-from voxact._tape import Arguments, Match, Node, Tape, records
+from voxact._tape import Arguments, Match, Node, Tape, Unrecordable, records
 
 Pooling = Literal["sum", "mean", "max"]
 _POOLINGS = get_args(Pooling)
@@ -54,6 +54,21 @@ def pool(map: KernelMap | IndexMap, features: Tensor, reduction: Pooling = "sum"
     )
 
 
+def _record_floored(tape: Tape, maxima: Tensor, map: KernelMap | IndexMap, features: Tensor) -> Any:
+    """Its gradient is not that of the pool and the clamp that give its values."""
+    if not maxima.requires_grad:
+        return maxima
+    known = tape.map_at(map._handle.id)
+    if isinstance(known, Match):
+        raise Unrecordable("it trains through a maximum over index lists of its own")
+    sides = tape.read(features), *known[:2]
+    tape.write(
+        maxima, tape.features("pool", *sides, kernel=known[2], reduction="max", floored=True)
+    )
+    return maxima
+
+
+@recorded_as(_record_floored)
 def floored_max(map: KernelMap | IndexMap, features: Tensor) -> Tensor:
     """max(0, the inputs), where every input that equals its output gets the whole gradient."""
     maxima = pool(map, features.detach(), "max").clamp_(min=0)

@@ -16,6 +16,7 @@ from voxact.minkowski import (
     utils,
 )
 from voxact.minkowski import _export as _export
+from voxact.minkowski import _live as _live
 from voxact.minkowski._enums import (
     BroadcastMode,
     ConvolutionMode,

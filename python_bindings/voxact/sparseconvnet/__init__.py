@@ -4,6 +4,7 @@ from typing import NoReturn
 
 from voxact.sparseconvnet import SCN
 from voxact.sparseconvnet import _export as _export
+from voxact.sparseconvnet import _live as _live
 from voxact.sparseconvnet._containers import (
     AddTable,
     CheckpointedSequential,

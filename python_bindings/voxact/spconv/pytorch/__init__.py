@@ -2,6 +2,7 @@
 
 from voxact.spconv.core import ConvAlgo
 from voxact.spconv.pytorch import _export as _export
+from voxact.spconv.pytorch import _live as _live
 from voxact.spconv.pytorch import (
     constants,
     conv,

@@ -15,7 +15,7 @@ class _Sparse(Form):
     @eager
     def leaf(self, x: SparseConvTensor) -> Leaf:
         samples = None if type(x.batch_size) is AnyBatchSize else int(x.batch_size)
-        form = {"kind": self.kind, "spatial_shape": x.spatial_shape[:], "batch_size": samples}
+        form = {"kind": self.kind, "spatial_shape": x._shape[:], "batch_size": samples}
         return Leaf(form, x.features, level_of(x).rows)
 
     def take_apart(self, x: SparseConvTensor, points_for: str | None) -> Cloud:

@@ -1,0 +1,1 @@
+"""`accelerate`: recordings that read a model's own tensors, and have gradients."""

@@ -1,0 +1,215 @@
+"""Chooses, for each call of a model, between a replay, a new recording and an eager run."""
+
+import threading
+import warnings
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from voxact._engine import (
+    VerificationError,
+    allows_tf32,
+    observers,
+    require,
+    settings,
+    torch_private,
+)
+from voxact._graph import inputs
+from voxact._graph.live import check
+from voxact._graph.live.edges import Unreplayable
+from voxact._graph.live.plan import Plan
+from voxact._graph.live.replay import Replayer, features_in
+from voxact._graph.live.survey import Survey
+from voxact._graph.live.trial import Bench, Refusal, UnfitCloud, running, with_copies
+from voxact._graph.live.watch import Watch
+from voxact._graph.recorder import place_of
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+_LEAST_POINTS = 8
+_MOST_RECORDINGS, _MOST_GRAPHS = 8, 3  # A graph holds a step's memory.
+# A recording costs as much as many eager calls, so beyond a first burst they are rationed.
+_CALLS_PER_RECORDING, _BURST = 100, 16
+_NO_INPUT_ERRORS = VerificationError, torch.OutOfMemoryError, Refusal
+_NOT_DONE = object()
+
+
+def _mode() -> tuple[Any, ...]:
+    autocast = torch_private.any_autocast() and [
+        torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+        for kind in ("cpu", "cuda")
+    ]
+    return (
+        torch.is_grad_enabled(),
+        autocast and tuple(autocast),
+        allows_tf32(),
+        torch.get_default_dtype(),
+    )
+
+
+def _require_no_hooks(modules: Any) -> None:
+    for name, module in modules:
+        if any(vars(module)[hooks] for hooks in torch_private.CALL_HOOKS):
+            raise Unreplayable(
+                f"{place_of(name, module)} has a hook, which a replay would not call"
+            )
+
+
+def _require_plain(survey: Survey) -> None:
+    _require_no_hooks((place.path, module) for place, module in survey.modules)
+    for place, x in survey.tensors:
+        if type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta:
+            raise Unreplayable(f"{place.path} is a {type(x).__name__} with no plain memory")
+
+
+class _Accelerator:
+    """Stands in for a module's call."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._model, self._turn = model, threading.Lock()
+        self._replayers: tuple[Replayer, ...] = ()  # The latest to be used comes first.
+        self._debt = 0  # In calls.
+        self._pauses: dict[object, tuple[int, int, str]] = {}  # Failures, calls left, and why.
+        self._stated: str | None = None
+
+    @torch_private.hide_from_compiler
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model, reason = self._model, None
+        if getattr(running, "plainly", False) or threading.get_ident() in observers:
+            return torch_private.plain_call(model)(*args, **kwargs)
+        try:
+            result = self._call(inputs.bound(args, kwargs))
+            self._stated = None
+            return result
+        except UnfitCloud:
+            pass
+        except Unreplayable as error:
+            reason = str(error)
+        except _NO_INPUT_ERRORS as error:
+            raise (ValueError(*error.args) if type(error) is Refusal else error) from None
+        except Exception as error:
+            # If the input is bad, the eager call raises the error that the user knows.
+            reason = f"{type(error).__name__}: {error}".replace("export", "accelerate")
+        result = torch_private.plain_call(model)(*args, **kwargs)
+        if reason is None:
+            _reach_every_parameter(model, result)
+        elif reason != self._stated:
+            self._stated = reason
+            message = f"accelerate runs {type(model).__name__} eagerly: {reason}"
+            warnings.warn(message, stacklevel=3)
+        return result
+
+    def _call(self, given: tuple[Any, ...]) -> Any:
+        now = settings.get()
+        if now.packed or now.traces:
+            raise Unreplayable("voxact.options or voxact.trace is in force")
+        if (foreign := torch_private.foreign_mode()) is not None:
+            raise Unreplayable(foreign)
+        mode, change = _mode(), None
+        self._debt = max(0, self._debt - 1)
+        for replayer in self._replayers:
+            if replayer.mode == mode and replayer.watch.holds():
+                result, change = self._replay(replayer, given)
+                if result is not _NOT_DONE:
+                    return result
+        replayer = self._record(given, mode, change)
+        result, change = self._replay(replayer, given)
+        if result is _NOT_DONE:
+            raise Unreplayable(f"{change} changes from call to call")
+        return result
+
+    def _replay(self, replayer: Replayer, given: tuple[Any, ...]) -> tuple[Any, str | None]:
+        """Or else it says what is not as in the recording."""
+        if (taken := replayer.plan.signature.take(given)) is None:
+            return _NOT_DONE, "an argument"
+        if not taken[0].features.shape[0]:
+            raise UnfitCloud
+        if isinstance(step := replayer.plan.prepare(*taken), str):
+            return _NOT_DONE, step
+        if not self._replayers or self._replayers[0] is not replayer:
+            others = (x for x in self._replayers if x is not replayer)
+            self._replayers = (replayer, *others)[:_MOST_RECORDINGS]
+            for older in self._replayers[_MOST_GRAPHS:]:
+                older.plan.free()
+        return replayer(step, taken[1]), None
+
+    def _record(
+        self, given: tuple[Any, ...], mode: tuple[Any, ...], change: str | None
+    ) -> Replayer:
+        _require_no_hooks(self._model.named_modules())
+        key = mode, self._model.training
+        failures, calls, reason = self._pauses.get(key, (0, 0, ""))
+        if calls:
+            self._pauses[key] = failures, calls - 1, reason
+            raise Unreplayable(reason)
+        if self._debt > _CALLS_PER_RECORDING * (_BURST - 1):
+            change = change or next((x.watch.change() for x in self._replayers), "its input")
+            raise Unreplayable(f"{change} changes too often to record it again each time")
+        with self._turn:
+            self._replayers = tuple(x for x in self._replayers if not x.watch.is_outdated())
+            learns = torch.is_grad_enabled()
+            try:
+                with torch.inference_mode(False), torch.set_grad_enabled(learns):
+                    replayer = self._checked_recording(given, mode)
+            except Unreplayable as error:
+                # A model may set itself up in its first call, and one cloud may round badly.
+                self._pauses[key] = failures + 1, 8**failures - 1, str(error)
+                raise
+        self._pauses.pop(key, None)
+        return replayer
+
+    def _checked_recording(self, given: tuple[Any, ...], mode: tuple[Any, ...]) -> Replayer:
+        _require_plain(survey := Survey.of(self._model))
+        bench = Bench(self._model, watch := Watch(survey))
+        cloud = bench.cloud_in(given)
+        if len(cloud.features) < _LEAST_POINTS:
+            raise UnfitCloud
+        self._debt += _CALLS_PER_RECORDING
+        try:
+            trial = bench.record(cloud)
+        except Refusal:
+            self._debt -= _CALLS_PER_RECORDING
+            raise
+        if trial.recording.calling["needs_points"]:
+            points = inputs.take_apart(cloud.arguments, trial.recording.calling, "first")
+            trial = bench.record(with_copies(points))
+        outline = check.outline_of(trial)
+        replayer = Replayer(self._model, mode, watch, Plan(trial))
+        recorded = replayer.plan.signature.tensors_in(trial.recorder.given)
+        learning = check.learning_in(replayer, trial.recorder.tape.input, recorded)
+        eager = check.outcome_of(trial.recording.result, learning)
+        check.require_general(bench, outline, trial)
+        check.require_same(bench, replayer, trial, eager)
+        watch.add(replayer.plan.roots)
+        return replayer
+
+
+def _reach_every_parameter(model: torch.nn.Module, result: Any) -> None:
+    """Some containers skip layers that would get no rows, while other processes wait for those
+    layers' gradients. So each result gets a sum over none of their elements."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return
+    for features in (x for x in features_in(result).values() if x.grad_fn is not None):
+        nothing = (x.flatten()[:0].sum().to(features) for x in model.parameters())
+        with torch_private.unseen_write(features):
+            features.add_(sum(nothing))
+
+
+def accelerate(model: Model) -> Model:
+    """Makes the model's calls replay one graph of its maps, its layers and their gradients.
+
+    The first call in each mode is recorded and checked against eager code. Later calls take clouds
+    of any size and read the weights where they lie. After any change to the model, it is recorded
+    again, or runs eagerly with a warning that says why. Copies and pickles are plain models.
+
+    Args:
+        model: A module that takes one cloud, in any dialect. It is changed in place.
+
+    Returns:
+        The same module. Calling it raises ValueError, with your line, if it cannot be recorded.
+    """
+    require("model", model, torch.nn.Module)
+    if not isinstance(torch_private.stand_in_of(model), _Accelerator):
+        torch_private.stand_in_for(model, _Accelerator(model))
+    return model

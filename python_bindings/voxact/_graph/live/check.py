@@ -1,0 +1,179 @@
+"""Compares a new recording with a second one, and its replay with the eager run."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from voxact._engine import allows_tf32
+from voxact._engine.torch_private import without_gradient_hooks
+from voxact._graph import arguments, inputs, refusals
+from voxact._graph.forms import as_leaf
+from voxact._graph.live.edges import Unreplayable
+from voxact._graph.live.plan import entries_of
+from voxact._graph.live.replay import Replayer, features_in, twin_of
+from voxact._graph.live.trial import Bench, Refusal, Trial, UnfitCloud, with_copies
+from voxact._graph.row_counts import COUNTED
+from voxact._maps import CoordinateMap
+from voxact._tape import Unrecordable
+
+# By relative norm. The graph rounds less often than eager layers do, since it fuses.
+_TOLERANCE = {torch.float16: 2e-2, torch.bfloat16: 1e-1, torch.float32: 2e-4, torch.float64: 1e-9}
+_DIFFERS = (
+    "it does something else on a second cloud, so it depends on a row count, on the data or on "
+    "state that changes"
+)
+
+
+class Outline(NamedTuple):
+    """What must not depend on the cloud."""
+
+    nodes: list[tuple[str, Any]]
+    sizes: list[tuple[str, int]]
+    assumed: list[Any]
+
+
+def outline_of(trial: Trial) -> Outline:
+    recording, tape = trial.recording, trial.recorder.tape
+    nodes, prelude = [], tape.prelude
+    given = [x for _, x in arguments.leaves(trial.recorder.given, {}) if isinstance(x, Tensor)]
+
+    def origin(x: Tensor) -> Any:
+        if not (roots := prelude.roots_of(x)):
+            return x.tolist() if x.numel() <= 4096 else x.double().sum().item()
+        own = [id(root) for root in roots if root is not recording.cloud.coordinates]
+        return own, prelude.program(given, [x]).outline()
+
+    for node, entry in zip(
+        recording.nodes, entries_of(recording.nodes, recording.ends), strict=True
+    ):
+        entry |= {name: origin(x) for name, x in node.attributes.items() if isinstance(x, Tensor)}
+        if "kernel" in entry:
+            entry["kernel"] = {**entry["kernel"], "bounds": None, "samples": None}
+        nodes.append((node.where, repr((entry, node in recording.ends))))
+    if tape.origin is not None:
+        nodes.append((tape.module, repr(origin(tape.origin))))
+    return Outline(nodes, recording.sizes, tape.assumptions.values())
+
+
+def _difference(first: Outline, second: Outline) -> Unrecordable | None:
+    if len(first.sizes) == len(second.sizes):
+        for (where, size), (_, later) in zip(first.sizes, second.sizes, strict=True):
+            if size != later:
+                return Unrecordable(COUNTED, where)
+    for (where, node), (_, later) in zip(first.nodes, second.nodes, strict=False):
+        if node != later:
+            return Unrecordable(_DIFFERS, where)
+    return None if len(first.nodes) == len(second.nodes) else Unrecordable(_DIFFERS, where)
+
+
+def require_general(bench: Bench, first: Outline, trial: Trial) -> None:
+    """The second cloud has other points, and one more sample if the model can take that."""
+    cloud, calling = trial.recording.cloud, trial.recording.calling
+    adopts = trial.recorder.tape.origin is not None
+    fixed = calling | {"fixed_samples": 1} | ({"batch_first": True} if adopts else {})
+    for way in [fixed] if adopts else [calling, fixed]:
+        try:
+            second = outline_of(bench.record(with_copies(inputs.another(cloud, way))))
+        except (UnfitCloud, ValueError, IndexError, AssertionError):
+            continue  # Such as a level of one row, or a sample that the model has no room for.
+        if (error := _difference(first, second)) is None:
+            return
+        if first.assumed == second.assumed:
+            raise Refusal(*refusals.refusal("accelerate", [error]).args)
+
+
+class Outcome(NamedTuple):
+    """Of one forward and backward pass."""
+
+    features: dict[arguments.Path, Tensor]
+    sites: dict[arguments.Path, Tensor]
+    gradients: list[Any]
+
+
+def outcome_of(result: Any, learning: list[Tensor]) -> Outcome:
+    features, sites = features_in(result), {}
+    for path, x in arguments.leaves([result], {}):
+        if isinstance(rows := getattr(as_leaf(x), "rows", None), CoordinateMap):
+            cells = rows.coordinates()
+            sites[path] = cells // cells.new_tensor([1, *rows.stride])
+    ends, gradients = [x for x in features.values() if x.requires_grad], []
+    if ends and learning:
+        # Small enough for float16, and with no pattern that a norm would cancel.
+        generator = torch.Generator(ends[0].device).manual_seed(0)
+        starts = [
+            torch.empty(x.shape, dtype=x.dtype, device=ends[0].device)
+            .uniform_(-1 / 16, 1 / 8, generator=generator)
+            .to(x.device)
+            for x in ends
+        ]
+        with without_gradient_hooks(learning):
+            gradients = [*torch.autograd.grad(ends, learning, starts, allow_unused=True)]
+    return Outcome({path: x.detach() for path, x in features.items()}, sites, gradients)
+
+
+def tolerance_of(trial: Trial) -> float:
+    """That of the narrowest dtype that the model computes in."""
+    recording = trial.recording
+    dtypes = {node.dtypes[0] for node in recording.nodes if node.channels}
+    dtypes |= {leaf.features.dtype for leaf in recording.leaves}
+    if trial.recorder.tape.device.type == "cuda":
+        dtypes |= {torch.float16} if allows_tf32() else set()
+        # Torch's CUDA kernels for these multiply by a float32 sixth, even in float64.
+        dtypes |= {torch.float32 for x in recording.nodes if x.op in ("hardsigmoid", "hardswish")}
+    return max(_TOLERANCE.get(dtype, 0) for dtype in dtypes)
+
+
+def _require_close(name: str, found: list[Any], wanted: list[Any], tolerance: float) -> None:
+    error = size = 0.0
+    for ours, theirs in zip(found, wanted, strict=True):
+        if ours is None and theirs is None:
+            continue
+        theirs = torch.zeros_like(ours) if theirs is None else theirs
+        ours = torch.zeros_like(theirs) if ours is None else ours
+        if ours.shape != theirs.shape:
+            raise Unreplayable(f"its replay gave {name} another shape than the eager call did")
+        wide = theirs.dtype if theirs.dtype is torch.float64 else torch.float32
+        ours, theirs = ours.to(wide), theirs.to(wide)
+        error, size = error + (ours - theirs).norm().item() ** 2, size + theirs.norm().item() ** 2
+    if not size < float("inf"):
+        raise UnfitCloud
+    if not error <= tolerance**2 * size:
+        off = (error / size) ** 0.5 if size else float("inf")
+        raise Unreplayable(
+            f"its replay was off by {off:.1e} in {name}, but the limit is {tolerance:.1g}"
+        )
+
+
+def require_same(bench: Bench, replayer: Replayer, trial: Trial, eager: Outcome) -> None:
+    plan, tolerance = replayer.plan, tolerance_of(trial)
+    with bench.undone():
+        cloud = twin_of(with_copies(trial.recording.cloud))
+        given = plan.signature.tensors_in(cloud.arguments)
+        step = plan.prepare(cloud, given)
+        if isinstance(step, str):
+            raise Unreplayable(f"{step} changes from call to call")
+        ours = outcome_of(replayer(step, given), learning_in(replayer, cloud.features, given))
+        moved = bench.values()
+    for path, theirs in eager.features.items():
+        name = f"result{arguments.shown(('', *path[1:]))}"
+        _require_close(name, [ours.features[path]], [theirs], tolerance)
+        if path in eager.sites and not ours.sites[path].equal(eager.sites[path]):
+            raise Unreplayable(f"its replay gave {name} other rows than the eager call did")
+    for found, wanted in zip(moved, trial.moved, strict=True):
+        if not found.equal(wanted):
+            exact = 0 if not found.is_floating_point() else torch.finfo(found.dtype).eps * 4
+            floor = [torch.ones_like(found)]  # A mean may be 0 but for its rounding.
+            _require_close(
+                "a buffer", [found, *floor], [wanted, *floor], exact and max(exact, tolerance)
+            )
+    # Rounding turns some activations on or off, which changes a gradient by its square root.
+    _require_close("the gradients", ours.gradients, eager.gradients, 4 * tolerance**0.5)
+
+
+def learning_in(replayer: Replayer, features: Any, given: list[Tensor]) -> list[Tensor]:
+    return [
+        x
+        for x in (features, *replayer.learning, *given)
+        if x.requires_grad and torch.is_grad_enabled()
+    ]

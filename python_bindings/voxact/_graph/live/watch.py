@@ -1,0 +1,184 @@
+"""Tells, before each replay, whether anything that a recording depends on has changed."""
+
+import ctypes
+from collections import deque
+from collections.abc import Iterator
+from gc import get_referents
+from itertools import repeat
+from operator import attrgetter, is_
+from types import CellType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxact._engine.torch_private import CALL_HOOKS, MEMBERS, DisableTorchFunction
+from voxact._graph.live.prelude import distinct
+from voxact._graph.live.survey import Place, Survey
+
+_ABSENT = object()
+_GAP = (_ABSENT,)  # Between two containers, so that an item cannot move from one to the next.
+_POINTER = ctypes.sizeof(ctypes.c_void_p)
+_MOST_SIZES = 8
+_learns, _dtype = attrgetter("requires_grad"), attrgetter("dtype")
+
+
+def _identities(items: tuple[Any, ...]) -> bytes:
+    """The tuple's pointers. Comparing them by `is` would take seven times as long."""
+    return ctypes.string_at(id(items) + tuple.__basicsize__, _POINTER * len(items))
+
+
+def _items(container: Any) -> dict[Any, Any]:
+    if isinstance(container, dict):
+        return dict(container)
+    return dict(enumerate(get_referents(container) if type(container) is CellType else container))
+
+
+def _same_items(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return list(first) == list(second) and all(map(is_, first.values(), second.values()))
+
+
+def _refill(container: Any, items: dict[Any, Any]) -> None:
+    if type(container) is CellType:
+        container.cell_contents = items.get(0)
+        return
+    container.clear()
+    if isinstance(container, list | deque):
+        container.extend(items.values())
+    else:
+        container.update(items if isinstance(container, dict) else items.values())
+
+
+def _holds_sizes(tensor: Tensor) -> bool:
+    """Layers read such a tensor in Python."""
+    return tensor.is_cpu and not tensor.is_floating_point() and 0 < tensor.numel() <= _MOST_SIZES
+
+
+class Watch:
+    """The state of a model, but for the values in its tensors. Objects are compared by identity,
+    and it keeps each one alive, so that no address can be used again."""
+
+    def __init__(self, found: Survey) -> None:
+        self.survey = found
+        self._containers = [(place, x, _items(x)) for place, x in found.containers]
+        self._namespaces = [
+            (place, x, dict(x))
+            for place, module in found.modules
+            for x in (vars(module), *(vars(module)[name] for name in (*MEMBERS, *CALL_HOOKS)))
+        ]
+        self._entries = [(x, x.members.get(x.place.name, _ABSENT)) for x in found.entries]
+        sizes = (x for place, x in found.tensors if place.name != "num_batches_tracked")
+        self._valued = [*filter(_holds_sizes, sizes)]
+        self._values, self._tensors = self._values_now(), list[Tensor]()
+        self.add([x for _, x in found.tensors])
+        self._flatten()
+
+    def add(self, tensors: list[Tensor]) -> None:
+        """Tensors that are read where they lie."""
+        self._tensors = distinct(x for x in (*self._tensors, *tensors) if x.layout is torch.strided)
+        # An alias keeps the memory, which an assignment to `.data` would free.
+        self._aliases = [x.detach() for x in self._tensors]
+        self._shaped = [x for x in self._tensors if x.dim() > 1]
+        self._shapes = [x for x in self._aliases if x.dim() > 1]
+        self._learning, self._layout = [*map(_learns, self._tensors)], self._layout_now()
+
+    def _flatten(self) -> None:
+        self._holders = (
+            *(module for _, module in self.survey.modules),  # For their classes.
+            *(x for _, x, _ in self._namespaces),
+            *(y for _, x, _ in self._containers for y in (_GAP, x)),
+        )
+        self._keyed = [x for _, x, _ in self._containers if isinstance(x, dict)]
+        self._keys = [*map(list, self._keyed)]
+        self._dicts = [entry.members for entry, _ in self._entries]
+        self._names = [entry.place.name for entry, _ in self._entries]
+        self._objects = self._objects_now()
+        self._identities = _identities(self._objects)
+
+    def _objects_now(self) -> tuple[Any, ...]:
+        entries = map(dict.get, self._dicts, self._names, repeat(_ABSENT))
+        return (*get_referents(*self._holders), *entries)
+
+    def _layout_now(self) -> list[Any]:
+        return [*map(Tensor.data_ptr, self._tensors), *map(_dtype, self._tensors)]
+
+    def _values_now(self) -> list[Any]:
+        return [*map(Tensor.tolist, self._valued), *(x.tobytes() for _, x in self.survey.arrays)]
+
+    def holds(self) -> bool:
+        if _identities(self._objects_now()) != self._identities:
+            return False
+        # A mode such as `torch.device` would be called for each tensor.
+        with DisableTorchFunction():
+            return (
+                self.tensors_stay()
+                and [*map(_learns, self._tensors)] == self._learning
+                and self._values_now() == self._values
+                and [*map(list, self._keyed)] == self._keys
+            )
+
+    def tensors_stay(self) -> bool:
+        return self._layout_now() == self._layout and all(
+            map(Tensor.is_set_to, self._shaped, self._shapes)
+        )
+
+    def _changes(self) -> Iterator[Place]:
+        for place, members, before in self._namespaces:
+            for name in {*members, *before}:
+                if members.get(name, _ABSENT) is not before.get(name, _ABSENT):
+                    yield place.then(name)
+        yield from (at for at, x, before in self._containers if not _same_items(_items(x), before))
+        for (place, _, members), before in self._entries:
+            if members.get(place.name, _ABSENT) is not before:
+                yield place
+
+    def change(self) -> str:
+        """What is no longer as it was."""
+        return next((place.path for place in self._changes()), "a tensor or a class")
+
+    def is_outdated(self) -> bool:
+        """Whether more has changed than modes and `requires_grad`, which change back."""
+        lasting = (x for x in self._changes() if x.name != "training")
+        return not self.tensors_stay() or any(lasting)
+
+    def _is_tally(self, place: Place, items: dict[Any, Any]) -> bool:
+        plain = all(isinstance(x, int | float | str | None) for x in items.values())
+        return plain and not place.is_own and place.name not in self.survey.used
+
+    def forget_tallies(self) -> None:
+        """Stops watching what a forward pass has counted in, if nothing in reach reads it."""
+        self._containers = [
+            (place, x, before)
+            for place, x, before in self._containers
+            if _same_items(now := _items(x), before) or not self._is_tally(place, now)
+        ]
+        self._entries = [
+            (x, before)
+            for x, before in self._entries
+            if (now := x.members.get(x.place.name, _ABSENT)) is before
+            or not self._is_tally(x.place, {0: now})
+        ]
+
+    def undo(self) -> str | None:
+        """Takes back what a trial run has changed, but for tallies, and names the first of it."""
+        self.forget_tallies()
+        changed = next((place.path for place in self._changes()), None)
+        for _, container, before in (*self._namespaces, *self._containers):
+            if changed and not _same_items(_items(container), before):
+                _refill(container, before)
+        for (place, owner, members), before in self._entries:
+            if members.get(place.name, _ABSENT) is before:
+                continue
+            if isinstance(owner, type):
+                delattr(owner, place.name) if before is _ABSENT else setattr(
+                    owner, place.name, before
+                )
+            else:
+                members.pop(place.name) if before is _ABSENT else members.update(
+                    {place.name: before}
+                )
+        for tensor, alias in zip(self._tensors, self._aliases, strict=True):
+            if not tensor.is_set_to(alias):
+                tensor.data, changed = alias, changed or "the `data` of a tensor"
+        self._flatten()
+        return changed
