@@ -33,6 +33,7 @@ nav:
       - Using your own index lists: index-lists.md
       - Training: training.md
       - Exporting and deploying: deploy.md
+      - Using the command: command.md
       - Verifying a map: verification.md
       - Using the engine from C++: cpp.md
   - Reference:

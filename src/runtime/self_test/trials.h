@@ -24,5 +24,7 @@ void try_index_lists(Bench& bench);
 
 /// A model in a session, which on most GPUs is a CUDA graph.
 void try_model(Bench& bench);
+/// The same, for masks, rankings, unions, sums over rows and dense grids.
+void try_choices_and_grids(Bench& bench);
 
 }  // namespace voxact::detail
