@@ -76,7 +76,8 @@ plugins:
           paths: [python_bindings]
           options:
             docstring_style: google
-            docstring_options: {warn_missing_types: false}
+            # It does not load torch, so it cannot see inherited constructors. A test checks the names.
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             filters: ["!^_"]
             merge_init_into_class: true
             separate_signature: true

@@ -33,16 +33,21 @@ def parameters(function):
     }
 
 
-def entries(docstring):
-    sections = re.findall(r"^(?:Args|Attributes):\n((?:    .*\n?|\n)*)", docstring, re.MULTILINE)
+def entries(docstring, headings):
+    sections = re.findall(rf"^(?:{headings}):\n((?:    .*\n?|\n)*)", docstring, re.MULTILINE)
     return set(re.findall(r"^    \**(\w+): \S", "".join(sections), re.MULTILINE))
 
 
 def fault_of(docstring, function):
     if not docstring:
         return "has no docstring"
-    missing = parameters(function) - entries(inspect.cleandoc(docstring)) if function else None
-    return f"does not document {', '.join(sorted(missing))}" if missing else None
+    names, text = parameters(function) if function else set(), inspect.cleandoc(docstring)
+    if missing := names - entries(text, "Args|Attributes"):
+        return f"does not document {', '.join(sorted(missing))}"
+    # Torch's constructors differ between its versions.
+    if is_ours(function) and (unknown := entries(text, "Args") - names):
+        return f"has no parameter {', '.join(sorted(unknown))}"
+    return None
 
 
 def constructor(kind):
@@ -103,8 +108,16 @@ def test_the_check_sees_what_is_missing():
         def forward(self, x):
             pass
 
-    Layer.__module__ = "voxact.nn"
+        def reset(self):
+            """Summary.
+
+            Args:
+                seed: A number.
+            """
+
+    Layer.__module__ = Layer.reset.__module__ = "voxact.nn"
     assert faults_in("Layer", Layer) == [
         "Layer does not document depth",
         "Layer.forward has no docstring",
+        "Layer.reset has no parameter seed",
     ]
