@@ -163,6 +163,19 @@ def test_lists_of_samples_serve_any_batch_size(split, samples):
         assert_same(compiled(x), model(x))
 
 
+def test_an_example_of_one_sample_shows_which_list_and_axis_are_the_samples():
+    pool = ME.MinkowskiGlobalAvgPooling()
+    model = Of(lambda _, x: ([x.decomposed_features], pool(x).F[None]))
+    x = ME.SparseTensor(*cells(60, 3, 3))
+    assert_same(voxact.compile(model, ME.SparseTensor(*cells(40, 3, 1)))(x), model(x))
+
+
+def test_a_model_for_one_sample_alone_is_refused_at_its_line():
+    pool = ME.MinkowskiGlobalAvgPooling()
+    with pytest.raises(ValueError, match=r"one more sample: shape .*\n.*\n.*view\(1, 3\)"):
+        voxact.compile(Of(lambda _, x: pool(x).F.view(1, 3)), ME.SparseTensor(*cells(40, 3, 1)))
+
+
 @pytest.mark.parametrize(
     "split",
     [

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
@@ -31,9 +31,24 @@ from voxact._graph.ties import TiesByRow
 from voxact._maps import CoordinateMap
 from voxact._ops.voxelize import Reduction
 from voxact._tape import Tape, Unrecordable
+from voxact._tape.places import place_of_error
 
 # By relative norm. The runtime rounds less often than the model, since it fuses.
 _TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, torch.float64: 1e-9}
+
+
+def _record_another(model: torch.nn.Module, run: Recording) -> Recording:
+    try:
+        return record(model, inputs.another(run.cloud, run.calling), Tape(run.tape.reduction))
+    except (RuntimeError, IndexError, AssertionError) as error:
+        if isinstance(error, torch.OutOfMemoryError):
+            raise
+        cause = (
+            "it fails on a second cloud, which has other rows than the example and one more "
+            f"sample: {error}"
+        )
+        where = place_of_error(type(model).__name__, error)
+        raise refusal("export", [Unrecordable(cause, where)]) from error
 
 
 def _require_alike(model: torch.nn.Module, first: Recording, second: Recording) -> None:
@@ -188,9 +203,13 @@ def export(
     first = record(model, cloud, Tape(way))
     if first.calling["needs_points"]:
         first = record(model, inputs.take_apart(given, first.calling, way), Tape(way))
-    second = record(model, inputs.another(first.cloud, first.calling), Tape(way))
-    _require_alike(model, first, second)
+    runs = [first, _record_another(model, first)]
+    if first.calling["returns"] != runs[1].calling["returns"]:
+        # With one sample, any axis of one or list of one could be that of the samples.
+        runs.append(_record_another(model, runs[1]))
+    _require_alike(model, *runs[-2:])
     _require_self_contained(model, first)
+    first = runs[-2]
     for key, channels in (("fields", features.shape[1]), ("classes", first.ends[0].channels)):
         if key in settings and len(settings[key]) != channels:
             raise ValueError(f"{key} has {len(settings[key])} names for {channels} channels")
@@ -213,7 +232,7 @@ def export(
 
     with replacing(target) as (file, partial):
         loaded = _written(file, partial, first, settings)
-        for run in (first, second):
+        for run in runs:
             fault = _difference(inputs.call(loaded, inputs.put_together(run.cloud, way)), run)
             if fault and decisions.deciding(run.nodes):
                 fault = _difference_deciding_alike(model, run, settings)
@@ -223,7 +242,7 @@ def export(
 
 def compile(
     model: torch.nn.Module, example: Any, *, kwargs: Mapping[str, Any] | None = None
-) -> Callable[..., Any]:
+) -> LoadedModel:
     """`export` and then `load`. Later changes to the model do not reach the result.
 
     Args:
