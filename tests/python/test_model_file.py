@@ -38,6 +38,11 @@ def test_the_second_format_still_runs():
     torch.testing.assert_close(voxact.load(DATA / "native_v2.safetensors")(*inputs), expected)
 
 
+def test_the_third_format_still_runs():
+    inputs, expected = torch.load(DATA / "exported_v3.pt")
+    torch.testing.assert_close(voxact.load(DATA / "minkowski_v3.safetensors")(*inputs), expected)
+
+
 def first(graph, op):
     return next(node for node in graph["nodes"] if node["op"] == op)
 

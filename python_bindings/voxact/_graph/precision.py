@@ -10,7 +10,8 @@ from voxact._graph.refusals import refusal
 from voxact._tape import Node, Unrecordable
 
 # Rounding before one of these is as good as rounding after it.
-_SELECTIONS = set("input cat columns gather scatter pool dense relu abs fill".split())
+_MOVES = {"input", "cat", "columns", "gather", "scatter", "pool", "dense"}
+_SELECTIONS = _MOVES | {"relu", "abs", "fill"}
 
 
 def name_of(dtype: torch.dtype) -> str:
