@@ -10,6 +10,14 @@
 namespace voxact::detail {
 namespace {
 
+/// Each list has an entry for each row of its own side's bound.
+Pairing verified(const Buffer<Row>& source_of, const Buffer<Row>& went_to, Backend& backend) {
+  const auto sources = static_cast<Row>(went_to.size());
+  const auto targets = static_cast<Row>(source_of.size());
+  return {CheckedLinks::verify({targets, {sources + 1, source_of}, {targets}}, backend),
+          CheckedLinks::verify({sources, {targets + 1, went_to}, {sources}}, backend)};
+}
+
 /// `marks` has 1 for each place of `order` whose row is chosen, and `broken` is the verdict on
 /// them.
 Selection choose(const PaddedRows& rows, int width, const Reordering& order,
@@ -27,14 +35,11 @@ Selection choose(const PaddedRows& rows, int width, const Reordering& order,
   backend.run(
       ListChosen{rows, order, marks.data(), bound, source_of.data(), chosen_as.data(), header},
       std::max(rows.bound, 1));
-  const IndexMap forth =
-      CheckedLinks::verify({bound, {rows.bound + 1, source_of}, {bound}}, backend);
-  const IndexMap back =
-      CheckedLinks::verify({rows.bound, {bound + 1, chosen_as}, {rows.bound}}, backend);
+  const Pairing links = verified(source_of, chosen_as, backend);
   backend.run(CopyChosen{.rows = rows,
                          .width = width,
-                         .source_of = CheckedLinks::listed(forth, backend).sources,
-                         .chosen_as = CheckedLinks::listed(back, backend).sources,
+                         .source_of = CheckedLinks::listed(links.forth, backend).sources,
+                         .chosen_as = CheckedLinks::listed(links.back, backend).sources,
                          .count = &header->count,
                          .coordinates = chosen.coordinates.matrix,
                          .broken = broken.data()},
@@ -45,7 +50,7 @@ Selection choose(const PaddedRows& rows, int width, const Reordering& order,
   } else {
     require_intact(broken.data(), "a selection of rows", backend);
   }
-  return {chosen, forth, back};
+  return {chosen, links};
 }
 
 /// Rows in the order of the words of their keys that it has been given so far.
@@ -96,6 +101,32 @@ Selection select_best(const Contest& contest, int width, Backend& backend, Row m
                        .broken = broken.data()},
               groups.rows.bound);
   return choose(groups.rows, width, order.view(), marks, broken, backend, most_rows);
+}
+
+Concatenation concatenate(const std::vector<PaddedRows>& parts, int width, const Checks& checks,
+                          Backend& backend) {
+  std::int64_t rows = 0;
+  for (const PaddedRows& part : parts) rows += part.bound;
+  if (rows > kMaxRows) checks.fail("joining gives ", rows, " rows, but the limit is ", kMaxRows);
+  const auto bound = static_cast<Row>(rows);
+  Concatenation made{RowSet::allocate(DType::kFloat64, width, bound, backend), {}};
+  const Buffer<PaddedRows> on_device = backend.to_device(parts);
+  for (int part = 0; part < std::ssize(parts); ++part) {
+    const auto source_of = backend.allocate<Row>(bound);
+    const auto placed_as = backend.allocate<Row>(parts[part].bound);
+    backend.run(PlacePart{.parts = on_device.data(),
+                          .part_count = static_cast<int>(parts.size()),
+                          .part = part,
+                          .width = width,
+                          .bound = bound,
+                          .coordinates = made.joined.coordinates.matrix,
+                          .source_of = source_of.data(),
+                          .placed_as = placed_as.data(),
+                          .header = made.joined.header.data()},
+                std::max(bound, 1));
+    made.links.push_back(verified(source_of, placed_as, backend));
+  }
+  return made;
 }
 
 std::vector<int> common_stride(std::vector<int> first, const std::vector<int>& second) {

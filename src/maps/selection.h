@@ -6,16 +6,27 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "maps/cloud.h"
 #include "maps/groups.h"
 
 namespace voxact::detail {
 
+/// Rows that have one partner each, or none.
+struct Pairing {
+  IndexMap forth;  ///< From the source's rows to the new ones.
+  IndexMap back;
+};
+
 struct Selection {
   RowSet chosen;
-  IndexMap forth;  ///< From the source's rows to the chosen ones.
-  IndexMap back;
+  Pairing links;
+};
+
+struct Concatenation {
+  RowSet joined;
+  std::vector<Pairing> links;  ///< By part.
 };
 
 /// The rows whose entry in the column `mask` is not 0, in their order. They have `width` columns.
@@ -31,6 +42,10 @@ struct Contest {
 
 /// Group by group, the best rows first. Of equal scores, the lower row is the better.
 Selection select_best(const Contest& contest, int width, Backend& backend, Row most_rows);
+
+/// The rows of each part in turn. They have `width` columns.
+Concatenation concatenate(const std::vector<PaddedRows>& parts, int width, const Checks& checks,
+                          Backend& backend);
 
 /// The stride that `unite` gives.
 std::vector<int> common_stride(std::vector<int> first, const std::vector<int>& second);

@@ -183,6 +183,34 @@ struct StageUnited {
   }
 };
 
+/// Lists where one of several parts lies, once their rows are put end to end, and copies its
+/// coordinates there. One item per row of all their bounds, and at least one.
+struct PlacePart {
+  const PaddedRows* parts;
+  int part_count;
+  int part;
+  int width;
+  Row bound;
+  Matrix coordinates;
+  Row* source_of;
+  Row* placed_as;
+  SiteHeader* header;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const PaddedRows& own = parts[part];
+    Row first = 0;
+    for (int before = 0; before < part; ++before) first += count_of(parts[before]);
+    if (item == 0 && part == part_count - 1) *header = {0, first + count_of(own), 0};
+    if (item < own.bound) placed_as[item] = own.has(item) ? first + static_cast<Row>(item) : bound;
+    if (item >= bound) return;
+    const Row row = static_cast<Row>(item) - first;
+    const bool is_own = row >= 0 && row < count_of(own);
+    source_of[item] = is_own ? row : own.bound;
+    for (int lane = 0; is_own && lane < width; ++lane)
+      coordinates.store(item, lane, own.coordinates.load<double>(row, lane));
+  }
+};
+
 /// Finds each site of one map in another. One item per row of the first's bound.
 struct FindSites {
   SiteSetView wanted;

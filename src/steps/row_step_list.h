@@ -9,7 +9,7 @@ namespace voxact::detail {
 
 using RowSteps = StepList<
     // Selections and unions
-    MarkMasked, KeyRanks, MarkBest, ListChosen, CopyChosen, StageUnited, FindSites,
+    MarkMasked, KeyRanks, MarkBest, ListChosen, CopyChosen, StageUnited, PlacePart, FindSites,
     // Groups
     CountBatches, ListBatches, ListRowGroups,
     // Features

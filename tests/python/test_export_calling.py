@@ -179,7 +179,6 @@ def test_a_model_for_one_sample_alone_is_refused_at_its_line():
 @pytest.mark.parametrize(
     "split",
     [
-        lambda x: x.features_at(0),
         lambda x: x.decomposed_features[::-1],
         lambda x: x.decomposed_features[:2],
         lambda x: [f * at for at, f in enumerate(x.decomposed_features)],

@@ -88,6 +88,15 @@ def written(tensor, index, value):
         "coarser by hand": lambda m, x: m.norm(
             ME.SparseTensor(x.F, torch.cat([x.C[:, :1] * 2, x.C[:, 1:] // 3], 1))
         ),
+        "end to end": lambda m, x: m.conv(
+            ME.SparseTensor(
+                torch.cat([x.F, (y := m.down(x)).F, -x.F]),
+                torch.cat([x.C, y.C, x.C + x.C.new_tensor([0, 1, 0, 0])]),
+                quantization_mode=ME.SparseTensorQuantizationMode.UNWEIGHTED_SUM,
+            )
+        ),
+        "by batch index": lambda m, x: x.F - m.pool(x).F[x.C[:, 0].long()],
+        "one sample": lambda m, x: x.coordinates_and_features_at(1),
         "moved in place": lambda m, x: m.conv(
             ME.SparseTensor(x.F, written(x.C, (slice(None), 3), 0))
         ),
@@ -108,6 +117,16 @@ def test_native_rows(function):
     assert_round_trip(shaken(Of(function, **modules)), native)
 
 
+def by_masks(x):
+    best, keep = [], torch.zeros(len(x.features), dtype=torch.bool)
+    for sample in range(x.batch_size):
+        own = x.features[mask := x.indices[:, 0] == sample]
+        best.append((own[ids := own[:, 0].topk(9).indices], x.indices[mask][ids, 1:]))
+        keep[mask.nonzero()[:, 0][ids]] = True
+        keep[mask] |= own[:, 1] > own[:, 1].mean()
+    return best, x.select_by_index(keep)
+
+
 @named(
     {
         "the larger comes first": lambda m, x: m.subm(sparse_add(x, m.spread(x))),
@@ -117,6 +136,7 @@ def test_native_rows(function):
         "pruned level": lambda m, x: m.subm(
             (y := m.down(x)).select_by_index(y.features[:, 0] > y.features[:, 1])
         ),
+        "samples by their masks": lambda m, x: by_masks(m.down(x)),
         "indices": lambda m, x: (y := m.down(x)).features * y.indices[:, [3, 2, 1]],
     }
 )
@@ -212,6 +232,7 @@ def response_norm(f):
             (f - f.mean(0)) / (f.std(0) + 1e-5),
             (f - f.min()) / (f.max() - f.min()),
             f.softmax(0),
+            f.clamp(-f.std(0), f.std()) * f.count_nonzero(),
             f[:, 0].log_softmax(0),
             response_norm(f),
             f[f[:, 0] > f[:, 0].mean()],
@@ -228,6 +249,8 @@ def response_norm(f):
             f[:, 1].topk(len(f) // 3, largest=False).values,
             f[f[:, 2].argsort(descending=True)[: int(len(f) * 0.3)]],
             f[:, 0].sort().values,
+            f[f[:, 0] >= f[:, 0].topk(12).values[-1]],
+            f.gather(0, f[:, :1].topk(5, dim=0).indices.expand(-1, 3)),
             f[f[:, 0] >= f[:, 0].kthvalue(20).values],
             torch.zeros(len(f), dtype=torch.bool).scatter_(0, f[:, 0].topk(5).indices, True),
         ),
@@ -256,6 +279,12 @@ def as_a_codec(x, wanted, share=1.0):
     return prune(x, keep.to(x.device))
 
 
+def collated(x):
+    parts = zip(*x.decomposed_coordinates_and_features, strict=True)
+    kept = [(c[keep := f[:, 0] > 0] / 2, f[keep]) for c, f in parts]
+    return ME.SparseTensor(*ME.utils.batch_sparse_collate(kept, device=x.device)[::-1])
+
+
 def centred(x):
     f = x.F.clone()
     for rows in x.decomposition_permutations:
@@ -280,6 +309,10 @@ def filled_in_turn(x):
         ),
         "codec with stated counts": lambda m, x: as_a_codec(x, [30, 50, 20]),
         "codec for one sample": lambda m, x: as_a_codec(x, [30]),
+        "thresholds": lambda m, x: [
+            f[f[:, 0] <= f[:, 0].topk(7, largest=False).values[-1]] for f in x.decomposed_features
+        ],
+        "collated": lambda m, x: m.conv(collated(x)),
         "in place": lambda m, x: (centred(x), filled_in_turn(x)),
         "lists": lambda m, x: (
             [x.C[rows][:, 1:] * 0.5 for rows in x.decomposition_permutations],
@@ -297,6 +330,13 @@ def filled_in_turn(x):
 )
 def test_each_sample(function):
     assert_serves_other_clouds(shaken(Of(function, **layers())), minkowski)
+
+
+def test_a_list_has_an_entry_for_each_sample_of_the_stated_batch():
+    model = Of(lambda _, x: [x.features[x.indices[:, 0] == b] for b in range(x.batch_size)])
+    compiled, x = voxact.compile(model, indexed(300, 2)), indexed(100, 3)
+    x.batch_size = 5
+    assert_same(compiled(x), model(x))
 
 
 def test_ties_fall_to_the_lower_row():

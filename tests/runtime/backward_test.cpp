@@ -59,12 +59,13 @@ class LiveModel {
         add("pool", {mixed, fine, coarse}, same + ",'reduction':'mean'"),
         add("scatter", {mixed, fine, samples}, "'match':'sample','reduction':'max'"),
         add("pool", {mixed, fine, coarse},
-            ModelFile::kernel(2, 2) + ",'reduction':'max','floored':true")};
+            ModelFile::kernel(2, 2) + ",'reduction':'max','floored':true"),
+        across_rows(mixed, fine)};
 
-    std::string json =
-        text("{'dimension':2,'channels':", kChannels, ",'dtype':'", dtype,
-             "','outputs':", list(outputs), ",'nodes':[", nodes_,
-             "],'gradients':{'input':true,'outputs':[0,1,2,3],'tensors':", list(parameters), "}}");
+    std::string json = text(
+        "{'dimension':2,'channels':", kChannels, ",'dtype':'", dtype, "','outputs':", list(outputs),
+        ",'nodes':[", nodes_,
+        "],'gradients':{'input':true,'outputs':[0,1,2,3,4],'tensors':", list(parameters), "}}");
     std::ranges::replace(json, '\'', '"');
     const std::vector<TensorView> views(tensors.begin(), tensors.end());
     program = std::make_shared<const Program>(live_program(json, views));
@@ -114,6 +115,29 @@ class LiveModel {
     more += buffer("variance", {kChannels}, Numbers(kChannels, 2)) + ",";
     more += parameter("scale", {kChannels}) + ",";
     return add("batch_norm", {x}, more + parameter("bias", {kChannels}));
+  }
+
+  /// Coordinates choose the rows, so that no rounding and no nudge changes them.
+  int across_rows(int x, int sites) {
+    const int place = add("columns", {add("coordinates", {sites})}, "'first':1,'count':1");
+    const int groups = add("batches", {sites});
+    const int kept = add("select", {sites, add("relu", {place}, "'parameters':[0]")});
+    const int best =
+        add("top", {sites, place, add("by_batch", {groups}, "'numbers':[9]")}, "'largest':false");
+    const int both = add("union", {kept, best});
+    const auto united = [&](int part) {
+      return add("take", {add("take", {x, sites, part}), part, both});
+    };
+    int sum = add("add", {united(kept), add("sin", {united(best)})});
+    for (const auto& [onto, reduction] :
+         {std::pair{groups, "max"}, {groups, "sum"}, {add("whole"), "mean"}}) {
+      const int summary = add("reduce", {x, sites, onto}, text("'reduction':'", reduction, "'"));
+      sum = add("add", {sum, add("spread", {summary, onto, both})});
+    }
+    const int joined = add("end_to_end", {sites, both});
+    const int back = add("take", {add("take", {x, sites, best}), best, sites});
+    return add("add",
+               {add("place", {back, joined}, "'part':0"), add("place", {sum, joined}, "'part':1")});
   }
 
   int relu(int x, double slope = 0) { return add("relu", {x}, text("'parameters':[", slope, "]")); }

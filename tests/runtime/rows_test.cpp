@@ -183,6 +183,18 @@ TEST_P(Rows, AUnionListsEachMapInTurnOrTheLargestFirst) {
   }
 }
 
+TEST_P(Rows, PartsLieEndToEnd) {
+  const int kept = file_.add("select", {sites_, positive(score_)});
+  const int both = file_.add("end_to_end", {kept, 0});
+  const int first = file_.add("place", {file_.add("take", {x_, sites_, kept}), both}, "'part':0");
+  expect_results(file_.add("add", {first, file_.add("place", {input_, both}, "'part':1")}),
+                 [](const Lines& input) {
+                   Lines lines = where(input, [](const Line& line) { return line[kScore] > 0; });
+                   lines.insert(lines.end(), input.begin(), input.end());
+                   return lines;
+                 });
+}
+
 TEST_P(Rows, EachRowGetsItsSamplesSum) {
   const int groups = file_.add("batches", {sites_});
   const int sums = file_.add("reduce", {x_, sites_, groups}, "'reduction':'sum'");

@@ -56,5 +56,5 @@ from voxact._tape import (
     split_by_sample,
 )
 from voxact._tape.grid import hold_grid
-from voxact._tape.rows import is_sites
+from voxact._tape.rows import batch_indices, is_sites
 from voxact._tensor import SparseTensor as NativeTensor

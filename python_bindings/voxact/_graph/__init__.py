@@ -9,6 +9,7 @@ from voxact._graph import (  # noqa: F401
     grid_rules,
     grid_voxels,
     mask_rules,
+    rank_rules,
     row_rules,
     summary_rules,
     torch_rules,

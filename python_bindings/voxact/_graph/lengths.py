@@ -1,4 +1,4 @@
-"""Lets `len`, `min`, `max` and `zip` give a RowCount in the model's own files while it is recorded.
+"""Lets `len`, `min`, `max`, `zip` and `range` give stand-ins in a recorded model's own files.
 
 Python makes a plain integer of whatever `__len__` returns, so the built-in names are shadowed, as
 torch.fx does. In a file that is missed, the length of a tensor of rows is refused.
@@ -17,6 +17,7 @@ import torch
 
 from voxact._engine import observers
 from voxact._graph.row_counts import RowCount, combined
+from voxact._tape.counts import AnyBatchSize, batch_range
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -29,6 +30,18 @@ def _len(sized: Any, /) -> Any:
 def _zip(*lists: Any, strict: bool = False) -> Any:
     recorder: Any = observers.get(get_ident())
     return zip(*(lists if recorder is None else recorder.beside_samples(lists)), strict=strict)
+
+
+class _Ranges(type):
+    """So that the shadow of `range` still serves `isinstance`."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, range)
+
+    def __call__(cls, *bounds: Any) -> Any:
+        numbers = range(*bounds)
+        is_batch = type(bounds[-1]) is AnyBatchSize and bounds[:-1] in ((), (0,))
+        return batch_range(len(numbers)) if is_batch and get_ident() in observers else numbers
 
 
 def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,7 +57,13 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     return extreme
 
 
-_SHADOWS = {"len": _len, "min": _extreme(min), "max": _extreme(max), "zip": _zip}
+_SHADOWS = {
+    "len": _len,
+    "min": _extreme(min),
+    "max": _extreme(max),
+    "zip": _zip,
+    "range": _Ranges("range", (), {}),
+}
 
 
 def _package(namespace: dict[str, Any]) -> str:

@@ -92,6 +92,19 @@ def _add_masks(tape: Tape, a: Arguments) -> Any:
     return _logical(tape, {**a, "op": "logical_or"})
 
 
+@records("clamp clamp_min clamp_max", "aten", on=Table)
+def _clamp(tape: Tape, a: Arguments) -> Any:
+    """To bounds that come from the input."""
+    bounds = {op: a.get(side) for op, side in (("maximum", "min"), ("minimum", "max"))}
+    bounds = {op: bound for op, bound in bounds.items() if bound is not None}
+    if all(tape.content(bound) is None for bound in bounds.values()):
+        return NotImplemented
+    x, *others = sides(tape, [a["self"], *bounds.values()], a["result"].dtype)
+    for op, bound in zip(bounds, others, strict=True):
+        x = tape.features(op, x, bound)
+    return x
+
+
 @rule("where masked_fill")
 def _where(tape: Tape, a: Arguments) -> Node:
     names = ("condition", "self", "other") if a["op"] == "where" else ("mask", "value", "self")
@@ -109,12 +122,14 @@ def _first_winner(tape: Tape, x: Node, largest: Node, dtype: torch.dtype) -> Nod
     return typed(tape, first, torch.int64)
 
 
-@rule("any all min amin argmax argmin")
+@rule("any all min amin argmax argmin count_nonzero")
 def _across_channels(tape: Tape, a: Arguments) -> Node:
     op, dtype = a["op"], a["self"].dtype
 
     def reduce(x: Node) -> Node:
-        x = truth(tape, x, dtype) if op in ("any", "all") else x
+        x = truth(tape, x, dtype) if op in ("any", "all", "count_nonzero") else x
+        if op == "count_nonzero":
+            return tape.features("sum", x, channels=1)
         x = x if op in ("any", "argmax") else tape.affine(x, -1)
         largest = tape.features("max", x, channels=1)
         if op.startswith("arg"):

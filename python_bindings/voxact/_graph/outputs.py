@@ -88,6 +88,7 @@ def _by_sample(form: Description, call: Call) -> Any:
     if len(samples) and (least := int(samples.min())) < 0:
         raise ValueError(f"batch index {least} is negative, so it cannot index a list")
     count, parts = int(samples.max()) + 1 if len(samples) else 0, []
+    count = call.samples if form.get("to_batch_size") and call.samples else count
     for features, coordinates, stride in found:
         batches, order = coordinates[:, 0].sort(stable=True)
         sizes = batches.bincount(minlength=count).tolist()

@@ -26,7 +26,7 @@ from voxact._tape import (
     Tape,
     Unrecordable,
 )
-from voxact._tape.counts import BATCH_SIZE, Offer
+from voxact._tape.counts import BATCH_SIZE, BatchIndex, Offer
 from voxact._tape.places import place_of_error
 from voxact._tape.rules import is_known
 from voxact._tape.tape import ONE_SAMPLE, memory_of
@@ -231,7 +231,7 @@ class Recorder(torch_private.TorchDispatchMode):
         name = function.__self__.__name__ if name == "__get__" else name
         args = tuple(map(_unshaped, args))
         kwargs = {key: _unshaped(value) for key, value in kwargs.items()}
-        kinds = (RowCount, AnyBatchSize) if self._in_user_code else RowCount
+        kinds = (RowCount, AnyBatchSize, BatchIndex) if self._in_user_code else RowCount
         counts = [x for x in tree_flatten((args, kwargs))[0] if isinstance(x, kinds)]
         if counts:
             self._count_read_in = None

@@ -1,176 +1,36 @@
-"""From torch's operators that pick rows, by a mask or by their scores, to nodes."""
+"""From torch's operators that pick, write and join rows to nodes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxact._graph.row_counts import COUNTED
-from voxact._graph.summary_rules import Summary, summarised
-from voxact._graph.ties import break_ties, ranks_largest
+from voxact._graph.channel_rules import crosses_rows
+from voxact._graph.rank_rules import Picks, best
+from voxact._graph.summary_rules import Summary
 from voxact._graph.torch_rules import copied, rule, spread_to, truth
-from voxact._tape import (
-    Arguments,
-    Content,
-    Coordinates,
-    Count,
-    Node,
-    Table,
-    Tape,
-    Unrecordable,
-    cut_axes,
-    either,
-    records,
-)
+from voxact._tape import Arguments, Coordinates, Node, Table, Tape, Unrecordable, either, records
 from voxact._tape.rows import (
     BY_ORDER,
     by_batch,
-    counted,
-    groups_of,
+    end_to_end,
+    indexed_by_batch,
     moved,
-    reduced,
     selected,
     spread,
-    typed,
 )
-from voxact._tape.samples import SampleRows, take_turn
+from voxact._tape.samples import SampleMask, SampleRows, take_turn
 
-_ALL = 2**31  # More rows than there can be.
-_ARITHMETIC = {
-    "min": "minimum",
-    "max": "maximum",
-    "truediv": "div",
-    "floordiv": "div",
-    "sub": "add",
-}
 _ROWS = (Table, Coordinates, SampleRows)
-
-
-@dataclass
-class Picks(Content):
-    """For each of `rows`, its number among `source`, which one choice or several led from."""
-
-    rows: Node
-    source: Node
-    count: int
-    in_sample: bool  # Whether the numbers count one sample's rows alone.
-    # Of a whole ranking: the best rows that a slice has kept, by their number in the example.
-    heads: dict[int, Node] = field(default_factory=dict)
-
-    def read(self, tape: Tape, tensor: Tensor) -> Node:
-        raise Unrecordable("it uses the numbers of some rows for more than indexing")
-
-    def counted(self, tensor: Tensor, dim: int) -> object:
-        return None if dim else self.heads.get(len(tensor), self.rows)
-
-    def view(self, tape: Tape, a: Arguments) -> None:
-        given = a["self"]
-        if 0 not in cut_axes(a):
-            return
-        kept = len(a["result"]) if a["op"] == "slice" and not a["start"] and a["step"] == 1 else 0
-        if not kept or a["end"] < 0 or len(given) != self.count or not self._is_ranking():
-            raise Unrecordable("it picks rows by their number")
-        if kept == self.count:
-            raise Unrecordable("its slice of a ranking keeps every row; use a larger example")
-        head = _best(tape, self.rows.inputs[1], a["end"], self.rows.attributes["largest"])
-        if self.heads.setdefault(kept, head) is not head:
-            raise Unrecordable("it slices a ranking twice; keep the first slice")
-
-    def _is_ranking(self) -> bool:
-        whole = self.rows.op == "top" and self.rows.inputs[2].attributes.get("numbers") == [_ALL]
-        return (
-            whole
-            and self.rows.inputs[0] is self.source
-            and self.in_sample == (self.rows.inputs[2].rows.op == "batches")
-        )
-
-    def path(self) -> list[Node]:
-        """The choices, from the last to the first."""
-        choices, rows = [], self.rows
-        while rows is not self.source:
-            choices.append(rows)
-            rows = rows.inputs[0]
-        return choices
-
-    def forth(self, tape: Tape, x: Node) -> Node:
-        if x.rows is not self.source:
-            raise Unrecordable(BY_ORDER)
-        for rows in reversed(self.path()):
-            x = moved(tape, "take", x, x.rows, rows)
-        return x
-
-    def back(self, tape: Tape, x: Node) -> Node:
-        if x.rows is not self.rows:
-            raise Unrecordable(BY_ORDER)
-        for rows in self.path():
-            x = moved(tape, "take", x, rows, rows.inputs[0])
-        return x
-
-    def mask(self, tape: Tape, dtype: torch.dtype) -> Node:
-        """On the source."""
-        if self.rows.op == "select" and self.rows is not self.source:
-            return replace(self, rows=self.rows.inputs[0]).back(tape, self.rows.inputs[1])
-        return self.back(tape, by_batch(tape, self.rows, [1], dtype))
-
-
-def _number(tape: Tape, expression: Any, groups: Node) -> Node:
-    """An expression of row counts, for each group."""
-    if isinstance(expression, int | float):
-        return by_batch(tape, groups, [expression], torch.int64)
-    if isinstance(expression, Count):
-        sample = expression.sample
-        if not isinstance(expression.rows, Node) or sample not in (None, tape.sample):
-            raise Unrecordable(COUNTED)
-        return spread(tape, counted(tape, expression.rows, groups_of(tape, sample)), groups)
-    op, *terms = expression
-    if op == "each":  # The loop ends with the list, so later samples get nothing.
-        return by_batch(tape, groups, [*terms[0], 0], torch.int64)
-    x, *others = (_number(tape, term, groups) for term in terms)
-    for other in others:
-        other = tape.affine(other, -1) if op == "sub" else other
-        x = tape.features(_ARITHMETIC.get(op, op), x, other)
-    return typed(tape, tape.function("floor", x) if op in ("int", "floordiv") else x, torch.int64)
-
-
-def _unclamped(expression: Any, own: Count) -> Any:
-    """A group never keeps more rows than it has, so the model's own limit needs no count."""
-    if isinstance(expression, tuple) and expression[0] == "int":
-        return _unclamped(expression[1], own)
-    if isinstance(expression, tuple) and expression[0] == "min" and own in expression[1:]:
-        return expression[2 if expression[1] == own else 1]
-    return expression
-
-
-def _best(tape: Tape, scores: Node, k: int | None, largest: bool) -> Node:
-    """The best `k` rows, or all, of the running sample or else of the whole batch."""
-    expression = None if k is None else tape.count_of(k)
-    wanted = _unclamped(expression, Count(scores.rows, tape.sample)) if expression else k
-    number = _number(tape, _ALL if wanted is None else wanted, groups_of(tape, tape.sample))
-    return tape.rows("top", scores.rows, scores, typed(tape, number, torch.int64), largest=largest)
-
-
-@records("topk sort kthvalue", "aten", on=(Table, Coordinates))
-def _rank(tape: Tape, a: Arguments) -> Any:
-    given = a["self"]
-    if a["dim"] % given.dim() != tape.axis(given):
-        return NotImplemented
-    scores = tape.flat(given)
-    if scores.channels != 1:
-        raise Unrecordable("it ranks the rows by each of several channels; rank them by one")
-    rows = _best(tape, scores, a.get("k"), ranks_largest(a))
-    values = moved(tape, "take", scores, scores.rows, rows)
-    if a["op"] == "kthvalue":
-        return summarised(tape, a["result"][0], reduced(tape, values, rows.inputs[2].rows, "max"))
-    break_ties(a)
-    return values, Picks(rows, scores.rows, a["result"][1].numel(), tape.sample is not None)
 
 
 def _picks(tape: Tape, index: Tensor) -> Picks | None:
     """What an index picks; None unless it is a mask of rows or numbers of rows."""
     content = tape.content(index)
     if isinstance(content, SampleRows):
-        return Picks(content.rows, content.rows, index.numel(), False)
+        count = index.count_nonzero() if isinstance(content, SampleMask) else index.numel()
+        return Picks(content.rows, content.rows, int(count), False)
     if isinstance(content, Picks):
         rows = content.heads.get(index.numel(), content.rows)
         if index.dim() != 1 or (rows is content.rows and len(index) != content.count):
@@ -220,11 +80,42 @@ def _copy(tape: Tape, a: Arguments) -> Any:
     return _picks(tape, a["self"].flatten()) if exact else NotImplemented
 
 
+def _by_batch_index(tape: Tape, a: Arguments) -> Node | None:
+    """`pooled[coordinates[:, 0]]`, which gives each row its sample's."""
+    index, axis = _index_of(tape, a) or (None, 0)
+    content = tape.content(a["self"])
+    if (
+        index is None
+        or index.dim() != 1
+        or index.dtype == torch.bool
+        or axis
+        or tape.sample is not None
+    ):
+        return None
+    if not isinstance(content, Table) or content.rows.op not in ("samples", "batches"):
+        return None
+    is_numbers = isinstance(tape.content(index), Table | Coordinates)
+    if not is_numbers or (rows := indexed_by_batch(tape.read(index))) is None:
+        return None
+    x = tape.read(a["self"])
+    if x.rows.op == "batches":
+        return spread(tape, x, rows)
+    return moved(tape, "gather", x, x.rows, rows.rows, match="sample", reduction="sum")
+
+
 @records("index index_select gather masked_select", "aten", on=(*_ROWS, Picks))
 def _pick(tape: Tape, a: Arguments) -> Any:
     given = a["self"]
     if a["op"] == "gather" and given.dim() > 1:
-        return NotImplemented
+        # It picks whole rows if one column of numbers is repeated for every channel.
+        index = a["index"]
+        if given.dim() > 2 or a["dim"] % 2 or index.shape[1] != given.shape[1]:
+            return NotImplemented
+        if not isinstance(tape.content(index), Picks) or (index.stride(1) and index.shape[1] > 1):
+            return NotImplemented
+        a = {**a, "index": index[:, 0]}
+    if (x := _by_batch_index(tape, a)) is not None:
+        return x
     if (picks := _picks_from(tape, a)) is None:
         return NotImplemented
     content = tape.content(given)
@@ -290,7 +181,7 @@ def _put(tape: Tape, a: Arguments) -> Any:
 
 def _by_sample(tape: Tape, rows: Node) -> Node:
     """The same rows, sample by sample."""
-    return _best(tape, by_batch(tape, rows, [0], torch.bool), None, True)
+    return best(tape, by_batch(tape, rows, [0], torch.bool), None, True)
 
 
 @records("cat stack", "aten", on=(*_ROWS, Picks, Summary))
@@ -322,3 +213,19 @@ def _join_samples(tape: Tape, a: Arguments) -> Any:
         raise Unrecordable("it joins the samples' parts, but has not treated every sample alike")
     tape.mark(result, None)
     return joined
+
+
+@records("cat", "aten", on=(Table, Coordinates))
+def _join_rows(tape: Tape, a: Arguments) -> Any:
+    parts = a["tensors"]
+    known = all(isinstance(tape.content(x), Table | Coordinates) for x in parts)
+    if (
+        not known
+        or tape.sample is not None
+        or not all(crosses_rows(tape, x, [a["dim"]]) for x in parts)
+    ):
+        return NotImplemented
+    nodes = [tape.read(x) for x in parts]
+    if len(nodes) == 1:
+        return copied(tape, parts[0], a["result"].dtype)
+    return end_to_end(tape, nodes)

@@ -8,6 +8,7 @@ from voxact._graph.forms import Leaf
 from voxact._graph.outputs import forms_in
 from voxact._graph.recorder import Recorder
 from voxact._tape import Node, Sample, Tape
+from voxact._tape.rows import batch_indices, moved, selected, typed
 
 _PART = "it returns some samples' rows; return a list that treats every sample alike"
 Ends = dict[int, tuple[Leaf, Node]]  # By the identity of the leaf's form.
@@ -28,15 +29,27 @@ def _whole_list(form: Any, ends: Ends, tape: Tape) -> Sample | None:
     return first if all(item == form["items"][0] for item in form["items"]) else None
 
 
-def _fold(form: Any, ends: Ends, recorder: Recorder) -> None:
+def _one_sample(tape: Tape, end: Node, sample: Sample) -> Node:
+    indices = batch_indices(tape, end.rows)
+    own = tape.features("equal", indices, tape.function("fill", indices, int(sample)))
+    rows = selected(tape, typed(tape, own, torch.int64))
+    return typed(tape, moved(tape, "take", end, end.rows, rows), end.dtypes[0])
+
+
+def _fold(form: Any, ends: Ends, recorder: Recorder, in_list: bool = False) -> None:
     """The outermost list comes first, since with one sample any list could pass for a whole one."""
     tape = recorder.tape
     if form is None or "items" not in form:
-        if id(form) in ends and tape.sample_of(part := ends[id(form)][0].features) is not None:
-            recorder.refuse(_PART, part)
+        leaf, end = ends.get(id(form), (None, None))
+        if leaf is None or end is None or (own := tape.sample_of(leaf.features)) is None:
+            return
+        # A list of some samples would be shorter on a cloud that lacks them.
+        if in_list:
+            recorder.refuse(_PART, leaf.features)
+        ends[id(form)] = leaf, _one_sample(tape, end, own)
     elif (sample := _whole_list(form, ends, tape)) is None:
         for item in form["items"]:
-            _fold(item, ends, recorder)
+            _fold(item, ends, recorder, in_list or form["kind"] == "list")
     else:
         form["items"] = form["items"][:1]
         rows = [ends[id(x)][1].rows for x in forms_in(form)]
@@ -47,6 +60,7 @@ def _fold(form: Any, ends: Ends, recorder: Recorder) -> None:
             form["items"].append(leaf.form)
             ends[id(leaf.form)] = leaf, end
         form["each_sample_of"] = [*rows, sample.rows].index(sample.rows)
+        form.update({"to_batch_size": True} if sample.stated else {})
 
 
 def fold(

@@ -27,7 +27,7 @@ from voxact._tape import (
 )
 from voxact._tape.rows import counted, groups_of, reduced, spread, typed
 
-_REDUCTIONS = "sum mean amax amin max min any all linalg_vector_norm logsumexp"
+_REDUCTIONS = "sum mean amax amin max min any all linalg_vector_norm logsumexp count_nonzero"
 _MOMENTS = "var std var_mean std_mean"
 
 
@@ -160,6 +160,8 @@ def _reduction(r: _Reducer, a: Arguments) -> Node:
     tape, op = r.tape, a["op"]
     if op in ("sum", "mean"):
         return r.over(op, r.x)
+    if op == "count_nonzero":
+        return r.over("sum", truth(tape, r.x, a["self"].dtype))
     if op == "linalg_vector_norm":
         return r.norm(a["ord"])
     if op == "logsumexp":

@@ -13,6 +13,13 @@ class Sample(int):
 
     count: int
     rows: Any
+    stated = False  # Whether the list is as long as the batch size that the model is given.
+
+
+class BatchIndex(int):
+    """One of `range(batch_size)`. A rule must claim it, as it does a count."""
+
+    expression: "Count"
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,15 @@ class Count:
 
 
 BATCH_SIZE = Count("samples")  # Empty samples count too.
+
+
+def batch_range(size: int) -> list[BatchIndex]:
+    indices = [*map(BatchIndex, range(size))]
+    for index in indices:
+        sample = Sample(index)
+        sample.count, sample.rows, sample.stated = size, None, True
+        index.expression = Count(BatchIndex, sample)
+    return indices
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Rows that are chosen from others, joined from several, or put in groups."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ def chosen_from(rows: Node) -> Node:
 
 def is_sites(rows: Node) -> bool:
     """Whether they lie on a grid, where layers can find them."""
-    return chosen_from(rows).op not in ("points", "points_at", "whole", "batches")
+    return chosen_from(rows).op not in ("points", "points_at", "end_to_end", "whole", "batches")
 
 
 def _follows_features(rows: Node) -> bool:
@@ -62,6 +63,28 @@ def on_union(tape: "Tape", parts: Sequence[tuple[Node, Node]], **attributes: Any
     """Each part is features and their sites. Returns them on the union, with 0 for absent rows."""
     union = tape.rows("union", *(sites for _, sites in parts), **attributes)
     return [moved(tape, "take", x, sites, union) for x, sites in parts]
+
+
+def end_to_end(tape: "Tape", parts: Sequence[Node]) -> Node:
+    joined = tape.rows("end_to_end", *(x.rows for x in parts))
+    placed = (
+        tape.add("place", x, joined, on=joined, channels=x.channels, part=at)
+        for at, x in enumerate(parts)
+    )
+    return functools.reduce(functools.partial(tape.features, "add"), placed)
+
+
+def batch_indices(tape: "Tape", rows: Node) -> Node:
+    own = tape.add("coordinates", rows, on=rows.rows, channels=1 + max(tape.dimension, 1))
+    return typed(tape, tape.joined([(own, 0)], None), torch.int64)
+
+
+def indexed_by_batch(x: Node) -> Node | None:
+    """The rows whose batch indices these features are; else None."""
+    if x.op != "columns" or x.attributes != {"first": 0, "count": 1}:
+        return None
+    source = x.inputs[0].inputs[0] if x.inputs[0].op == "floor" else x.inputs[0]
+    return source.inputs[0] if source.op == "coordinates" else None
 
 
 def groups_of(tape: "Tape", sample: Sample | None) -> Node:

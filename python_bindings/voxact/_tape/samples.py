@@ -4,13 +4,17 @@ The model's loop runs over the example's samples. Each entry is marked as one sa
 content, and the same work on each part makes the same nodes, which then stand for every sample.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from voxact._tape.coordinates import Coordinates
 from voxact._tape.counts import Sample
+from voxact._tape.rows import indexed_by_batch
 from voxact._tape.rules import records
 from voxact._tape.table import Table
 from voxact._tape.tape import Tape
@@ -28,8 +32,15 @@ class SampleRows(Content):
         raise Unrecordable("it uses the numbers of a sample's rows for more than indexing")
 
     def view(self, tape: Tape, a: Arguments) -> None:
-        if cut_axes(a):
+        if 0 in cut_axes(a):
             raise Unrecordable("it picks rows by their number")
+
+
+class SampleMask(SampleRows):
+    """The same rows, as a mask of all."""
+
+    def counted(self, tensor: Tensor, dim: int) -> object:
+        return self
 
 
 @dataclass
@@ -66,9 +77,29 @@ def take_turn(tape: Tape, whole: Tensor) -> None:
             table.columns[:] = table.turn[1]
 
 
+@records("eq", "aten", on=(Table, Coordinates))
+def _of_sample(tape: Tape, a: Arguments) -> Any:
+    """`indices[:, 0] == b`, in a loop over `range(batch_size)`."""
+    if tape.sample is None or tape.sample.rows is not None or isinstance(a["other"], Tensor):
+        return NotImplemented
+    rows = indexed_by_batch(tape.read(a["self"]))
+    if rows is None or a["self"].dim() != 1 or tape.count_of(a["other"]) is None:
+        raise Unrecordable("it compares the number of a sample with more than the batch indices")
+    sample = copy.copy(tape.sample)
+    sample.rows = rows.rows
+    tape.mark(a["result"], sample)
+    return SampleMask(rows.rows, tuple(a["result"].shape))
+
+
+@records("nonzero", "aten", on=SampleMask)
+def _numbers(tape: Tape, a: Arguments) -> SampleRows:
+    return SampleRows(tape.whole(a["self"], SampleMask).rows, (len(a["result"]),))
+
+
 @records("clone _to_copy", "aten", on=SampleRows)
 def _copy(tape: Tape, a: Arguments) -> Any:
-    exact = not a["result"].is_floating_point() and a["result"].itemsize >= 4
+    given, made = a["self"].dtype, a["result"].dtype
+    exact = made == given or {made, given} == {torch.int32, torch.int64}
     return tape.whole(a["self"], SampleRows) if exact else NotImplemented
 
 

@@ -10,6 +10,8 @@ OperationKinds row_operations() {
       {"select", read_selection},
       {"top", read_selection},
       {"take", read_take},
+      {"end_to_end", read_end_to_end},
+      {"place", read_place},
       {"whole", read_groups},
       {"batches", read_groups},
       {"by_batch", read_by_batch},

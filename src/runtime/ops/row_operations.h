@@ -14,6 +14,8 @@ namespace voxact::detail {
 std::shared_ptr<const Operation> read_union(NodeReader& reader);
 std::shared_ptr<const Operation> read_selection(NodeReader& reader);
 std::shared_ptr<const Operation> read_take(NodeReader& reader);
+std::shared_ptr<const Operation> read_end_to_end(NodeReader& reader);
+std::shared_ptr<const Operation> read_place(NodeReader& reader);
 std::shared_ptr<const Operation> read_groups(NodeReader& reader);
 std::shared_ptr<const Operation> read_by_batch(NodeReader& reader);
 std::shared_ptr<const Operation> read_reduce(NodeReader& reader);

@@ -133,8 +133,8 @@ class Take final : public Operation {
       const bool forth = is_chosen_from(source, target, run.graph());
       if (!forth && !is_chosen_from(target, source, run.graph()))
         return matching_links(*run.maps().sites(from), *run.maps().sites(onto), run.backend());
-      const Selection& selection = run.kept<Selection>(forth ? target : source).value();
-      return forth ? selection.forth : selection.back;
+      const Pairing& pairing = run.kept<Selection>(forth ? target : source).value().links;
+      return forth ? pairing.forth : pairing.back;
     });
   }
 

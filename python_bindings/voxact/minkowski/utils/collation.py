@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxact._dialect import Tape, batch_indices, eager, recorded_as
 from voxact.minkowski.MinkowskiCommon import _as_coordinates, _as_tensor
 
 _Samples = Sequence[Any] | Tensor | np.ndarray[Any, Any]
@@ -33,6 +34,19 @@ def _whole(points: Tensor, batch: int) -> Tensor:
     return cells
 
 
+def _record_batched(tape: Tape, out: Tensor, coords: _Samples, *_: Any, **named: Any) -> Tensor:
+    """Of a list with an entry for each sample, whose places in it are the rows' batch indices."""
+    if not isinstance(coords, Sequence) or tape.sample_of(coords[0]) is None:
+        return out
+    places = torch.cat([*coords])
+    x = tape.read((places if out.is_floating_point() else places.floor()).to(out.dtype))
+    tape.forget(out)
+    tape.mark(out, None)
+    tape.write(out, tape.features("cat", batch_indices(tape, x.rows), x, channels=out.shape[1]))
+    return out
+
+
+@recorded_as(_record_batched)
 def batched_coordinates(
     coords: _Samples, dtype: torch.dtype = torch.int32, device: Any = None
 ) -> Tensor:
@@ -61,6 +75,7 @@ def batched_coordinates(
     return torch.cat([pad(part, (1, 0), value=batch) for batch, part in enumerate(parts)])
 
 
+@eager
 def sparse_collate(
     coords: _Samples,
     feats: _Samples,

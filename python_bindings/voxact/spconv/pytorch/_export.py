@@ -58,7 +58,7 @@ class _Sparse(Form):
                 f"a row is in sample {int(samples.max())}, but batch_size is {count}; an exported "
                 "model cannot switch such rows off, so drop them"
             )
-        pools_samples = any(node["op"] == "samples" for node in nodes)
+        pools_samples = any(node["op"] in ("samples", "batches") for node in nodes)
         if pools_samples and ((samples < 0).any() or not samples.bincount(minlength=count).all()):
             raise ValueError(
                 f"this model pools whole samples, so its rows must lie in each of the samples 0 to "
