@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from export_helpers import Of, assert_round_trip, assert_same, cells, points, shaken
+from row_helpers import as_a_codec, as_a_detector, centred, layers, named, prune, response_norm
 
 import voxact
 import voxact.minkowski as ME
@@ -17,7 +18,6 @@ pytestmark = [
     pytest.mark.usefixtures("device"),
     pytest.mark.filterwarnings("ignore:this model runs without a CUDA graph"),
 ]
-prune = ME.MinkowskiPruning()
 
 
 def native(count, samples):
@@ -37,17 +37,6 @@ def indexed(count, samples):
     return spconv.SparseConvTensor(x.features, x.coordinates(), [12] * 3, samples)
 
 
-def layers():
-    return {
-        "conv": ME.MinkowskiConvolution(3, 3, 3, dimension=3),
-        "down": ME.MinkowskiConvolution(3, 3, 2, 2, dimension=3),
-        "grow": ME.MinkowskiGenerativeConvolutionTranspose(3, 3, 2, 2, dimension=3),
-        "up": ME.MinkowskiConvolutionTranspose(3, 3, 2, 2, dimension=3),
-        "pool": ME.MinkowskiGlobalAvgPooling(),
-        "norm": ME.MinkowskiInstanceNorm(3),
-    }
-
-
 def assert_serves_other_clouds(model, make):
     """For models whose own Python cannot take an empty cloud."""
     compiled = voxact.compile(model, make(300, 2))
@@ -55,10 +44,6 @@ def assert_serves_other_clouds(model, make):
         x = make(count, samples)
         with torch.no_grad():
             assert_same(compiled(x), model(x))
-
-
-def named(cases):
-    return pytest.mark.parametrize("function", cases.values(), ids=cases)
 
 
 def written(tensor, index, value):
@@ -210,11 +195,6 @@ def test_plain_tensors(function, make):
     assert_serves_other_clouds(Of(lambda _, x: function(x.F, x.C)), make)
 
 
-def response_norm(f):
-    sizes = torch.norm(f, p=2, dim=0, keepdim=True)
-    return f * (sizes / (sizes.mean(dim=-1, keepdim=True) + 1e-6)) + f
-
-
 @named(
     {
         "by channel": lambda m, f: (
@@ -261,36 +241,10 @@ def test_across_rows(function):
     assert_serves_other_clouds(model, native)
 
 
-def as_a_detector(x, scores, most=40):
-    keep = scores.new_zeros(len(scores), dtype=torch.bool)
-    for rows in x.decomposition_permutations:
-        own = scores[rows]
-        best = own.new_zeros(len(own), dtype=torch.bool)
-        best[torch.topk(own.squeeze(1), min(len(own), most), sorted=False).indices] = True
-        keep[rows[best]] = True
-    return prune(x, keep)
-
-
-def as_a_codec(x, wanted, share=1.0):
-    keep = torch.zeros(len(x), dtype=torch.bool, device="cpu")
-    for rows, count in zip(x.decomposition_permutations, wanted, strict=False):
-        k = int(min(len(rows), count * share))
-        keep[rows[x.F[rows][:, :1].squeeze().detach().topk(k).indices].cpu()] = True
-    return prune(x, keep.to(x.device))
-
-
 def collated(x):
     parts = zip(*x.decomposed_coordinates_and_features, strict=True)
     kept = [(c[keep := f[:, 0] > 0] / 2, f[keep]) for c, f in parts]
     return ME.SparseTensor(*ME.utils.batch_sparse_collate(kept, device=x.device)[::-1])
-
-
-def centred(x):
-    f = x.F.clone()
-    for rows in x.decomposition_permutations:
-        f[rows] -= f[rows].mean(0)
-        f[rows] = f[rows] * 2
-    return f
 
 
 def filled_in_turn(x):

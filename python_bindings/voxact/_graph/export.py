@@ -126,7 +126,7 @@ def _require_self_contained(model: torch.nn.Module, run: Recording) -> None:
         return
     known = run.cloud.layout
     given = arguments.mapped(run.cloud.arguments, known["names"], keys_of(known), arguments.clone)
-    with TiesByRow():
+    with TiesByRow():  # type: ignore[no-untyped-call]
         result = inputs.call(model, given)
     if difference := _difference(result, run):
         raise ValueError(

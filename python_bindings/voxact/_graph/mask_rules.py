@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from voxact._graph.composite_rules import for_each_group
+from voxact._graph.summary_rules import has_summary
 from voxact._graph.torch_rules import (
     in_each_row,
     negated,
@@ -35,7 +36,8 @@ _COMPARISONS = {
 
 def sides(tape: Tape, values: list[Any], dtype: torch.dtype) -> list[Node]:
     """The operands of an operator that broadcasts. Constants become features of `dtype`."""
-    shape = torch.broadcast_tensors(*(x for x in values if isinstance(x, Tensor)))[0].shape
+    tensors = (x for x in values if isinstance(x, Tensor))
+    shape = torch.broadcast_tensors(*tensors)[0].shape  # type: ignore[no-untyped-call]
     traced = [spread_to(tape, x, shape) for x in values if tape.content(x) is not None]
     nodes = operands(tape, *traced)
 
@@ -87,7 +89,7 @@ def _logical(tape: Tape, a: Arguments) -> Node:
 
 @records("add", "aten", on=Table)
 def _add_masks(tape: Tape, a: Arguments) -> Any:
-    if a["result"].dtype != torch.bool or not a["alpha"]:
+    if a["result"].dtype != torch.bool or not a["alpha"] or has_summary(tape, a):
         return NotImplemented
     return _logical(tape, {**a, "op": "logical_or"})
 
@@ -97,7 +99,7 @@ def _clamp(tape: Tape, a: Arguments) -> Any:
     """To bounds that come from the input."""
     bounds = {op: a.get(side) for op, side in (("maximum", "min"), ("minimum", "max"))}
     bounds = {op: bound for op, bound in bounds.items() if bound is not None}
-    if all(tape.content(bound) is None for bound in bounds.values()):
+    if all(tape.content(bound) is None for bound in bounds.values()) or has_summary(tape, a):
         return NotImplemented
     x, *others = sides(tape, [a["self"], *bounds.values()], a["result"].dtype)
     for op, bound in zip(bounds, others, strict=True):
@@ -173,4 +175,5 @@ def _divide(tape: Tape, a: Arguments) -> Node:
 
 @records("div", "aten", on=(Table, Coordinates))
 def _rounded_quotient(tape: Tape, a: Arguments) -> Any:
-    return NotImplemented if a.get("rounding_mode") is None else _divide(tape, a)
+    passes = a.get("rounding_mode") is None or has_summary(tape, a)
+    return NotImplemented if passes else _divide(tape, a)

@@ -48,7 +48,7 @@ def _index_of(tape: Tape, a: Arguments) -> tuple[Tensor, int] | None:
     given = a["self"]
     if "mask" in a:
         return a["mask"], 0
-    indices = a.get("indices") or [None] * (a["dim"] % max(given.dim(), 1)) + [a["index"]]
+    indices: Any = a.get("indices") or [None] * (a["dim"] % max(given.dim(), 1)) + [a["index"]]
     if tape.content(indices[-1]) is None or any(index is not None for index in indices[:-1]):
         return None
     return indices[-1], len(indices) - 1

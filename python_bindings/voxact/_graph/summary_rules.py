@@ -76,6 +76,11 @@ def summarised(tape: Tape, result: Tensor, node: Node) -> Node:
     return node
 
 
+def has_summary(tape: Tape, a: Arguments) -> bool:
+    """A special rule passes such a call on, and gets it again with a stand-in for the summary."""
+    return any(isinstance(tape.content(x), Summary) for name, x in a.items() if name != "result")
+
+
 class _Reducer:
     """Over the rows of a tensor, and over its channels too if its `dims` include them."""
 

@@ -21,7 +21,7 @@ def break_ties(a: Arguments) -> None:
         result.copy_(ranked.narrow(a["dim"], 0, result.numel()))
 
 
-class TiesByRow(TorchDispatchMode):
+class TiesByRow(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """For a run that is not recorded, but is compared with one that was."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
