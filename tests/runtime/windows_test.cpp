@@ -82,7 +82,7 @@ TEST_P(ModelWindows, FollowTheirDefinitionsAsCloudsChange) {
   EXPECT_EQ(captures, 2);
 }
 
-TEST(ModelWindowsFile, KeepsAllRowsOnlyOfThePoints) {
+TEST(ModelWindowsFile, KeepsAllRowsOnlyOfVoxels) {
   ModelFile file;
   const int voxels = file.add("voxelize", {file.add("points")}, "'stride':[1]");
   file.add("all_rows", {file.add("after", {voxels}, ModelFile::kernel(2, 2))});

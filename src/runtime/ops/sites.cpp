@@ -129,7 +129,7 @@ class AllRows final : public FromRows {
     reader.expect("s");
     const Node& voxels = reader.input(0);
     if (!voxels.is("voxelize_features") && !voxels.is("voxelize"))
-      reader.entry().fail("needs the voxels of some rows as its input 0");
+      reader.entry().fail("needs the voxels of the points, or of other rows, as its input 0");
     reader.make_rows(voxels.stride);
     reader.node().rows = reader.graph().nodes[voxels.inputs[0]].rows;
   }
