@@ -186,10 +186,29 @@ def test_a_shape_that_is_used_as_a_number_is_not_frozen(inside):
         twins.step(*cloud(extent=extent))
 
 
-def test_an_edge_that_cuts_rows_off_is_kept():
-    twins = Twins(Spconv(margin=1))
-    for extent in (7, 8, 10, 9):
-        twins.step(*cloud(200, extent=extent))
+def tight(features, rows):
+    return spconv.SparseConvTensor(features, rows, rows.amax(0)[1:] + 1, 2)
+
+
+def clouds_of_each_parity():
+    return [cloud(200, extent=extent) for extent in (8, 10, 7, 9, 12, 11)]
+
+
+@INSIDE
+def test_an_edge_that_moves_still_cuts_rows_off(inside):
+    layers = (
+        *spconv_layers(),
+        spconv.SparseConv3d(4, 4, 2, 2),
+        spconv.SparseConvTranspose3d(4, 2, 3, 2, 1),
+    )
+    twins = both_ways(layers, tight, lambda *found: [x.dense() for x in found], inside)
+    first, *others = clouds_of_each_parity()
+    twins.step(*first)
+    twins.assert_replays(*others)
+
+
+def test_an_inverse_layer_returns_from_rows_that_an_edge_has_cut():
+    Twins(Spconv(margin=1)).assert_replays(*clouds_of_each_parity())
 
 
 def test_samples_are_pooled_for_any_batch_size():

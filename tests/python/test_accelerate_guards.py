@@ -2,6 +2,7 @@
 
 import inspect
 import random
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,15 @@ pytestmark = pytest.mark.usefixtures("device")
 GAIN, CALLS, STEP = 1.0, [], 0
 
 
+class Defaults:
+    gain = 1.0
+
+
+@dataclass(slots=True)
+class Slotted:
+    gain: float = 1.0
+
+
 class Scale(nn.Module):
     shift = 0.0
 
@@ -25,6 +35,7 @@ class Scale(nn.Module):
         super().__init__()
         self.factors, self.options = [1.0], {"power": 1}
         self.config, self.table = SimpleNamespace(gain=1.0), np.ones(2)
+        self.defaults, self.slotted = Defaults(), Slotted()
         self.weight, self.square = nn.Parameter(torch.ones(1)), nn.Parameter(torch.randn(4, 4))
         self.register_buffer("switch", torch.tensor(1.0))
         self.norm, self.steps = nn.BatchNorm1d(4), nn.Sequential(nn.Tanh())
@@ -32,6 +43,7 @@ class Scale(nn.Module):
     def forward(self, x):
         x = self.steps(self.norm(x @ self.square)) * self.weight + self.shift
         x = x * self.factors[-1] * self.config.gain * self.options["power"] * float(self.table[0])
+        x = x * self.defaults.gain * self.slotted.gain * getattr(self.config, "more", 1)
         return x * GAIN if self.switch > 0 else -x
 
 
@@ -59,6 +71,9 @@ CHANGES = {
     "an equal list, and then its item": replace_and_edit_list,
     "a dict": lambda m: m.options.update(power=2),
     "an object": lambda m: setattr(m.config, "gain", 3.0),
+    "a new attribute of an object": lambda m: setattr(m.config, "more", 3.0),
+    "an object's default": lambda m: setattr(m.defaults, "gain", 3.0),
+    "a slot": lambda m: setattr(m.slotted, "gain", 3.0),
     "an array": lambda m: m.table.fill(2),
     "a buffer that is branched on": lambda m: m.switch.data.fill_(-1),
     "an equal parameter": lambda m: setattr(m, "weight", nn.Parameter(m.weight.detach())),

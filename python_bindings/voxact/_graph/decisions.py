@@ -41,25 +41,24 @@ def revealing(run: Recording, watched: list[Node]) -> Recording:
     return replace(run, ends=[*run.ends, *watched], calling={**run.calling, "returns": returns})
 
 
-class FollowingTape(Tape):
-    """For the same cloud as `run`, on which it makes the same nodes in the same order."""
+class Follower:
+    """For a tape on the same cloud as `run`, which makes the same nodes in the same order."""
 
     def __init__(self, run: Recording, values: dict[Node, Output], tolerance: float) -> None:
-        super().__init__(run.tape.reduction)
         self.fault: str | None = None
         self._values = {at: values[x] for at, x in enumerate(run.tape.nodes) if x in values}
         self._tolerance = tolerance
 
-    def write(self, tensor: Tensor, node: Node, like: Tensor | None = None) -> None:
-        super().write(tensor, node, like)
-        number = next((at for at in self._values if self.nodes[at : at + 1] == [node]), None)
-        sample, content = self.sample_of(tensor), self.content(tensor)
+    def follow(self, tape: Tape, tensor: Tensor, node: Node) -> None:
+        """Once the node has been written to the tensor."""
+        number = next((at for at in self._values if tape.nodes[at : at + 1] == [node]), None)
+        sample, content = tape.sample_of(tensor), tape.content(tensor)
         # A tensor that the samples write in turn is not whole yet.
-        if number is None or (sample is None and self.sample is not None) or content is None:
+        if number is None or (sample is None and tape.sample is not None) or content is None:
             return
         features, coordinates, _ = self._values[number]
         theirs = features if sample is None else features[coordinates[:, 0] == sample]
-        self.forget(tensor)
+        tape.forget(tensor)
         own = (
             tensor.movedim(content.find_axis(tensor) or 0, 0)
             if isinstance(content, Table)
@@ -68,8 +67,8 @@ class FollowingTape(Tape):
         if not self._agree(own, theirs):
             self.fault = self.fault or f"{node.where} decides by other values than the model"
         elif tensor.is_floating_point():
-            own.copy_(theirs.reshape(own.shape))
-        self.hold(tensor, content)
+            own.data.copy_(theirs.reshape(own.shape))
+        tape.hold(tensor, content)
 
     def _agree(self, own: Tensor, theirs: Tensor) -> bool:
         if own.numel() != theirs.numel():
@@ -79,3 +78,13 @@ class FollowingTape(Tape):
         same = (ours == theirs) | (ours.isnan() & theirs.isnan())
         close = (ours - theirs)[finite].norm() <= self._tolerance * ours[finite].norm()
         return bool(close and same[~finite].all())
+
+
+class FollowingTape(Tape):
+    def __init__(self, reduction: str, follower: Follower) -> None:
+        super().__init__(reduction)
+        self._follower = follower
+
+    def write(self, tensor: Tensor, node: Node, like: Tensor | None = None) -> None:
+        super().write(tensor, node, like)
+        self._follower.follow(self, tensor, node)

@@ -114,9 +114,9 @@ def _difference_deciding_alike(
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "model"), "wb") as file:
         loaded = _written(file, Path(file.name), decisions.revealing(run, watched), settings)
     result, values = inputs.call(loaded, inputs.put_together(run.cloud, run.tape.reduction))
-    tape = decisions.FollowingTape(run, dict(zip(watched, values, strict=True)), _tolerance(run))
-    following = record(model, run.cloud, tape)
-    return tape.fault or _difference(result, following)
+    follower = decisions.Follower(run, dict(zip(watched, values, strict=True)), _tolerance(run))
+    following = record(model, run.cloud, decisions.FollowingTape(run.tape.reduction, follower))
+    return follower.fault or _difference(result, following)
 
 
 def _require_self_contained(model: torch.nn.Module, run: Recording) -> None:

@@ -164,7 +164,7 @@ class _Edge(Edge):
             try:
                 form.require_runnable(step.given, *self._recorded)
             except ValueError as error:
-                raise Unreplayable(str(error).replace("export", "accelerate")) from None
+                raise Unreplayable(str(error)) from None
 
     def arrive(self, step: Step) -> None:
         if self._given is not None:

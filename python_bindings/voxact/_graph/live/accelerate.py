@@ -1,5 +1,6 @@
 """Chooses, for each call of a model, between a replay, a new recording and an eager run."""
 
+import re
 import threading
 import warnings
 from typing import Any, TypeVar
@@ -63,6 +64,11 @@ def _require_plain(survey: Survey) -> None:
             raise Unreplayable(f"{place.path} is a {type(x).__name__} with no plain memory")
 
 
+def _reason(error: Exception) -> str:
+    text = str(error) if isinstance(error, Unreplayable) else f"{type(error).__name__}: {error}"
+    return re.sub(r"\bexport\b", "accelerate", text)
+
+
 class _Accelerator:
     """Stands in for a module's call."""
 
@@ -71,34 +77,43 @@ class _Accelerator:
         self._replayers: tuple[Replayer, ...] = ()  # The latest to be used comes first.
         self._debt = 0  # In calls.
         self._pauses: dict[object, tuple[int, int, str]] = {}  # Failures, calls left, and why.
+        self._history: dict[object, Any] = {}
         self._stated: str | None = None
 
     @torch_private.hide_from_compiler
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        model, reason = self._model, None
+        call = torch_private.plain_call(self._model)
         if getattr(running, "plainly", False) or threading.get_ident() in observers:
-            return torch_private.plain_call(model)(*args, **kwargs)
+            return call(*args, **kwargs)
+        debt, pauses, reason = self._debt, self._pauses, None
         try:
             result = self._call(inputs.bound(args, kwargs))
             self._stated = None
             return result
         except UnfitCloud:
-            pass
-        except Unreplayable as error:
-            reason = str(error)
+            self._pauses = pauses
         except _NO_INPUT_ERRORS as error:
+            self._debt, self._pauses = debt, pauses
             raise (ValueError(*error.args) if type(error) is Refusal else error) from None
         except Exception as error:
-            # If the input is bad, the eager call raises the error that the user knows.
-            reason = f"{type(error).__name__}: {error}".replace("export", "accelerate")
-        result = torch_private.plain_call(model)(*args, **kwargs)
+            reason = _reason(error)
+        try:
+            result = call(*args, **kwargs)
+        except Exception:
+            # The input was bad, and this is the error that the user knows.
+            self._debt, self._pauses = debt, pauses
+            raise
         if reason is None:
-            _reach_every_parameter(model, result)
+            _reach_every_parameter(self._model, result)
         elif reason != self._stated:
             self._stated = reason
-            message = f"accelerate runs {type(model).__name__} eagerly: {reason}"
+            message = f"accelerate runs {type(self._model).__name__} eagerly: {reason}"
             warnings.warn(message, stacklevel=3)
         return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a module that copies its whole `__dict__`."""
+        return type(None), ()
 
     def _call(self, given: tuple[Any, ...]) -> Any:
         now = settings.get()
@@ -152,9 +167,10 @@ class _Accelerator:
             try:
                 with torch.inference_mode(False), torch.set_grad_enabled(learns):
                     replayer = self._checked_recording(given, mode)
-            except Unreplayable as error:
+            except Exception as error:
                 # A model may set itself up in its first call, and one cloud may round badly.
-                self._pauses[key] = failures + 1, 8**failures - 1, str(error)
+                pause = failures + 1, 8**failures - 1, _reason(error)
+                self._pauses = self._pauses | {key: pause}
                 raise
         self._pauses.pop(key, None)
         return replayer
@@ -166,19 +182,13 @@ class _Accelerator:
         if len(cloud.features) < _LEAST_POINTS:
             raise UnfitCloud
         self._debt += _CALLS_PER_RECORDING
-        try:
-            trial = bench.record(cloud)
-        except Refusal:
-            self._debt -= _CALLS_PER_RECORDING
-            raise
+        trial = bench.record(cloud)
         if trial.recording.calling["needs_points"]:
             points = inputs.take_apart(cloud.arguments, trial.recording.calling, "first")
             trial = bench.record(with_copies(points))
         outline = check.outline_of(trial)
-        replayer = Replayer(self._model, mode, watch, Plan(trial))
-        recorded = replayer.plan.signature.tensors_in(trial.recorder.given)
-        learning = check.learning_in(replayer, trial.recorder.tape.input, recorded)
-        eager = check.outcome_of(trial.recording.result, learning)
+        replayer = Replayer(self._model, mode, watch, Plan(trial, self._history))
+        eager = check.eager_outcome(replayer, trial)
         check.require_general(bench, outline, trial)
         check.require_same(bench, replayer, trial, eager)
         watch.add(replayer.plan.roots)

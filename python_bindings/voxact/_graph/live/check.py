@@ -8,7 +8,8 @@ from torch import Tensor
 from voxact._engine import allows_tf32
 from voxact._engine.torch_private import without_gradient_hooks
 from voxact._graph import arguments, inputs, refusals
-from voxact._graph.forms import as_leaf
+from voxact._graph.decisions import Follower
+from voxact._graph.forms import Output, as_leaf
 from voxact._graph.live.edges import Unreplayable
 from voxact._graph.live.plan import entries_of
 from voxact._graph.live.replay import Replayer, features_in, twin_of
@@ -89,9 +90,16 @@ class Outcome(NamedTuple):
     features: dict[arguments.Path, Tensor]
     sites: dict[arguments.Path, Tensor]
     gradients: list[Any]
+    moved: list[Tensor]
 
 
-def outcome_of(result: Any, learning: list[Tensor]) -> Outcome:
+def _upstream(x: Tensor) -> Tensor:
+    """A gradient whose sums stay within float16, with no pattern that a norm would cancel."""
+    size, generator = min(1 / 8, 64 / max(1, x.numel()) ** 0.5), torch.Generator(x.device)
+    return x.new_empty(x.shape).uniform_(-size / 2, size, generator=generator.manual_seed(0))
+
+
+def outcome_of(result: Any, learning: list[Tensor], moved: list[Tensor]) -> Outcome:
     features, sites = features_in(result), {}
     for path, x in arguments.leaves([result], {}):
         if isinstance(rows := getattr(as_leaf(x), "rows", None), CoordinateMap):
@@ -99,17 +107,10 @@ def outcome_of(result: Any, learning: list[Tensor]) -> Outcome:
             sites[path] = cells // cells.new_tensor([1, *rows.stride])
     ends, gradients = [x for x in features.values() if x.requires_grad], []
     if ends and learning:
-        # Small enough for float16, and with no pattern that a norm would cancel.
-        generator = torch.Generator(ends[0].device).manual_seed(0)
-        starts = [
-            torch.empty(x.shape, dtype=x.dtype, device=ends[0].device)
-            .uniform_(-1 / 16, 1 / 8, generator=generator)
-            .to(x.device)
-            for x in ends
-        ]
+        starts = [*map(_upstream, ends)]
         with without_gradient_hooks(learning):
             gradients = [*torch.autograd.grad(ends, learning, starts, allow_unused=True)]
-    return Outcome({path: x.detach() for path, x in features.items()}, sites, gradients)
+    return Outcome({path: x.detach() for path, x in features.items()}, sites, gradients, moved)
 
 
 def tolerance_of(trial: Trial) -> float:
@@ -134,10 +135,9 @@ def _require_close(name: str, found: list[Any], wanted: list[Any], tolerance: fl
         if ours.shape != theirs.shape:
             raise Unreplayable(f"its replay gave {name} another shape than the eager call did")
         wide = theirs.dtype if theirs.dtype is torch.float64 else torch.float32
-        ours, theirs = ours.to(wide), theirs.to(wide)
+        finite = theirs.isfinite()
+        ours, theirs = ours.to(wide).where(finite, 0), theirs.to(wide).where(finite, 0)
         error, size = error + (ours - theirs).norm().item() ** 2, size + theirs.norm().item() ** 2
-    if not size < float("inf"):
-        raise UnfitCloud
     if not error <= tolerance**2 * size:
         off = (error / size) ** 0.5 if size else float("inf")
         raise Unreplayable(
@@ -145,35 +145,60 @@ def _require_close(name: str, found: list[Any], wanted: list[Any], tolerance: fl
         )
 
 
-def require_same(bench: Bench, replayer: Replayer, trial: Trial, eager: Outcome) -> None:
-    plan, tolerance = replayer.plan, tolerance_of(trial)
+def learning_in(replayer: Replayer, features: Any, given: list[Tensor]) -> list[Tensor]:
+    tensors = features, *replayer.learning, *given
+    return [x for x in tensors if x.requires_grad and torch.is_grad_enabled()]
+
+
+def eager_outcome(replayer: Replayer, trial: Trial) -> Outcome:
+    given = replayer.plan.signature.tensors_in(trial.recorder.given)
+    learning = learning_in(replayer, trial.recorder.tape.input, given)
+    outcome = outcome_of(trial.recording.result, learning, trial.moved)
+    if not any(x.isfinite().any() for x in outcome.features.values()):
+        raise UnfitCloud
+    return outcome
+
+
+def _replayed(bench: Bench, replayer: Replayer, trial: Trial) -> tuple[Outcome, list[Output]]:
     with bench.undone():
         cloud = twin_of(with_copies(trial.recording.cloud))
-        given = plan.signature.tensors_in(cloud.arguments)
-        step = plan.prepare(cloud, given)
+        given = replayer.plan.signature.tensors_in(cloud.arguments)
+        step = replayer.plan.prepare(cloud, given)
         if isinstance(step, str):
             raise Unreplayable(f"{step} changes from call to call")
-        ours = outcome_of(replayer(step, given), learning_in(replayer, cloud.features, given))
-        moved = bench.values()
+        result, learning = replayer(step, given), learning_in(replayer, cloud.features, given)
+        return outcome_of(result, learning, bench.values()), step.found
+
+
+def _require_alike(ours: Outcome, eager: Outcome, tolerance: float) -> None:
     for path, theirs in eager.features.items():
         name = f"result{arguments.shown(('', *path[1:]))}"
         _require_close(name, [ours.features[path]], [theirs], tolerance)
         if path in eager.sites and not ours.sites[path].equal(eager.sites[path]):
             raise Unreplayable(f"its replay gave {name} other rows than the eager call did")
-    for found, wanted in zip(moved, trial.moved, strict=True):
+    for found, wanted in zip(ours.moved, eager.moved, strict=True):
         if not found.equal(wanted):
-            exact = 0 if not found.is_floating_point() else torch.finfo(found.dtype).eps * 4
-            floor = [torch.ones_like(found)]  # A mean may be 0 but for its rounding.
-            _require_close(
-                "a buffer", [found, *floor], [wanted, *floor], exact and max(exact, tolerance)
-            )
+            rounds = found.is_floating_point()
+            limit = max(tolerance, 4 * torch.finfo(found.dtype).eps) if rounds else 0
+            floor = torch.ones_like(found)  # A mean may be 0 but for its rounding.
+            _require_close("a buffer", [found, floor], [wanted, floor], limit)
     # Rounding turns some activations on or off, which changes a gradient by its square root.
     _require_close("the gradients", ours.gradients, eager.gradients, 4 * tolerance**0.5)
 
 
-def learning_in(replayer: Replayer, features: Any, given: list[Tensor]) -> list[Tensor]:
-    return [
-        x
-        for x in (features, *replayer.learning, *given)
-        if x.requires_grad and torch.is_grad_enabled()
-    ]
+def require_same(bench: Bench, replayer: Replayer, trial: Trial, eager: Outcome) -> None:
+    """Where rounding may have tipped a decision, the model is run again on the graph's scores."""
+    plan, tolerance = replayer.plan, tolerance_of(trial)
+    try:
+        return _require_alike(_replayed(bench, replayer, trial)[0], eager, tolerance)
+    except Unreplayable:
+        if not plan.deciding:
+            raise
+    with plan.revealing():
+        ours, found = _replayed(bench, replayer, trial)
+    values = dict(zip(plan.deciding, found[-len(plan.deciding) :], strict=True))
+    follower = Follower(trial.recording, values, tolerance)
+    following = bench.record(trial.recording.cloud, follower)
+    if follower.fault is not None:
+        raise Unreplayable(f"in its replay, {follower.fault}")
+    return _require_alike(ours, eager_outcome(replayer, following), tolerance)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+import torch
 from torch import Tensor
 
 from voxact._field import PointField
@@ -31,6 +32,7 @@ class Rows:
     def __init__(self, node: Node, source: "Rows | None", output: int | None) -> None:
         self.op, self.attributes, self.source = node.op, node.attributes, source
         self.output = output  # Of the graph, if they come from there.
+        self.bounds: Callable[[Step], list[int]] | None = None  # If they change in each call.
 
     @cached_property
     def kernel(self) -> KernelShape:
@@ -46,12 +48,25 @@ class Scene:
     ends: list[Node]  # An edge's needs add to them.
     layers: dict[Node, Any]  # The module that made each node.
     calling: Description
+    history: dict[object, Any]  # What edges have noted in the model's earlier recordings.
     entries: list[Description] = field(default_factory=list)  # The nodes that `calling` numbers.
     counted: list[Node] = field(default_factory=list)  # An edge may ask for their `Step.counts`.
+    variables: list[tuple[Tensor, Callable[["Step"], list[int]]]] = field(default_factory=list)
     _rows: dict[Node, Rows] = field(default_factory=dict)
 
     def needed(self) -> list[Node]:
         return needed_for(self.ends, self.tape.nodes)
+
+    def variable(self, size: int, values: Callable[["Step"], list[int]]) -> Tensor:
+        """A vector for a node's attribute, which is filled before each replay."""
+        tensor = torch.zeros(size, dtype=torch.float64, device=self.tape.device)
+        self.variables.append((tensor, values))
+        return tensor
+
+    def bound(self, node: Node, bounds: Callable[["Step"], list[int]]) -> None:
+        """Gives the kernel of an `after` node other bounds in each call."""
+        if node in self._rows:
+            self._rows[node].bounds = bounds
 
     def node_of(self, rows: CoordinateMap | Points) -> Node:
         if isinstance(rows, Points):
@@ -117,7 +132,12 @@ class Step(Call):
             return all_rows(self.voxels(rows.source))
         source = self.sites(rows.source)
         if rows.op == "after":
-            return source.after(rows.kernel)
+            own = (
+                rows.kernel
+                if rows.bounds is None
+                else replace(rows.kernel, bounds=rows.bounds(self))
+            )
+            return source.after(own)
         stride, cells = rows.attributes["stride"], source.coordinates()
         cells = cells // cells.new_tensor([1, *source.stride]) * cells.new_tensor([1, *stride])
         return all_rows(insert_coordinates(cells, stride=stride))

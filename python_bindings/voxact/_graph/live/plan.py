@@ -2,14 +2,15 @@
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from voxact._engine import Handle, allows_tf32, encode, ops
-from voxact._graph import arguments, inputs, outputs, precision, refusals
+from voxact._graph import arguments, decisions, inputs, outputs, precision, refusals
 from voxact._graph.forms import Cloud, Description, Leaf, Output, as_leaf, form_of
 from voxact._graph.live.edges import Scene, Step, Unreplayable
 from voxact._graph.live.signature import Signature
@@ -76,7 +77,7 @@ def _require_unedited(trial: Trial) -> None:
 
 
 class Plan:
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, history: dict[object, Any]) -> None:
         recording, tape = trial.recording, trial.recorder.tape
         _require_unedited(trial)
         self.calling = recording.calling | {"integers": False}
@@ -84,8 +85,8 @@ class Plan:
         self._distinct = tape.needs_distinct_points and not (
             {"stride", "size"} & recording.cloud.form.keys()
         )
-        scene = self._arrange_edges(trial)
-        ends = scene.ends
+        scene = self._arrange_edges(trial, history)
+        ends, self._variables = scene.ends, scene.variables
         self._results = [(x.features.dtype, x.features.device) for x in recording.leaves]
         self.signature = Signature(recording, self.edges)
 
@@ -110,7 +111,8 @@ class Plan:
                 "tensors": [learner.number for learner in weights.learners],
                 "outputs": self.differentiable,
             }
-        self._text, self._outputs = json.dumps(graph, allow_nan=False), len(ends)
+        self._description: Description = graph
+        self.deciding = {node: nodes.index(node) for node in decisions.deciding(nodes)}
         self._graph: Handle | None = None
         self._turn = threading.Lock()  # For the tensors that are filled before each call.
 
@@ -128,14 +130,14 @@ class Plan:
         if any(root.grad_fn is not None for root in self.roots):
             raise Unreplayable("one of its weights was computed outside of it")
 
-    def _arrange_edges(self, trial: Trial) -> Scene:
+    def _arrange_edges(self, trial: Trial, history: dict[object, Any]) -> Scene:
         """Gives the sparse results their makers."""
         recording, recorder = trial.recording, trial.recorder
         tape, ends = recorder.tape, [*recording.ends]
         ends += _moving_norms(tape, ends)
         layers = {node: recorder.modules.get(node.where) for node in tape.nodes}
         given = [x for _, x in arguments.leaves(recorder.given, {}) if form_of(x)]
-        scene = Scene(tape, next(iter(given), None), ends, layers, recording.calling)
+        scene = Scene(tape, next(iter(given), None), ends, layers, recording.calling, history)
         scene.entries = entries_of(recording.nodes, recording.ends)
         sparse = [x for _, x in arguments.leaves([recording.result], {}) if form_of(x)]
         try:
@@ -170,8 +172,8 @@ class Plan:
 
     def graph(self) -> Handle:
         if (handle := self._graph) is None:
-            handle = Handle()
-            ops.live_graph(encode(self._text), self.weights.tensors, handle.id)
+            handle, text = Handle(), json.dumps(self._description, allow_nan=False)
+            ops.live_graph(encode(text), self.weights.tensors, handle.id)
             self.places = ops.live_layout(handle.id) if self.differentiable else []
             self._graph = handle
         return handle
@@ -180,14 +182,28 @@ class Plan:
         """Gives back the engine's memory, until the next call."""
         self._graph = None
 
+    @contextmanager
+    def revealing(self) -> Iterator[None]:
+        """The graph's last outputs are then the features that it decides by."""
+        own = self._description
+        self._description = own | {"outputs": [*own["outputs"], *self.deciding.values()]}
+        self.free()
+        try:
+            yield
+        finally:
+            self._description = own
+            self.free()
+
     def forward(self, step: Step, features: Tensor, computed: Sequence[Tensor], run: int) -> Any:
         graph, tf32 = self.graph(), features.is_cuda and allows_tf32()
         samples = inputs.samples_of(step.cloud, step.points, self.calling)
         given = graph.id, step.points, features, samples, tf32, run
-        if not computed:
+        if not (computed or self._variables):
             return ops.live_forward(*given)
         with self._turn:
             self.weights.fill(computed)
+            for tensor, values in self._variables:
+                tensor.copy_(torch.tensor(values(step), dtype=tensor.dtype, device="cpu"))
             return ops.live_forward(*given)
 
     def backward(self, run: int, computed: Sequence[Tensor], *gradients: Any) -> Any:
@@ -203,7 +219,7 @@ class Plan:
                 tensors[3 * at] = x.to(device, dtype if dtype.is_floating_point else x.dtype)
         step.found = [
             Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
-            for at in range(0, 3 * self._outputs, 3)
+            for at in range(0, len(tensors) - 2, 3)
         ]
         step.outputs = iter(step.found)
         step.counts = tensors[-1].tolist() if len(tensors) % 3 else []

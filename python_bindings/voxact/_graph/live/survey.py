@@ -44,6 +44,11 @@ class Entry(NamedTuple):
     members: dict[str, Any]
 
 
+def _class_attributes(kind: type) -> set[str]:
+    """Those that the user has given it or its bases, which a subclass or an instance may hide."""
+    return {name for base in kind.__mro__ if is_users(base.__module__) for name in vars(base)}
+
+
 @dataclass
 class Survey:
     """Code is not run. Methods, globals and attributes are followed if code in reach names them."""
@@ -56,6 +61,7 @@ class Survey:
     tensors: list[tuple[Place, Tensor]] = field(default_factory=list)
     arrays: list[tuple[Place, Any]] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
+    _objects: list[tuple[Place, dict[str, Any]]] = field(default_factory=list)
     _seen: set[int] = field(default_factory=set)
     _waiting: deque[tuple[Place, Any]] = field(default_factory=deque)
     # The attributes that no code has named so far.
@@ -71,6 +77,8 @@ class Survey:
             unnamed, self._unnamed = self._unnamed, []
             for entry in unnamed:
                 self._follow(entry) if self._is_named(entry) else self._unnamed.append(entry)
+        # An attribute that is looked up with a default may come into being.
+        self.containers += [] if self.names.isdisjoint(_BY_COMPUTED_NAME) else self._objects
         return self
 
     def _is_named(self, entry: Entry) -> bool:
@@ -127,7 +135,8 @@ class Survey:
         place, (members,) = Place(kind.__name__, "", False), gc.get_referents(vars(kind))
         self._waiting += ((place, base) for base in kind.__bases__)
         if is_users(kind.__module__):
-            self._unnamed += (Entry(place.then(x), kind, members) for x in {*members, "forward"})
+            names = {"forward", *_class_attributes(kind)}
+            self._unnamed += (Entry(place.then(name), kind, members) for name in names)
         elif issubclass(kind, torch.nn.Module):
             # A program may patch a layer of the library, or set one of its defaults.
             plain = (name for name, x in members.items() if isinstance(x, int | float))
@@ -151,13 +160,18 @@ class Survey:
 
     def _visit_object(self, place: Place, x: Any) -> None:
         home = x.__name__ if isinstance(x, ModuleType) else type(x).__module__
+        if is_users(home) and getattr(type(x), "__slots__", None):
+            self.containers.append((place, x))
+            self._waiting += ((place, item) for item in gc.get_referents(x))
         if not hasattr(x, "__dict__") or home == "logging":
             return
-        entries = [Entry(place.then(name), x, vars(x)) for name in list(vars(x))]
+        names = {*vars(x), *_class_attributes(type(x))}
+        entries = [Entry(place.then(name), x, vars(x)) for name in names]
         if not home.startswith("voxact"):
             if is_users(home) or not isinstance(x, ModuleType):
                 self._waiting.append((place, type(x)))
                 self._unnamed += entries
+                self._objects += [] if isinstance(x, ModuleType) else [(place, vars(x))]
         elif not isinstance(x, ModuleType):
             # What is private to one of Voxact's objects follows from the rest.
             for entry in entries:

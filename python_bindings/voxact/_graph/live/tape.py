@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from voxact._engine.torch_private import in_autograd_function, saved_tensor_hooks
+from voxact._graph.decisions import Follower
 from voxact._graph.forms import Cloud
 from voxact._graph.live.numbers import Assumptions, Number
 from voxact._graph.live.prelude import Prelude, aten, memory_of, tensors_in, written_by
@@ -66,6 +67,7 @@ class LiveTape(Tape):
         self.origin: Tensor | None = None  # The computed coordinates that are the points.
         self.outdated: list[Node] = []  # What was made from the points before then.
         self.met_no_rows = False
+        self.follower: Follower | None = None
         self._coordinates, self._counters, self._adopts = cloud.coordinates, counters, adopts
         self._read_counters: dict[int, Tensor] = {}
         self._learns = torch.is_grad_enabled()
@@ -226,6 +228,8 @@ class LiveTape(Tape):
         if like is not None and was_cast and like.itemsize < min(sizes[0], sizes[-1]):
             self.settle(node := self.features("cast", node), like.dtype)
         super().write(tensor, node, like)
+        if self.follower is not None:
+            self.follower.follow(self, tensor, node)
 
     def _may_learn(self, value: Any) -> bool:
         roots = self.prelude.roots_of(value) if isinstance(value, Tensor) else ()

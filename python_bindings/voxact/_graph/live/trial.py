@@ -16,6 +16,7 @@ from torch import Tensor
 
 from voxact._engine.torch_private import function_behind
 from voxact._graph import arguments, inputs, layout, refusals
+from voxact._graph.decisions import Follower
 from voxact._graph.forms import Cloud
 from voxact._graph.live.edges import Unreplayable, dialects_undone
 from voxact._graph.live.recorder import LiveRecorder
@@ -105,7 +106,7 @@ class _Generators:
 class Trial:
     recording: Recording
     recorder: LiveRecorder
-    moved: list[Tensor]  # The values that the run left in `Bench.buffers`.
+    moved: list[Tensor]  # `Bench.values` after the run.
 
 
 class Bench:
@@ -113,9 +114,9 @@ class Bench:
 
     def __init__(self, model: torch.nn.Module, watch: Watch) -> None:
         self.model, self.watch = model, watch
-        tensors = (x for _, x in watch.survey.tensors if x.layout is torch.strided)
-        self.buffers = [x for x in tensors if not x.requires_grad and x.dim() < 2]
-        self._values = self.values()
+        tensors = [x.detach() for _, x in watch.survey.tensors if x.layout is torch.strided]
+        self._before = [(x, x.clone()) for x in tensors]
+        self._vectors = [x for x in tensors if x.dim() < 2]
         norms = (dict(module.named_buffers(recurse=False)) for _, module in watch.survey.modules)
         self._counters = {
             id(own["running_mean"]): own["num_batches_tracked"]
@@ -124,7 +125,8 @@ class Bench:
         }
 
     def values(self) -> list[Tensor]:
-        return [x.clone() for x in self.buffers]
+        """Those of the tensors that could be running moments."""
+        return [x.clone() for x in self._vectors]
 
     @contextmanager
     def undone(self) -> Iterator[None]:
@@ -134,7 +136,7 @@ class Bench:
                 yield
         finally:
             changed = self.watch.undo()
-            for tensor, before in zip(self.buffers, self._values, strict=True):
+            for tensor, before in self._before:
                 if not tensor.equal(before):
                     tensor.data.copy_(before)
         if changed is not None:
@@ -154,13 +156,13 @@ class Bench:
         )
         return with_copies(cloud)._replace(arguments=copies)
 
-    def record(self, cloud: Cloud) -> Trial:
+    def record(self, cloud: Cloud, follower: Follower | None = None) -> Trial:
         """Computed coordinates become the graph's points, unless the given ones are needed too."""
         generators = _Generators(self.watch.survey.generators)
         try:
             with suppress(_NeedsGivenPoints):
-                return self._record(cloud, True)
-            return self._record(cloud, False)
+                return self._record(cloud, True, follower)
+            return self._record(cloud, False, follower)
         finally:
             if generators.were_used():
                 self._refuse_random(generators, cloud)
@@ -175,8 +177,9 @@ class Bench:
             cause = "it draws random numbers in Python, and a replay would reuse this call's"
             raise refusal(cause, type(self.model).__name__, line) from None
 
-    def _record(self, cloud: Cloud, adopts: bool) -> Trial:
+    def _record(self, cloud: Cloud, adopts: bool, follower: Follower | None) -> Trial:
         tape = LiveTape(cloud, self._counters, adopts)
+        tape.follower = follower
         recorder, cached = LiveRecorder(self.model, tape), torch.is_autocast_cache_enabled()
         with self.undone():
             try:

@@ -31,7 +31,10 @@ def _identities(items: tuple[Any, ...]) -> bytes:
 def _items(container: Any) -> dict[Any, Any]:
     if isinstance(container, dict):
         return dict(container)
-    return dict(enumerate(get_referents(container) if type(container) is CellType else container))
+    if slots := getattr(type(container), "__slots__", None):
+        return {name: getattr(container, name) for name in slots if hasattr(container, name)}
+    is_listed = isinstance(container, list | set | deque)
+    return dict(enumerate(container if is_listed else get_referents(container)))
 
 
 def _same_items(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
@@ -41,12 +44,15 @@ def _same_items(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
 def _refill(container: Any, items: dict[Any, Any]) -> None:
     if type(container) is CellType:
         container.cell_contents = items.get(0)
-        return
-    container.clear()
-    if isinstance(container, list | deque):
+    elif isinstance(container, list | deque):
+        container.clear()
         container.extend(items.values())
-    else:
+    elif isinstance(container, dict | set):
+        container.clear()
         container.update(items if isinstance(container, dict) else items.values())
+    else:
+        for name, item in items.items():
+            object.__setattr__(container, name, item)
 
 
 def _holds_sizes(tensor: Tensor) -> bool:

@@ -1,8 +1,4 @@
-"""The dialect's shapes and keys, around a replay of an accelerated model.
-
-Many programs size the grid to each cloud. Where the grid's edge cuts off no row, its place does not
-matter, so the graph is left without that edge, and each call shows that it still cuts off none.
-"""
+"""The dialect's shapes and keys, around a replay of an accelerated model."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -23,146 +19,23 @@ from voxact._dialect import (
     Unrecordable,
     Unreplayable,
     all_rows,
-    eager,
     formula_of,
     highest,
     value_of,
 )
-from voxact.spconv.pytorch._geometry import get_conv_output_size, get_deconv_output_size
+from voxact.spconv.pytorch._free_grid import NO_EDGE, Axes, Grid, OnFreeGrid
 from voxact.spconv.pytorch._indices import Indices, Level
 from voxact.spconv.pytorch._keys import IndiceData
 from voxact.spconv.pytorch.core import SparseConvTensor, level_of
 from voxact.spconv.pytorch.pool import SparseGlobalMaxOrAvgPool
 
-_NO_EDGE = 2**31 - 1
 _MEMBERS = {"_features", "_indices", "_shape", "_keys", "batch_size", "benchmark_record", "_grid"}
-Axes = list[Any]  # An int or a Number for each.
 
 
 def _stated(step: Step) -> list[int]:
     """A reading of the sizes among the arguments."""
     given = step.given
     return [step.samples] if given is None else [int(given.batch_size), *given._shape]
-
-
-def _window(kernel: dict[str, Any], axes: int) -> list[list[int]]:
-    lists = (kernel[name] for name in ("size", "stride", "padding", "dilation"))
-    return [values * (axes // len(values)) for values in lists]
-
-
-class _Grid:
-    """The spatial shape of each level in one recording, in terms of the input's."""
-
-    def __init__(self, tape: LiveTape, shape: Axes, top: Axes) -> None:
-        self._tape, self._shape, self._top = tape, shape, top
-        self.is_free = [type(size) is Number for size in shape]
-        self._levels: dict[Any, tuple[Axes, Axes]] = {}
-
-    def fix(self, axes: Sequence[int] | None = None) -> None:
-        for axis in range(len(self._shape)) if axes is None else axes:
-            if self.is_free[axis]:
-                self._shape[axis].fix()
-                self.is_free[axis] = False
-
-    def level(self, node: Any) -> tuple[Axes, Axes]:
-        """Its shape, and how high its rows can lie."""
-        if node not in self._levels:
-            self._levels[node] = self._derive(node)
-        return self._levels[node]
-
-    def _derive(self, node: Any) -> tuple[Axes, Axes]:
-        if node.op == "points":
-            return self._shape, [*self._top]
-        if not node.inputs or node.op not in ("voxelize", "all_rows", "rescale", "after", "prune"):
-            self.fix()
-            return self._shape, [*self._top]
-        shape, top = self.level(node.inputs[0])
-        if node.op != "after":
-            return shape, top
-        kernel = node.attributes["kernel"]
-        size, stride, padding, dilation = window = _window(kernel, len(shape))
-        if not kernel["bounds"]:
-            self.fix()
-            return shape, top
-        if not kernel["transposed"]:
-            top = [(x + p) // s for x, p, s in zip(top, padding, stride, strict=True)]
-            return get_conv_output_size(shape, *window), top
-        plain = get_deconv_output_size(shape, size, stride, padding, dilation, [0] * len(shape))
-        bounds = kernel["bounds"] * (len(shape) // len(kernel["bounds"]))
-        grown = [n + (given - value_of(n)) for n, given in zip(plain, bounds, strict=True)]
-        axes = zip(top, size, stride, padding, dilation, strict=True)
-        return grown, [x * s - p + d * (k - 1) for x, k, s, p, d in axes]
-
-    def shape_of(self, node: Any, seen: Sequence[int]) -> Axes:
-        """`seen` is the shape that the model had there."""
-        shape = self.level(node)[0]
-        if [*map(value_of, shape)] == [*seen]:
-            return shape
-        self.fix()
-        return [*seen]
-
-    def owns(self, shape: Axes) -> bool:
-        """Whether the shape follows the input's on each free axis."""
-        known = [self._shape, *(level[0] for level in self._levels.values())]
-        free = [axis for axis, is_free in enumerate(self.is_free) if is_free]
-        fits = len(shape) == len(self._shape)
-        return fits and any(all(shape[axis] is own[axis] for axis in free) for own in known)
-
-    def release(self) -> None:
-        """Takes the edges that cut nothing off out of the graph."""
-        bounded = [x for x in self._tape.nodes if x.attributes.get("kernel", {}).get("bounds")]
-        axes = len(self._shape)
-        for node in bounded:
-            bounds = node.attributes["kernel"]["bounds"]
-            self.shape_of(
-                node if node.op == "after" else node.inputs[2], bounds * (axes // len(bounds))
-            )
-        for axis in range(axes):
-            pairs = {
-                (id(s[axis]), id(t[axis])): (s[axis], t[axis]) for s, t in self._levels.values()
-            }
-            inside = all(0 <= value_of(top) < value_of(size) for size, top in pairs.values())
-            if not (self.is_free[axis] and inside and all(t < s for s, t in pairs.values())):
-                self.fix([axis])
-        for node in bounded:
-            kernel = node.attributes["kernel"]
-            sizes = zip(
-                kernel["bounds"] * (axes // len(kernel["bounds"])), self.is_free, strict=True
-            )
-            node.attributes["kernel"] = {
-                **kernel,
-                "bounds": [_NO_EDGE if free else n for n, free in sizes],
-            }
-
-
-class _OnFreeGrid(SparseConvTensor):
-    """What a recorded model has in place of a tensor whose shape may change."""
-
-    _grid: _Grid
-
-    @property
-    @eager
-    def spatial_shape(self) -> list[int]:
-        try:
-            node = self._grid._tape.sites_of(level_of(self).rows._identity)
-        except Unrecordable:
-            self._grid.fix()
-            return self._shape
-        return [*self._grid.shape_of(node, self._shape)]
-
-    @spatial_shape.setter
-    def spatial_shape(self, shape: Any) -> None:
-        self._grid.fix()
-        self._shape = [] if shape is None else [int(size) for size in shape]
-
-    @property
-    def spatial_size(self) -> int:
-        self._grid.fix()
-        return super().spatial_size
-
-    def dense(self, channels_first: bool = True) -> Tensor:
-        self._grid.fix()
-        return super().dense(channels_first)
 
 
 def _level(rows: Rows, step: Step) -> Level:
@@ -183,13 +56,13 @@ def _indices(rows: Rows, step: Step) -> Indices:
 
 
 class _Edge(Edge):
-    holders = SparseConvTensor, _OnFreeGrid
+    holders = SparseConvTensor, OnFreeGrid
 
     def __init__(self, tape: LiveTape, model: Any) -> None:
         self._tape: Any = tape
         self._keys = {getattr(module, "indice_key", None) for module in model.modules()} - {None}
         self._pools = any(isinstance(x, SparseGlobalMaxOrAvgPool) for x in model.modules())
-        self._grid: _Grid | None = None
+        self._grid: Grid | None = None
         self._samples: Any = None  # The input's batch size, if the graph has no limit to it.
         self._has_started = False
         self._shared: dict[Any, tuple[Any, ...]] = {}
@@ -223,7 +96,7 @@ class _Edge(Edge):
             function(*bound.args, **bound.kwargs)
             if self._grid is not None and any(self._grid.is_free):
                 if type(x) is SparseConvTensor:
-                    x.__class__, x._grid = _OnFreeGrid, self._grid  # type: ignore[attr-defined]
+                    x.__class__, x._grid = OnFreeGrid, self._grid  # type: ignore[attr-defined]
                 else:
                     self._grid.fix()
 
@@ -260,10 +133,10 @@ class _Edge(Edge):
         except Unrecordable:
             varies = False
         if not varies:
-            self._grid = _Grid(tape, [*map(int, shape)], [0] * len(shape))
+            self._grid = Grid(tape, [*map(int, shape)], [0] * len(shape))
             return self._grid._shape, samples
         last, *top = tape.numbers(highest, indices.amax(0).tolist())
-        self._grid = _Grid(tape, shape, top)
+        self._grid = Grid(tape, shape, top)
         if (self._pools or type(samples) is Number) and last.value < value_of(samples):
             self._samples = samples if last < samples else None
         return shape, samples
@@ -274,7 +147,7 @@ class _Edge(Edge):
 
     def _batch_size(self, seen: int) -> Callable[[Step], int]:
         formula = formula_of(
-            self._samples if type(seen) is AnyBatchSize or seen == _NO_EDGE else seen
+            self._samples if type(seen) is AnyBatchSize or seen == NO_EDGE else seen
         )
         return lambda step: formula(step.readings)  # type: ignore[no-any-return]
 
@@ -321,7 +194,10 @@ class _Edge(Edge):
     def finish(self, scene: Scene) -> bool:
         grid, self._grid, self._tape, self._records = self._grid, None, None, {}
         if grid is not None and any(grid.is_free):
-            grid.release()
+            # An input's shape is taken for a constant until another has been seen.
+            shapes = scene.history.setdefault(Grid, set())
+            shapes.add(tuple(getattr(scene.given, "_shape", ())))
+            grid.release(scene, scene.given is None or len(shapes) > 1)
         self._pools = self._pools and any(node["op"] == "samples" for node in scene.entries)
         # A key that the input already has can be shared by layers that stay on the input's rows.
         for node, layer in scene.layers.items():
