@@ -370,7 +370,11 @@ def test_an_accelerated_part_is_recorded_with_the_whole():
     voxact.accelerate(twins.fast.net)
     twins.assert_replays()
     given = cloud()
-    assert_close([voxact.compile(twins.fast.eval(), given)(*given)], [twins.eager.eval()(*given)])
+    with counting_replays() as replays:
+        compiled = voxact.compile(twins.fast.eval(), given)
+        voxact.compile(twins.fast.net, voxact.SparseTensor(*given))
+    assert not replays.called
+    assert_close([compiled(*given)], [twins.eager.eval()(*given)])
 
 
 def test_a_global_manager_is_left_to_eager_code():

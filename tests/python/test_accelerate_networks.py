@@ -31,7 +31,7 @@ class Codec(nn.Module):
     def forward(self, x):
         y = self.up(self.down(x))
         scores = self.score(y)
-        kept = self.prune(y, scores.F[:, 0] > 0)
+        kept = self.prune(y, (scores.F[:, 0] * 0.37 + 1.3) * 0.77 > 1)
         return scores, kept, self.last(kept)
 
 

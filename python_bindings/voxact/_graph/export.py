@@ -21,6 +21,7 @@ from voxact._graph import (
 )
 from voxact._graph.forms import Leaf, as_leaf, form_of
 from voxact._graph.layout import keys_of
+from voxact._graph.live.trial import plainly
 from voxact._graph.loaded import LoadedModel
 from voxact._graph.recorder import place_of
 from voxact._graph.recording import Recording, record
@@ -147,6 +148,7 @@ def _tolerance(run: Recording) -> float:
 
 @torch.inference_mode(False)
 @torch.no_grad()
+@plainly()
 def export(
     model: torch.nn.Module,
     example: Any,
