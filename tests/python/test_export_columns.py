@@ -93,6 +93,20 @@ ON_FEATURES = {
         f.var(1) + f.std(1, correction=0) + f.logsumexp(1) + f.norm(1, 1) + f.norm(math.inf, 1)
     ),
     "root mean square": lambda f: F.rms_norm(f, [6], vector(6)) + F.normalize(f, 3),
+    "labels": lambda f: (*f.max(1), *f.min(1, keepdim=True)),
+    "products of each row": lambda f: (
+        f.view(-1, 2, 3) @ f.view(-1, 3, 2),
+        vector(4).view(2, 2).expand(len(f), 2, 2).bmm(f.view(-1, 2, 3)),
+        torch.einsum("nc,cd->nd", f, vector(12).view(6, 2))
+        + torch.einsum("nc,nc->n", f, f)[:, None],
+    ),
+    "three operands": lambda f: (
+        f.addcmul(f[:, :1], vector(6), value=2)
+        + f.addcdiv(f, f.exp()).lerp(-f, 0.3)
+        + f.clamp(f[:, :1])
+    ),
+    "small arguments": lambda f: f.abs().log1p() + f.expm1() + 2**f,
+    "similarity": lambda f: F.cosine_similarity(f, vector(6)[None]),
     "bounds for each channel": lambda f: f.clamp(min=vector(6) - 1).minimum(vector(6)) @ vector(6),
 }
 

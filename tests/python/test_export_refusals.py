@@ -63,7 +63,7 @@ CASES = [
     ("torch's rand is an unknown", lambda x, f: f + torch.rand(3)),
     ("computes across rows", lambda x, f: f.t() @ f),
     ("rearranges the rows", lambda x, f: f.view(-1).relu()),
-    ("second result of max", lambda x, f: f.max(1).indices),
+    ("second result of max", lambda x, f: f.view(-1, 3, 1).max(2).indices),
     ("dense grid", lambda x, f: functional.to_dense(x)),
     ("dense grid", lambda x, f: f * (1 / functional.to_dense(x).size(2))),
     ("dense grid", lambda x, f: f * functional.to_dense(x).shape[-1]),
@@ -226,6 +226,8 @@ def test_bad_examples_and_results():
         voxact.compile(model, voxact.SparseTensor(*cells(3)))
     with pytest.raises(TypeError, match=r"got \['str', 'int'\]"):
         voxact.compile(model, ("scan.bin", 3))
+    with pytest.raises(ValueError, match=COUNT):
+        voxact.compile(Of(lambda _, x: (x, x.shape)), x)
     with pytest.raises(TypeError, match="returns a str"):
         voxact.compile(Of(lambda _, x: "x"), x)
     with pytest.raises(ValueError, match="is not finite"):

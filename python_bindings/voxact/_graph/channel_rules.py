@@ -76,7 +76,8 @@ def _linear(tape: Tape, a: Arguments) -> Node | None:
         row_shape(tape, groups, [1, 2])
         parts: Any = [_linear(tape, {**a, name: group}) for group in groups.unbind(1)]
         y = tape.joined([(x, at) for x in parts for at in range(x.channels)], None)
-        return tape.write(a["result"].view(table.count, -1), y)
+        tape.write(a["result"].view(table.count, -1), y)
+        return None
     if table is not None:
         row_shape(tape, left, [1])
         x, weight = tape.flat(left), tape.constant(right if right.dim() == 2 else right[:, None])
@@ -89,6 +90,29 @@ def _linear(tape: Tape, a: Arguments) -> Node | None:
     if tape.content(left) is None:
         raise Unrecordable("it adds a bias to a product whose rows are its columns")
     return tape.affine(y, a["alpha"], a["beta"] * tape.constant(a["self"]))
+
+
+@rule("bmm")
+def _products(tape: Tape, a: Arguments) -> Node | None:
+    """One product of all rows, as `einsum` makes it; or one for each row."""
+    left, right = a["self"], a["mat2"]
+    if len(left) == 1 and None in (tape.content(left), tape.content(right)):
+        return _linear(tape, {"op": "mm", "self": left[0], "mat2": right[0], "result": a["result"]})
+    sides = left[:, :, None], right.mT[:, None]
+    shape = [1, *a["result"].shape[1:], left.shape[2]]
+    traced = [x.expand(len(x), *shape[1:]) for x in sides if tape.content(x) is not None]
+    for x in traced:
+        row_shape(tape, x, [1, 2, 3])
+    if len(traced) == 2:
+        terms = tape.features("mul", *map(tape.flat, traced))
+    else:
+        constant = next(x for x in sides if tape.content(x) is None)
+        terms = tape.affine(tape.flat(traced[0]), in_each_row(tape, constant, traced[0]))
+    cells = [(terms, at) for at in range(terms.channels)]
+    if len(cells) == shape[3]:
+        return tape.features("sum", terms, channels=1)
+    parts = [tape.joined(cells[at :: shape[3]], None) for at in range(shape[3])]
+    return functools.reduce(functools.partial(tape.features, "add"), parts)
 
 
 @rule("convolution")

@@ -4,20 +4,21 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
-from voxact._graph.channel_rules import groups_along, in_groups, picked
-from voxact._graph.torch_rules import in_each_row, rule
-from voxact._tape import RULES, Arguments, Node, Rule, Tape, Unrecordable, either
+from voxact._graph.channel_rules import crosses_rows, groups_along, in_groups, picked
+from voxact._graph.torch_rules import in_each_row, operands, rule, spread_to
+from voxact._tape import RULES, Arguments, Node, Rule, Table, Tape, Unrecordable, either, records
 
 
-def _widely(function: Callable[[Tape, Arguments], Any]) -> Rule:
+def _widely(function: Callable[[Tape, Arguments], Any], least: torch.dtype = torch.float32) -> Rule:
     """Torch computes the steps of one operator in float32 at least."""
 
     def record(tape: Tape, a: Arguments) -> Any:
         before, node = len(tape.nodes), function(tape, a)
         steps = [x for x in tape.nodes[before:] if not x.dtypes]
-        wide = torch.promote_types(either(a, "self", "input").dtype, torch.float32)
+        wide = torch.promote_types(either(a, "self", "input").dtype, least)
         for step in steps if len(steps) > 1 else ():
             step.dtypes = [wide]
         return node
@@ -25,8 +26,8 @@ def _widely(function: Callable[[Tape, Arguments], Any]) -> Rule:
     return record
 
 
-def _by_element(function: Callable[[Tape, Node], Node]) -> Rule:
-    return _widely(lambda tape, a: function(tape, tape.flat(a["self"])))
+def _by_element(function: Callable[[Tape, Node], Node], least: torch.dtype = torch.float32) -> Rule:
+    return _widely(lambda tape, a: function(tape, tape.flat(a["self"])), least)
 
 
 def _log_sigmoid(tape: Tape, x: Node) -> Node:
@@ -44,7 +45,44 @@ RULES["aten"].update(
     exp2=_by_element(lambda tape, x: tape.function("exp", tape.affine(x, math.log(2)))),
     log_sigmoid_forward=_by_element(_log_sigmoid),
     tan=_by_element(_tan),
+    # In float64, adding 1 keeps the digits of a small number.
+    log1p=_by_element(lambda tape, x: tape.function("log", tape.affine(x, bias=1)), torch.float64),
+    expm1=_by_element(lambda tape, x: tape.affine(tape.function("exp", x), bias=-1), torch.float64),
 )
+
+
+@rule("addcmul addcdiv lerp")
+@_widely
+def _of_three(tape: Tape, a: Arguments) -> Node:
+    names = ("self", "end", "weight") if a["op"] == "lerp" else ("self", "tensor1", "tensor2")
+    shape = np.broadcast_shapes(*(getattr(a[name], "shape", ()) for name in names))
+    traced = [name for name in names if tape.content(a[name]) is not None]
+    views = [spread_to(tape, a[name], shape) for name in traced]
+    nodes = dict(zip(traced, operands(tape, *views), strict=True))
+    like = tape.flat(views[0])
+    x, y, z = (
+        nodes.get(name)
+        or tape.filled(like.rows, like.channels, in_each_row(tape, a[name], views[0]))
+        for name in names
+    )
+    if a["op"] == "lerp":
+        term = tape.features("mul", tape.features("add", y, tape.affine(x, -1)), z)
+    else:
+        term = tape.affine(tape.features(a["op"].removeprefix("addc"), y, z), a["value"])
+    return tape.features("add", x, term)
+
+
+@records("max min", "aten", on=Table)
+def _with_indices(tape: Tape, a: Arguments) -> Any:
+    given = a["self"]
+    if not isinstance(a.get("dim"), int) or crosses_rows(tape, given, [a["dim"]]):
+        return NotImplemented
+    rules: Any = RULES["aten"]
+    values = rules[a["op"]](tape, a)
+    if values.channels > 1:
+        return values
+    tape.write(a["result"][0], values, given)
+    return None, rules[f"arg{a['op']}"](tape, {**a, "op": f"arg{a['op']}"})
 
 
 @rule("glu")

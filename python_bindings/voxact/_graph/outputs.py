@@ -9,6 +9,7 @@ import torch
 
 from voxact._graph import arguments
 from voxact._graph.forms import Call, Description, Leaf, Output, as_leaf, form_named
+from voxact._graph.row_counts import RowCount, Shape
 from voxact._tape import AnyBatchSize
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, list, dict, OrderedDict)}
@@ -47,6 +48,8 @@ def flatten(result: Any, leaves: list[Leaf], edited: Callable[[Any], Any] = lamb
     if (leaf := as_leaf(result)) is not None:
         leaves.append(leaf)
         return leaf.form
+    if isinstance(result, RowCount | Shape | torch.Size):
+        result = result.frozen() if isinstance(result, RowCount) else tuple(result)
     if isinstance(result, tuple | list) and (
         type(result) in (tuple, list) or hasattr(result, "_fields")
     ):

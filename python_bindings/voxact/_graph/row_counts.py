@@ -47,8 +47,12 @@ class RowCount:
             return True
         if isinstance(other, AnyBatchSize) and self.expression == BATCH_SIZE:
             return int(other) == self.value  # type: ignore[no-any-return]
+        return bool(self.frozen() == plain(other))
+
+    def frozen(self) -> Any:
+        """Its value, whose use is refused."""
         self._judge.used(self)
-        return bool(self.value == plain(other))
+        return self.value
 
     def __format__(self, specification: str) -> str:
         return format(self.value, specification)
@@ -76,7 +80,7 @@ def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """One of the two is a RowCount."""
     count = left if isinstance(left, RowCount) else right
     if not all(isinstance(side, RowCount | int | float) for side in (left, right)):
-        count._judge.used(count)
+        count.frozen()
         return function(plain(left), plain(right))
     sides = (side.expression if isinstance(side, RowCount) else side for side in (left, right))
     return RowCount(function(plain(left), plain(right)), (function.__name__, *sides), count._judge)
@@ -84,9 +88,8 @@ def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 def _as_number(name: str) -> Any:
     def method(count: RowCount, *others: Any) -> Any:
-        count._judge.used(count)
-        others = tuple(map(plain, others))
-        value = float(count.value) if others and isinstance(others[0], float) else count.value
+        value, others = count.frozen(), tuple(map(plain, others))
+        value = float(value) if others and isinstance(others[0], float) else value
         return getattr(value, name)(*others)
 
     return method

@@ -51,7 +51,9 @@ RULES["aten"].update(
 
 @rule("pow")
 def _power(tape: Tape, a: Arguments) -> Node:
-    if not isinstance(a["self"], Tensor) or torch.as_tensor(a["exponent"]).numel() > 1:
+    if not isinstance(base := a["self"], Tensor) and base > 0:
+        return tape.function("exp", tape.affine(tape.flat(a["exponent"]), math.log(base)))
+    if not isinstance(base, Tensor) or torch.as_tensor(a["exponent"]).numel() > 1:
         raise Unrecordable("it raises to a power that is not one number")
     return tape.function("pow", tape.flat(a["self"]), a["exponent"])
 
@@ -68,9 +70,12 @@ def _bounded(tape: Tape, x: Node, side: str, bound: Any) -> Node:
 
 @rule("clamp clamp_min clamp_max hardtanh")
 def _clamp(tape: Tape, a: Arguments) -> Node:
-    x = tape.flat(a["self"])
-    for side in ("min", "max"):
-        x = _bounded(tape, x, side, in_each_row(tape, a.get(side, a.get(f"{side}_val")), a["self"]))
+    given, x = a["self"], tape.flat(a["self"])
+    for side, op in (("min", "maximum"), ("max", "minimum")):
+        if tape.content(bound := a.get(side, a.get(f"{side}_val"))) is None:
+            x = _bounded(tape, x, side, in_each_row(tape, bound, given))
+        else:
+            x = tape.features(op, x, operands(tape, given, a[side])[1])
     return x
 
 
@@ -129,9 +134,10 @@ def in_each_row(tape: Tape, constant: Any, beside: Tensor) -> Any:
     if constant.shape == beside.shape[1:] and beside.dim() == 2 and not axis:
         return constant
     spread = constant.expand(beside.shape)
-    if spread.stride(axis) and spread.shape[axis] > 1:
+    first = spread.narrow(axis, 0, 1)
+    if spread.stride(axis) and spread.shape[axis] > 1 and not (spread == first).all():
         raise Unrecordable(f"a constant of the shape {[*constant.shape]} is not one per channel")
-    return spread.select(axis, 0).flatten()
+    return first.flatten()
 
 
 def spread_to(tape: Tape, tensor: Tensor, shape: Any) -> Tensor:

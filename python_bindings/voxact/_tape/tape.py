@@ -83,6 +83,7 @@ class Tape:
         self._rows: dict[object, Node] = {}
         self._for_samples: dict[object, list[Node]] = {}
         self._blanks: dict[tuple[Node, int], Node] = {}
+        self._held: set[Node] = set()
         self._written = 0  # How many nodes there were at the last write.
 
     @property
@@ -168,7 +169,8 @@ class Tape:
         return self.affine(self.standardised(x, mean, variance, epsilon), scale, bias)
 
     def any_on(self, rows: Node) -> Node:
-        """Some features on these rows: the latest that owe nothing to a refused operation."""
+        """Some features on these rows: the latest that a floating tensor has held, which the model
+        most likely needs anyway, and that owe nothing to a refused operation."""
         refused: set[Node] = set()
         for node in self.nodes:
             if node.op == REFUSED or not refused.isdisjoint(node.inputs):
@@ -176,7 +178,7 @@ class Tape:
         found = [x for x in self.nodes if x.channels and x.rows is rows.rows]
         if not found:
             raise Unrecordable("it makes a constant for rows that have no features yet")
-        return next((x for x in reversed(found) if x not in refused), found[-1])
+        return max(reversed(found), key=lambda x: (x not in refused, x in self._held))
 
     def filled(self, rows: Node, channels: int, value: Any) -> Node:
         """The same constant in every row: one number, or one for each channel."""
@@ -358,6 +360,8 @@ class Tape:
     def settle(self, node: Node, dtype: torch.dtype) -> None:
         """Notes the dtype of a tensor that now holds the node."""
         node.dtypes.append(dtype)
+        if dtype.is_floating_point:
+            self._held.add(node)
         # The nodes that one operation made on its way to this one.
         for made in self.nodes[self._written :]:
             made.dtypes = made.dtypes or [dtype]
