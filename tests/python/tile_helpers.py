@@ -112,7 +112,28 @@ def spconv_like(levels, reduction="mean", size=40):
     return model, spconv.SparseConvTensor(features[: len(cells)], cells, [size] * 3, 1)
 
 
-DIALECTS = [native, minkowski, sparseconvnet, spconv_like]
+def pruning(levels, reduction="mean", size=None):
+    """Generates rows, keeps those that score well, and joins them with the input's."""
+    k, s, d = levels[0]
+
+    def forward(self, x):
+        x = self.first(x)
+        y = self.up(self.down(x))
+        y = ME.MinkowskiPruning()(y, y.F[:, 0] > y.F[:, 1])
+        return self.head(ME.MinkowskiUnion()(x, y))
+
+    model = Of(
+        forward,
+        first=ME.MinkowskiConvolution(2, WIDTH, 3, dimension=3),
+        down=ME.MinkowskiConvolution(WIDTH, WIDTH, k, s, d, dimension=3),
+        up=ME.MinkowskiGenerativeConvolutionTranspose(WIDTH, WIDTH, k, s, dimension=3),
+        head=ME.MinkowskiConvolution(WIDTH, CLASSES, 3, dimension=3),
+    )
+    features, places = _example()
+    return model, ME.SparseTensor(features, places.int())
+
+
+DIALECTS = [native, minkowski, sparseconvnet, spconv_like, pruning]
 
 
 def export(path, dialect, levels=((2, 2, 1),), dtype=torch.float32, **options):

@@ -43,7 +43,7 @@ Budget budget_of(const LabelOptions& options, Device device, MemoryInUse used) {
   budget.host = usable(
       host, options.memory ? weights + used.by_source : 0,
       used.by_source > 0 ? "the model and the cloud, whose format is read whole" : of_weights);
-  budget.spill = budget.host / (on_gpu ? 2 : 8);
+  budget.spill = budget.host / (on_gpu ? 2 : 16);
   budget.buffer = std::clamp<std::int64_t>(budget.host / 1024, 1 << 14, 1 << 20);
   budget.in_words = size_text(host) + " of memory";
   if (!on_gpu) return budget;

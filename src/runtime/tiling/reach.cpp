@@ -28,14 +28,17 @@ bool is_global(const Node& node) {
 
 bool is_known(const Node& node) {
   return node.by_row || is_window(node) || is_link(node) || is_global(node) ||
-         is_any(node,
-                {"points", "input", "voxelize", "corners", "after", "all_rows", "crop", "rescale"});
+         is_any(node, {"points", "input", "voxelize", "corners", "after", "all_rows", "crop",
+                       "rescale", "union", "select", "take", "coordinates"});
 }
 
 std::string describe(const Graph& graph, int index) {
   const Node& node = graph.nodes[index];
-  const bool pools = is_global(node) && !node.is("instance_norm");
-  return text("its ", pools ? "global pooling" : node.name, " (node ", index, ")");
+  std::string_view name = node.is("top") ? "top-k selection" : node.name;
+  if (is_global(node) && !node.is("instance_norm")) name = "global pooling";
+  if (is_any(node, {"whole", "batches", "by_batch", "reduce", "spread"}))
+    name = "reduction across rows";
+  return text("its ", name, " (node ", index, ")");
 }
 
 /// A stretch of one axis, from `low` up to `high`.
@@ -133,7 +136,7 @@ class Axis {
 
   /// Where the rows of `cells` lie. Points lie anywhere in their voxels.
   [[nodiscard]] Span positions(int rows, Span cells) const {
-    return {cells.low, rows == 0 ? cells.high : cells.high - cell(rows) + 1};
+    return {cells.low, has_cells(rows) ? cells.high - cell(rows) + 1 : cells.high};
   }
 
   [[nodiscard]] Window window(const Node& node, int from) const {
@@ -171,6 +174,9 @@ class Axis {
     if (is_global(node)) return block(index);
     if (is_window(node) || is_link(node)) return follow_move(index);
     if (node.is_features()) need(node.coordinates, needs_[index]);
+    const auto differs = [&](int input) { return units_[input] != units_[index]; };
+    if (is_any(node, {"union", "take"}) && std::ranges::any_of(node.inputs, differs))
+      return block(index);
     if (node.is_features() || !is_any(node, {"voxelize", "corners", "after"})) {
       for (const int input : node.inputs) need(input, needs_[index]);
       return;
@@ -188,6 +194,11 @@ class Axis {
     const int onto = node.inputs[2];
     // Between grids of different scales, a row reads ever further from itself.
     if (units_[from] != units_[onto]) return block(index);
+    // These follow the order of rows, and a union may order its inputs by their sizes in the scene.
+    if (is_link(node) || node.along_links) {
+      if (const int joined = union_behind(node.is("gather") ? onto : from); joined >= 0)
+        return block(joined);
+    }
     const Span written = touched(onto, needs_[index]);
     const bool corners = node.match == Match::kCorners;
     Span read;
@@ -204,6 +215,12 @@ class Axis {
     need(onto, written);
     need(from, read);
     need(node.inputs[0], read);
+  }
+
+  /// The union that `rows` derive from, or -1.
+  [[nodiscard]] int union_behind(int rows) const {
+    while (!nodes_[rows].is("union") && !nodes_[rows].inputs.empty()) rows = nodes_[rows].inputs[0];
+    return nodes_[rows].is("union") ? rows : -1;
   }
 
   [[nodiscard]] bool is_input_grid(int rows) const {
