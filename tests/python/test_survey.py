@@ -169,11 +169,14 @@ def test_a_model_with_no_finite_reach_takes_only_a_survey_of_one_tile(parts):
     assert np.array_equal(found, whole)
 
 
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])]
+)
 def test_the_command_runs_it_on_this_machines_processes(device, parts):
     export("m", native)
     survey("whole", device=device, codes=[7, 8, 9])
     line = "m part0.npy part1.npy part2.npy part3.npy part4.npy part5.npy -o out --workers 1"
-    line += f" --fields x,y,z,value --dtype float32 --device {device.type} --memory 1G"
+    line += f" --fields x,y,z,value --dtype float32 --device {device} --memory 1G"
     line += " --codes low=7,mid=8,high=9 --scale value=1"
     subprocess.run([sys.executable, "-m", "voxact.survey", *line.split()], check=True)
     assert contents("out") == contents("whole")

@@ -1,6 +1,7 @@
 """A scene in tiles gives the bits of the whole scene."""
 
 import os
+import resource
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from tile_helpers import (
 import voxact
 import voxact.minkowski as ME
 import voxact.spconv.pytorch as spconv
+from benchmarks.scenes import run_measured
 from voxact import functional, nn
 
 LEVELS = st.lists(
@@ -252,3 +254,18 @@ def test_a_call_that_is_stopped_or_cannot_spill_leaves_nothing_behind(tmp_path, 
     monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
     with pytest.raises(RuntimeError, match="set TMPDIR"):
         model.label(points, device="cpu", memory="2M")
+
+
+@pytest.mark.parametrize("by_option", [True, False])
+def test_the_command_stays_within_its_memory(by_option):
+    model = export_native(torch.nn.Sequential(nn.Conv(2, 128, 1), nn.Conv(128, 3, 2)))
+    points = scene([2000, 2000, 1], 300_000)
+    np.save("scene.npy", points.numpy())
+    line = (
+        "run m scene.npy -o out.npy --fields x,y,z,value --dtype float32 --device cpu --threads 1"
+    )
+    limit = lambda: resource.setrlimit(resource.RLIMIT_DATA, (64 << 20,) * 2)  # noqa: E731
+    line += " --memory 64M" * by_option
+    *_, peak = run_measured(line.split(), preexec_fn=None if by_option else limit)
+    assert peak < 64 << 20
+    assert np.array_equal(np.load("out.npy"), model.label(points, device="cpu"))

@@ -78,7 +78,8 @@ def limits(memory: int | None, device: torch.device, gpu_sharers: int = 1) -> Re
     if device.type == "cuda":
         # What torch has cached is free to the engine, though the driver counts it as taken.
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        request["device_memory"] = (torch.cuda.mem_get_info(device)[0] + cached) // gpu_sharers
+        share = (torch.cuda.mem_get_info(device)[0] + cached) // gpu_sharers
+        request["device_memory"] = max(1, min(share, memory or share))
     return request
 
 
@@ -208,10 +209,8 @@ class Labeller:
         tile_points: int | None,
         progress: Progress | None,
     ) -> Tensor:
-        device, most = usual_device(device), None if memory is None else bytes_in(memory)
-        request |= limits(most, device)
-        if most is not None and "device_memory" in request:
-            request["device_memory"] = min(most, request["device_memory"])
+        device = usual_device(device)
+        request |= limits(None if memory is None else bytes_in(memory), device)
         if tile_points is not None:
             request["tile_points"] = positive("tile_points", tile_points)
         values = None

@@ -73,8 +73,6 @@ class Tasks:
         if self.memory is None:
             sharers = self.workers or len(os.sched_getaffinity(0))
             request["memory"] = max(1, self._ask("describe", {})["free_memory"] // sharers)
-        elif "device_memory" in request:
-            request["device_memory"] = min(self.memory, request["device_memory"])
         return request
 
     @contextmanager
