@@ -23,12 +23,9 @@ class Graph final : public Capture {
   void add(const void* kernel, const Launch& shape, void** arguments);
 
  private:
-  void add_early_edge(cudaGraphNode_t from, cudaGraphNode_t to);
-
   Owned<CUgraph_st, cudaGraphDestroy> graph_;
   Owned<CUgraphExec_st, cudaGraphExecDestroy> ready_;
   std::vector<cudaGraphNode_t> nodes_;
-  bool overlaps_;  ///< Whether a kernel with Start::kEarly may be launched early.
 };
 
 }  // namespace voxact::detail::gpu

@@ -1,5 +1,6 @@
 #include "core/capture.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace voxact::detail {
@@ -31,6 +32,23 @@ Buffer<std::byte> Capture::workspace(Scratch use, std::int64_t bytes, Backend& b
   Buffer<std::byte>& shared = workspaces_[use];
   if (shared.size() < bytes) shared = backend.allocate<std::byte>(bytes);
   return shared;
+}
+
+// Sharing makes branches wait for each other, which the maps of one scan have no time for.
+constexpr std::int64_t kLeastShared = (16 << 20) / sizeof(Row);
+
+Buffer<Row> Capture::borrow(std::int64_t size, Backend& backend) {
+  const auto found =
+      std::ranges::find_if(returned_, [&](const auto& own) { return own.first.size() >= size; });
+  if (size < kLeastShared || found == returned_.end()) return backend.allocate<Row>(size);
+  Buffer<Row> memory = found->first;
+  found->second->admit(backend, false);
+  returned_.erase(found);
+  return memory;
+}
+
+void Capture::give_back(Buffer<Row> memory) {
+  if (memory.size() >= kLeastShared) returned_.emplace_back(std::move(memory), fence());
 }
 
 std::unique_ptr<Fence> Capture::fence() {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "core/backend.h"
@@ -38,6 +39,10 @@ class Capture {
   /// Memory that only one operation needs. Operations outside any branch run in turn, so they
   /// share it.
   Buffer<std::byte> workspace(Scratch use, std::int64_t bytes, Backend& backend);
+  /// Memory that a branch needs until it calls `give_back`. A later branch may then borrow it, and
+  /// follows this one from that point.
+  Buffer<Row> borrow(std::int64_t size, Backend& backend);
+  void give_back(Buffer<Row> memory);
 
   /// What `make_backend` gives for a context that captures here.
   virtual std::unique_ptr<Backend> backend(const Context& context) = 0;
@@ -69,6 +74,7 @@ class Capture {
 
   std::vector<std::shared_ptr<void>> memory_;
   std::map<Scratch, Buffer<std::byte>> workspaces_;
+  std::vector<std::pair<Buffer<Row>, std::unique_ptr<Fence>>> returned_;
   std::vector<const Word64*> alarms_;
   std::vector<Strand> strands_{1};
   std::vector<bool> is_followed_;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/capture.h"
 #include "core/group_by_key.h"
 #include "maps/allocate_together.h"
 #include "maps/order_steps.h"
@@ -59,9 +60,11 @@ MapBuilder::MapBuilder(std::shared_ptr<const SiteSet> input, std::shared_ptr<con
   allocate_together(backend, part(map_.deltas, std::ssize(constants)), part(map_.verdict, 1),
                     part(map_.row_at, positions), part(map_.position_of, rows),
                     part(map_.masks, masks), part(map_.entries, positions * volume));
+  Capture* const capture = backend.capture();
+  if (capture != nullptr) inputs_ = capture->borrow(rows * volume, backend);
   allocate_together(backend, part(row_masks_, rows * words), part(group_masks_, masks),
-                    part(tile_keys_, positions / kTileRows), part(inputs_, rows * volume),
-                    part(row_keys_, rows));
+                    part(tile_keys_, positions / kTileRows),
+                    part(inputs_, capture != nullptr ? 0 : rows * volume), part(row_keys_, rows));
   BeginMap::Upload upload = {};
   if (constants.size() <= upload.quads.size()) {
     std::ranges::copy(constants, upload.quads.begin());
@@ -175,6 +178,7 @@ RawMap MapBuilder::finish() {
                            .layout = layout,
                            .planes = planes},
                layout.positions, planes.count());
+  if (Capture* const capture = backend_.capture()) capture->give_back(std::move(inputs_));
   return map_;
 }
 
