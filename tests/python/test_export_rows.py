@@ -293,6 +293,20 @@ def test_a_list_has_an_entry_for_each_sample_of_the_stated_batch():
     assert_same(compiled(x), model(x))
 
 
+def test_a_sample_may_have_nothing_above_a_threshold_in_the_example():
+    def forward(_, x):
+        found = [f[f[:, 0] > 4] for f in x.decomposed_features]
+        best = [f[f[:, 1].topk(int(min(len(f), 5))).indices].exp() for f in found]
+        return best, torch.cat(found), torch.stack([f.sum(0) for f in found])
+
+    features, coordinates = cells(300, samples=3)
+    features[(coordinates[:, 0] == 1) & (torch.arange(300) > 100), 0] += 4
+    model = Of(forward)
+    compiled = voxact.compile(model, ME.SparseTensor(features, coordinates))
+    x = minkowski(500, 4) * 4
+    assert_same(compiled(x), model(x))
+
+
 def test_ties_fall_to_the_lower_row():
     model = Of(lambda _, x: x.features[x.features[:, 0].round().topk(30).indices])
     x = native(500, 2)

@@ -29,6 +29,7 @@ from voxact._tape import (
 from voxact._tape.counts import BATCH_SIZE, BatchIndex, Offer
 from voxact._tape.places import place_of_error
 from voxact._tape.rules import is_known
+from voxact._tape.samples import passes_over
 from voxact._tape.tape import ONE_SAMPLE, memory_of
 from voxact._tape.values import REFUSED
 
@@ -341,6 +342,8 @@ class Recorder(torch_private.TorchDispatchMode):
             tape.rounds_to_tf32 |= torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
         for tensor in fresh:
             tape.mark(tensor, tape.sample)
+        if len(set(samples)) < 2 and passes_over(tape, a, contents, results):
+            return
         try:
             if samples and operator.namespace == ENGINE:
                 raise Unrecordable(ONE_SAMPLE)

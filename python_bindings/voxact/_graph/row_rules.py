@@ -20,7 +20,7 @@ from voxact._tape.rows import (
     selected,
     spread,
 )
-from voxact._tape.samples import SampleMask, SampleRows, take_turn
+from voxact._tape.samples import NoRows, SampleMask, SampleRows, take_turn
 
 _ROWS = (Table, Coordinates, SampleRows)
 
@@ -190,11 +190,12 @@ def _join_samples(tape: Tape, a: Arguments) -> Any:
     parts, first, result = a["tensors"], tape.sample, a["result"]
     if first is None or [tape.sample_of(x) for x in parts] != [*range(first.count)]:
         return NotImplemented
+    parts = [x for x in parts if not isinstance(tape.content(x), NoRows)]
     content = tape.content(parts[0])
     if a["dim"] % result.dim() or tape.axis(parts[0]):
         return NotImplemented
     if isinstance(content, Summary):
-        if len(result) != len(parts):
+        if len(result) != first.count:
             raise Unrecordable("it joins the samples' summaries end to end; stack them")
     elif a["op"] == "stack":
         raise Unrecordable("it stacks the samples' rows, whose number may differ; use torch.cat")

@@ -9,13 +9,14 @@ from voxact._graph.outputs import forms_in
 from voxact._graph.recorder import Recorder
 from voxact._tape import Node, Sample, Tape
 from voxact._tape.rows import batch_indices, moved, selected, typed
+from voxact._tape.samples import NoRows
 
 _PART = "it returns some samples' rows; return a list that treats every sample alike"
 Ends = dict[int, tuple[Leaf, Node]]  # By the identity of the leaf's form.
 
 
 def _whole_list(form: Any, ends: Ends, tape: Tape) -> Sample | None:
-    """The first sample, if the items are the same outputs for each sample in turn."""
+    """The first sample that has rows, if the items are the same outputs for each sample in turn."""
     items = [[ends[id(x)] for x in forms_in(item)] for item in form["items"]]
     first = tape.sample_of(items[0][0][0].features) if items and items[0] else None
     if first is None or first.count != len(items) or "keys" in form or "fields" in form:
@@ -24,9 +25,16 @@ def _whole_list(form: Any, ends: Ends, tape: Tape) -> Sample | None:
         samples = (tape.sample_of(leaf.features) for leaf, _ in item)
         if any(x is None or x != index or x.count != first.count for x in samples):
             return None
-        if [end for _, end in item] != [end for _, end in items[0]]:
+    nodes = [[end for _, end in item] for item in items]
+    full = [at for at, item in enumerate(nodes) if NoRows.END not in item]
+    if not full or any(form["items"][at] != form["items"][full[0]] for at in full):
+        return None
+    usual = nodes[full[0]]
+    for item in nodes:
+        pairs = zip(item, usual, strict=False)
+        if len(item) != len(usual) or any(end not in (own, NoRows.END) for end, own in pairs):
             return None
-    return first if all(item == form["items"][0] for item in form["items"]) else None
+    return tape.sample_of(items[full[0]][0][0].features)
 
 
 def _one_sample(tape: Tape, end: Node, sample: Sample) -> Node:
@@ -44,14 +52,15 @@ def _fold(form: Any, ends: Ends, recorder: Recorder, in_list: bool = False) -> N
         if leaf is None or end is None or (own := tape.sample_of(leaf.features)) is None:
             return
         # A list of some samples would be shorter on a cloud that lacks them.
-        if in_list:
-            recorder.refuse(_PART, leaf.features)
-        ends[id(form)] = leaf, _one_sample(tape, end, own)
+        if in_list or end is NoRows.END:
+            recorder.refuse(NoRows.CAUSE if end is NoRows.END else _PART, leaf.features)
+        else:
+            ends[id(form)] = leaf, _one_sample(tape, end, own)
     elif (sample := _whole_list(form, ends, tape)) is None:
         for item in form["items"]:
             _fold(item, ends, recorder, in_list or form["kind"] == "list")
     else:
-        form["items"] = form["items"][:1]
+        form["items"] = [form["items"][sample]]
         rows = [ends[id(x)][1].rows for x in forms_in(form)]
         if sample.rows not in rows:
             # Rows that were picked may leave the last samples empty, which the list still has.

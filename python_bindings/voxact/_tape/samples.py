@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from voxact._engine import each
 from voxact._tape.coordinates import Coordinates
 from voxact._tape.counts import Sample
 from voxact._tape.rows import indexed_by_batch
@@ -41,6 +42,34 @@ class SampleMask(SampleRows):
 
     def counted(self, tensor: Tensor, dim: int) -> object:
         return self
+
+
+class NoRows(Content):
+    """A sample's part that is empty in the example, or what comes of one. It makes no nodes, since
+    the other samples' passes make them."""
+
+    END = Node("no rows")  # Stands for it among the results.
+    CAUSE = "a result has no rows; export with a larger example"
+
+    def read(self, tape: Tape, tensor: Tensor) -> Node:
+        raise Unrecordable(self.CAUSE)
+
+    def end(self, tape: Tape, tensor: Tensor, form: dict[str, Any]) -> Node:
+        return self.END
+
+
+def passes_over(tape: Tape, a: Arguments, contents: list[Content], results: list[Tensor]) -> bool:
+    """Whether an operator of one sample's pass has no rows to work on. Its results then say so."""
+    emptied = any(x.shape[:1] == (0,) for x in results)
+    if tape.sample is None or not (emptied or any(isinstance(x, NoRows) for x in contents)):
+        return False
+    for name in ("k", "size", "repeats"):
+        for number in each(a.get(name, ())):
+            tape.count_of(number)
+    for tensor in results:
+        if tape.sample_of(tensor) is not None:
+            tape.hold(tensor, NoRows())
+    return True
 
 
 @dataclass

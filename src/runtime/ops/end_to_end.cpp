@@ -60,7 +60,9 @@ class Place final : public Operation {
 
  private:
   [[nodiscard]] const Pairing& links(int rows, Run& run) const {
-    return run.kept<Concatenation>(rows).value().links[part_];
+    const std::optional<Concatenation>& made = run.kept<Concatenation>(rows);
+    if (!made) throw Error("rows are placed before they are joined; this is a fault in Voxact");
+    return made->links[part_];
   }
 
   int part_;
