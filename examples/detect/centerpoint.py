@@ -23,9 +23,10 @@ HEADS = {"heat": 3, "offset": 2, "height": 1, "log_size": 3, "cosine_and_sine": 
 
 
 def normed(layer: Any) -> nn.Module:
+    channels = layer.out_channels
     if isinstance(layer, spconv.SparseModule):
-        return spconv.SparseSequential(layer, nn.BatchNorm1d(layer.out_channels), nn.ReLU())
-    return nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels), nn.ReLU())
+        return spconv.SparseSequential(layer, nn.BatchNorm1d(channels), nn.ReLU())
+    return nn.Sequential(layer, nn.BatchNorm2d(channels), nn.ReLU())
 
 
 def dense_layer(before: int, after: int, stride: int = 1) -> nn.Module:

@@ -76,7 +76,7 @@ std::vector<Box> decode(const Maps& heat, const Maps& parameters) {
       }
     }
   }
-  std::ranges::stable_sort(boxes, std::greater(), &Box::score);
+  std::ranges::sort(boxes, std::greater(), &Box::score);
   boxes.resize(std::min(boxes.size(), kMostBoxes));
   return boxes;
 }

@@ -36,7 +36,7 @@ class CellRows {
 
   /// Writes every element of `grid`, which is the array as a matrix of any width.
   void fill(const TensorView& features, const TensorView& grid, Backend& backend) const;
-  /// The gradient of that: gives each row its cell's channels. Rows with no cell are not written.
+  /// The other way: gives each row its cell's channels. Rows with no cell are not written.
   void read(const TensorView& grid, const TensorView& features, Backend& backend) const;
 
  private:

@@ -150,6 +150,7 @@ LAYERS = {
         nn.Sequential(nn.ZeroPad2d((-1, 2, 0, -2)), nn.Conv2d(12, 4, 3)),
         nn.Sequential(nn.ZeroPad2d(1), nn.ReLU(), nn.ConvTranspose2d(12, 4, 2)),
         nn.ConstantPad2d((1, 2, 0, -1), 2.5),
+        nn.Sequential(nn.ConstantPad2d((0, 1, 0, 1), -torch.inf), nn.MaxPool2d(2, 1)),
         nn.ReplicationPad2d((2, 0, 1, 3)),
     ],
     "pools": lambda: [
@@ -214,10 +215,59 @@ def test_torch_s_functions(example_samples, device):
             grid.amax(1),
             grid.max(2).values.tanh(),
             grid.cos(),
+            y * (y == F.max_pool2d(y, 3, 1, 1)),
+            torch.where(y[:, :1] > 0, y, 0.5),
+            y > 0,
         ]
 
     model = Of(forward, conv=nn.Conv2d(12, 6, 3, padding=1), linear=nn.Linear(6, 2))
     assert_exports(model, example_samples=example_samples)
+
+
+def round_trips():
+    """Models that go from rows to a grid, through a dense layer, and back to rows."""
+
+    def dense(channels=4):
+        return nn.Sequential(nn.Conv3d(channels, 2, 3, padding=1, bias=False), nn.ReLU())
+
+    def native(m, b):
+        x = m.down(voxact.SparseTensor(b["features"], b["coordinates"], reduction="sum"))
+        grid = m.dense(voxact.functional.to_dense(x, (b["batch_size"], 3, 4, 5), origin=(-2, 0, 0)))
+        back = voxact.functional.from_dense(grid, onto=x.coordinate_map, origin=(-2, 0, 0))
+        return back.features + x.features[:, :2], voxact.functional.from_dense(grid, stride=2)
+
+    def minkowski(m, b):
+        x = ME.SparseTensor(b["features"], b["coordinates"])
+        grid = m.dense(x.dense((b["batch_size"], 4, *SHAPE))[0])
+        return ME.to_sparse(grid, coordinates=x.C).F, m.after(ME.to_sparse(grid)).F
+
+    def from_above(m, x):
+        flat = m.dense(folded(x.dense())).relu().permute(0, 2, 3, 1)
+        return (y := m.after(spconv.SparseConvTensor.from_dense(flat))), y.dense()
+
+    def listed(count, samples, **options):
+        features, indices = rows(count, samples, **options)
+        return [indices.roll(-1, 1).long(), features, samples]
+
+    after = ME.MinkowskiConvolution(2, 3, 3, dimension=3)
+    flat = {"dense": nn.Conv2d(12, 2, 1, bias=False), "after": spconv.SparseConv2d(2, 3, 3, 2)}
+    there = scn.InputLayer(3, SHAPE), scn.SparseToDense(3, 4)
+    back = (
+        scn.DenseToSparse(3),
+        scn.SubmanifoldConvolution(3, 2, 3, 3, True),
+        scn.SparseToDense(3, 3),
+    )
+    return {
+        "native": (Of(native, down=voxact.nn.Conv(4, 4, 2, stride=2), dense=dense()), stated),
+        "minkowski": (Of(minkowski, dense=dense(), after=after), stated),
+        "spconv": (Of(from_above, **flat), sparse),
+        "sparseconvnet": (nn.Sequential(*there, dense(), *back), listed),
+    }
+
+
+@pytest.mark.parametrize("dialect", ["native", "minkowski", "spconv", "sparseconvnet"])
+def test_from_a_grid_back_to_rows(dialect, device):
+    assert_exports(*round_trips()[dialect])
 
 
 def test_a_fixed_batch_size_stays(device):

@@ -100,6 +100,7 @@ class DenseGrid : public Rig {
 
   static std::vector<double> values(const ConstTensorView& view) {
     std::vector<double> found;
+    found.reserve(view.shape[0] * view.shape[1]);
     for (std::int64_t at = 0; at < view.shape[0] * view.shape[1]; ++at)
       found.push_back(as_matrix(view).load<double>(at / view.shape[1], at % view.shape[1]));
     return found;
@@ -187,6 +188,23 @@ TEST_P(DenseGrid, ConvolvesAndResamplesAlongMapsThatNoReplayBuilds) {
   }
   EXPECT_EQ(captures_, 1);
   EXPECT_EQ(constant_steps, 0);
+}
+
+TEST_P(DenseGrid, GivesSitesTheirCells) {
+  const std::vector<int> x = add_sites();
+  const int all = file_.add("grid", {}, "'size':[7,7]");
+  const int full = file_.add("dense", {x[0], x[1], all},
+                             "'size':[7,7],'origin':[0,0],'spacing':[1,1],'order':[1,2,0]");
+  Executor executor =
+      session({file_.add("from_dense", {full, all, x[1]}, "'origin':[-1,0],'spacing':[1,1]")});
+  for (const Cells& cells : {Cells(3, 0), Cells(3, 1)}) {
+    std::vector<double> below;
+    for (auto site = cells.coordinates.begin(); site != cells.coordinates.end(); site += 3) {
+      for (int channel = 0; channel < kChannels; ++channel)
+        below.push_back(cells(site[0], channel, site[1] + 1, site[2]));
+    }
+    EXPECT_EQ(values(run(executor, cells)[0].features), below);
+  }
 }
 
 TEST_P(DenseGrid, NamesARowOutsideIt) {

@@ -28,7 +28,7 @@ from voxact._ops.activation import LEAKY_RELU, NO_ACTIVATION, RELU
 from voxact._ops.batch_norm import batch_norm, take_over
 from voxact._ops.broadcast import broadcast
 from voxact._ops.convolution import convolve, dense_weight
-from voxact._ops.dense import extent, gather_from_grid, occupied, scatter_to_grid
+from voxact._ops.dense import batch_size_of, extent, gather_from_grid, occupied, scatter_to_grid
 from voxact._ops.interpolation import corners_of, interpolate
 from voxact._ops.normalization import normalize
 from voxact._ops.pooling import Pooling, copy_rows, floored_max, pool
@@ -55,6 +55,6 @@ from voxact._tape import (
     Unrecordable,
     split_by_sample,
 )
-from voxact._tape.grid import hold_grid
+from voxact._tape.grid import hold_from_grid, hold_grid
 from voxact._tape.rows import batch_indices, is_sites
 from voxact._tensor import SparseTensor as NativeTensor

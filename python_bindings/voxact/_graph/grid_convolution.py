@@ -1,9 +1,9 @@
 """Torch's convolutions on a dense grid, as sparse ones on a row for every cell."""
 
-from voxact._graph.grid_rules import grid_of, rule
+from voxact._graph.grid_rules import rule
 from voxact._maps.kernel_shape import KernelShape, describe_shape
-from voxact._tape import Arguments, Node, Tape, Unrecordable
-from voxact._tape.grid import Box, copying, hold_on_cells
+from voxact._tape import Arguments, Node, Tape
+from voxact._tape.grid import Box, by_cell, copying, hold_on_cells
 
 
 def _unpadded(x: Node) -> tuple[Node, list[int]]:
@@ -19,10 +19,7 @@ def _unpadded(x: Node) -> tuple[Node, list[int]]:
 @rule("convolution")
 def _convolution(tape: Tape, a: Arguments) -> None:
     given, result, groups = a["input"], a["result"], a["groups"]
-    grid, weight = grid_of(tape, given), tape.constant(a["weight"])
-    if len(given) != grid.lengths[0]:
-        raise Unrecordable("it convolves a dense grid whose first axis is more than its samples")
-    x, axes = grid.on_cells(tape, given, 1, given.shape[2:]), given.dim() - 2
+    x, weight, axes = by_cell(tape, given), tape.constant(a["weight"]), given.dim() - 2
     stride, padding, dilation = (
         a[key] * (axes // len(a[key])) for key in ("stride", "padding", "dilation")
     )
@@ -43,7 +40,7 @@ def _convolution(tape: Tape, a: Arguments) -> None:
         transposed=a["transposed"],
         padding=padding,
     )
-    sides = [x.rows, grid.box.cells(tape, result.shape[2:])]
+    sides = [x.rows, Box.of(x.rows).cells(tape, result.shape[2:])]
     if set(stride) != {1}:  # The coarser side has its cells that far apart.
         coarse = 0 if a["transposed"] else 1
         sides[coarse] = tape.rows("rescale", sides[coarse], stride=list(stride))

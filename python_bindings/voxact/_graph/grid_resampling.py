@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from voxact._graph.grid_rules import across_channels, first_result, grid_of, rule
+from voxact._graph.grid_rules import across_channels, first_result, rule
 from voxact._tape import Arguments, Node, Tape, Unrecordable
-from voxact._tape.grid import Taps, copying, hold_on_cells, resampled
+from voxact._tape.grid import Taps, copying, grid_of, hold_on_cells, resampled
 
 _LONGEST = 2**13  # Running an operator on each cell of an axis takes the square of its length.
 Axis = tuple[Taps, int]  # With the result's length.
@@ -81,7 +81,8 @@ def _pad(tape: Tape, a: Arguments) -> None:
     if a.get("value", 0) != 0 and max(widths) > 0:
         ones = tape.function("fill", x.inputs[0], 1)
         inside = tape.features("resample", ones, *x.inputs[1:], **x.attributes)
-        x = tape.features("add", x, tape.affine(inside, -a["value"], a["value"]))
+        tape.settle(inside, given.dtype)
+        x = tape.features("where", inside, x, tape.filled(x.rows, x.channels, a["value"]))
     hold_on_cells(tape, a["result"], channels, x)
 
 
@@ -124,11 +125,10 @@ def _pool(tape: Tape, a: Arguments) -> None:
             return values[dims.index(dim) % len(values)]
 
         window = own("kernel_size"), own("stride"), own("padding")
-        if takes_max:
-            pool, rest = functional.max_pool1d, (own("dilation"), a["ceil_mode"])
-        else:
-            pool, rest = functional.avg_pool1d, (a["ceil_mode"], a["count_include_pad"])
-        return _weighed(lambda x: pool(x, *window, *rest), length, torch.float64)
+        pool: Any = functional.max_pool1d if takes_max else functional.avg_pool1d
+        edges = {key: a[key] for key in ("ceil_mode", "count_include_pad") if key in a}
+        edges |= {"dilation": own("dilation")} if takes_max else {}
+        return _weighed(lambda x: pool(x, *window, **edges), length, torch.float64)
 
     x, channels = _resample(tape, a["self"], dims, along, "max" if takes_max else "sum")
     hold_on_cells(tape, first_result(a), channels, x)

@@ -13,7 +13,7 @@ from torch import Tensor
 from voxact._graph.forms import Call, Description, Output
 from voxact._graph.outputs import rebuilds
 from voxact._tape import Arguments, Node, Table, Tape, Unrecordable, records
-from voxact._tape.grid import Grid, copying, hold_on_cells, resampled
+from voxact._tape.grid import Grid, copying, grid_of, hold_on_cells, resampled
 
 rule = partial(records, library="aten", on=Grid)
 
@@ -26,15 +26,6 @@ _prelu_kernel ones_like zeros_like full_like fill zero"""
 def _grid(form: Description, output: Output, call: Call) -> Tensor:
     grid = output.features.view(-1, *form["shape"])
     return grid.to(getattr(torch, form["dtype"])) if "dtype" in form else grid
-
-
-def grid_of(tape: Tape, tensor: Any) -> Grid:
-    content = tape.content(tensor)
-    if isinstance(content, Unrecordable):
-        raise content
-    if not isinstance(content, Grid):
-        raise Unrecordable("it combines a dense grid with a tensor that is not one")
-    return content
 
 
 def as_matrix(tape: Tape, x: Node, like: Tensor) -> Tensor:
@@ -70,7 +61,6 @@ def across_channels(tape: Tape, a: Arguments, name: str, along: int, **others: A
 def _clone(tape: Tape, a: Arguments) -> Grid:
     """The cells that hold zeros stay unwritten."""
     shown = grid_of(tape, a["self"]).shown(tape, a["self"])
-    tape.settle(shown.features, a["self"].dtype)
     x = by_usual_rule(tape, a, self=as_matrix(tape, shown.features, a["self"]))
     tape.settle(x, a["result"].dtype)
     return shown._replace(features=x).held_by(a["result"])
@@ -114,7 +104,7 @@ def _linear(tape: Tape, a: Arguments) -> None:
 @rule("index_select index")
 def _index(tape: Tape, a: Arguments) -> None:
     """Positions along one dimension, by a constant."""
-    indices = a.get("indices") or [None] * (a["dim"] % a["self"].dim()) + [a["index"]]
+    indices: list[Any] = a.get("indices") or [None] * (a["dim"] % a["self"].dim()) + [a["index"]]
     if any(x is not None for x in indices[:-1]) or indices[-1].dim() != 1:
         raise Unrecordable("it picks cells of a dense grid by an index")
     dim, picks = len(indices) - 1, {"op": "index", "indices": [None, indices[-1]]}

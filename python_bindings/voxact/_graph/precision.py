@@ -10,7 +10,7 @@ from voxact._graph.refusals import refusal
 from voxact._tape import Node, Unrecordable
 
 # Rounding before one of these is as good as rounding after it.
-_MOVES = {"input", "cat", "columns", "gather", "scatter", "pool", "dense"}
+_MOVES = {"input", "cat", "columns", "gather", "scatter", "pool", "dense", "from_dense"}
 _SELECTIONS = _MOVES | {"relu", "abs", "fill"}
 
 

@@ -10,10 +10,9 @@ from voxact._engine import ops, recorded_as
 from voxact._engine.arguments import integers, require_within_limit
 from voxact._maps import CoordinateMap, IndexMap, make_index_map
 from voxact._ops.pooling import copy_rows
-from voxact._tape import Tape, Unrecordable, cannot_record
-from voxact._tape.grid import hold_grid
-
-cannot_record("place_in_grid", "it reads a dense grid at sparse rows")
+from voxact._tape import AnyBatchSize, Coordinates, Tape, Unrecordable
+from voxact._tape.grid import by_cell, grid_of, hold_from_grid, hold_grid
+from voxact._tape.rows import selected
 
 
 def _cells(rows: CoordinateMap, *grid: Sequence[int]) -> IndexMap:
@@ -30,7 +29,7 @@ def extent(rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]) -
     return [max(0, (last - first) // gap + 1) for last, first, gap in ends]
 
 
-def _record(
+def _record_scatter(
     tape: Tape, grid: Tensor, features: Tensor, rows: CoordinateMap, shape: Any, *where: Any
 ) -> Tensor:
     if shape is None:
@@ -41,7 +40,7 @@ def _record(
     return grid
 
 
-@recorded_as(_record)
+@recorded_as(_record_scatter)
 def scatter_to_grid(
     features: Tensor,
     rows: CoordinateMap,
@@ -55,6 +54,14 @@ def scatter_to_grid(
     return flat.view(*shape, features.shape[1]).movedim(-1, 1).contiguous()
 
 
+def _record_gather(
+    tape: Tape, features: Tensor, grid: Tensor, rows: CoordinateMap, *where: Any
+) -> Tensor:
+    hold_from_grid(tape, features, grid, tape.sites_of(rows._identity), *where)
+    return features
+
+
+@recorded_as(_record_gather)
 def gather_from_grid(
     grid: Tensor, rows: CoordinateMap, origin: Sequence[int], spacing: Sequence[int]
 ) -> Tensor:
@@ -62,6 +69,25 @@ def gather_from_grid(
     return copy_rows(cells, grid.movedim(1, -1).flatten(0, -2))
 
 
+def _record_samples(tape: Tape, samples: int, grid: Tensor) -> int:
+    return AnyBatchSize(samples) if grid_of(tape, grid).box.samples is None else samples
+
+
+@recorded_as(_record_samples)
+def batch_size_of(grid: Tensor) -> int:
+    """Its length, which a recording follows from call to call."""
+    return len(grid)
+
+
+def _record_occupied(tape: Tape, cells: Tensor, grid: Tensor) -> Tensor:
+    sizes = tape.function("abs", by_cell(tape, grid))
+    tape.settle(largest := tape.features("max", sizes, channels=1), grid.dtype)
+    cells = cells.clone(memory_format=torch.contiguous_format)
+    tape.hold(cells, Coordinates(selected(tape, largest), tuple(cells.shape), in_cells=True))
+    return cells
+
+
+@recorded_as(_record_occupied)
 def occupied(grid: Tensor) -> Tensor:
     """The indices (batch, x, ...) of the cells that have a channel other than 0."""
     if grid.dim() < 3:

@@ -170,6 +170,8 @@ def voxels_of(points: Points, stride: PerAxis) -> Voxels:
 
 def _record_combine(tape: Tape, out: Tensor, voxels: Voxels, features: Tensor, how: str) -> Tensor:
     """Even where no points of the example coincide."""
+    if not out.shape[1]:  # A tensor that is made for its rows alone.
+        return out
     out = out.clone(memory_format=torch.contiguous_format)
     tape.forget(out)
     tape.write(out, tape.move(features, tape.map_at(voxels._handle.id), how))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from voxact._engine import each
 from voxact._tape.counts import BATCH_SIZE, AnyBatchSize
+from voxact._tape.rows import is_sites
 from voxact._tape.strided import View, view_of
 from voxact._tape.tape import Tape
 from voxact._tape.values import Arguments, Content, Node, Unrecordable, cut_axes
@@ -150,6 +151,11 @@ class Grid(Content):
         return dims[-1] if dims and dims[-1] else None
 
     def shown(self, tape: Tape, tensor: Tensor) -> Shown:
+        shown = self._shown(tape, tensor)
+        tape.settle(shown.features, tensor.dtype)
+        return shown._replace(features=tape.seen_through(tensor, shown.features))
+
+    def _shown(self, tape: Tape, tensor: Tensor) -> Shown:
         view = self.view_of(tensor)
         order = [axis for axis in view.order() if axis != SAMPLES]
         if len(set(order)) < len(order):
@@ -170,7 +176,7 @@ class Grid(Content):
         strides = [self.strides[SAMPLES], *(x.step * self.strides[x.axis] for x in in_turn)]
         memory = torch.empty(math.prod(self.lengths), dtype=tensor.dtype, device="meta")
         finer = memory.as_strided(lengths, strides, tensor.storage_offset())
-        x = self.on_cells(tape, finer, -1, lengths[1:-1])
+        x = self._by_rows(tape, finer, lengths[1:-1])
         axes = [*range(CHANNELS + 1, CHANNELS + len(parts)), CHANNELS]
         return Shown(x, Box.of(x.rows), [axes[in_turn.index(part)] for part in parts])
 
@@ -179,14 +185,16 @@ class Grid(Content):
     ) -> Node:
         """A view as features on every cell of a grid, of `size` if that is given. Its channels are
         along `dim`; with None there is one."""
-        moved = channels_last(tensor, dim)
+        return tape.seen_through(tensor, self._by_rows(tape, channels_last(tensor, dim), size))
+
+    def _by_rows(self, tape: Tape, moved: Tensor, size: Sequence[int] | None) -> Node:
         key = moved.shape, moved.stride(), moved.storage_offset(), size and tuple(size)
         if key not in self._read:
-            x, box, order = shown = self.shown(tape, moved)
+            x, box, order = shown = self._shown(tape, moved)
             as_it_is = shown.is_by_rows() and moved.shape[-1] == x.channels
             if not as_it_is or (size is not None and tuple(size) != box.size):
                 x = box.written(tape, x, order, box.cells(tape, size or self.size_of(moved)))
-            tape.settle(x, tensor.dtype)
+            tape.settle(x, moved.dtype)
             self._read[key] = x
         return self._read[key]
 
@@ -261,6 +269,40 @@ def hold_grid(
     tape.fixed_samples = tape.fixed_samples or fixed
     box = Box(sites, tuple(grid.shape[2:]), tuple(origin), tuple(spacing), fixed)
     return tape.hold(grid, Grid(x, box, tuple(grid.shape), grid.stride()))
+
+
+def grid_of(tape: Tape, tensor: Any) -> Grid:
+    content = tape.content(tensor)
+    if isinstance(content, Unrecordable):
+        raise content
+    if not isinstance(content, Grid):
+        raise Unrecordable("it takes a tensor that does not come from sparse rows for a dense grid")
+    return content
+
+
+def by_cell(tape: Tape, tensor: Tensor) -> Node:
+    """A view [samples, channels, cells...] as features on every cell."""
+    grid = grid_of(tape, tensor)
+    if len(tensor) != grid.lengths[SAMPLES]:
+        raise Unrecordable("it takes more than the samples of a dense grid for its batch")
+    return grid.on_cells(tape, tensor, 1, tensor.shape[2:])
+
+
+def hold_from_grid(
+    tape: Tape,
+    features: Tensor,
+    grid: Tensor,
+    sites: Node,
+    origin: Sequence[int],
+    spacing: Sequence[int],
+) -> None:
+    """Notes that the sites took their cells' features from a view [samples, channels, cells...]."""
+    x = by_cell(tape, grid)
+    if not is_sites(sites.rows):
+        raise Unrecordable("it reads a dense grid at rows that may repeat")
+    tape.forget(features)
+    node = tape.features("from_dense", x, x.rows, sites, origin=[*origin], spacing=[*spacing])
+    tape.write(features, node)
 
 
 def hold_on_cells(tape: Tape, tensor: Tensor, dim: int | None, x: Node) -> None:

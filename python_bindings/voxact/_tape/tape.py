@@ -300,6 +300,10 @@ class Tape:
             table.columns[:] = [(node, at) for at in range(node.channels)]
         return node
 
+    def seen_through(self, tensor: Tensor, node: Node) -> Node:
+        """For features that a content has read from the tensor by itself, and not with `flat`."""
+        return node
+
     def cells(self, tensor: Tensor) -> list[Cell]:
         """The channels of `flat`, each as it was made."""
         table = self.content(tensor)

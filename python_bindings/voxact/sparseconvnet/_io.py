@@ -16,6 +16,7 @@ from voxact._dialect import (
     Tape,
     Unrecordable,
     Voxels,
+    batch_size_of,
     copy_rows,
     eager,
     gather_from_grid,
@@ -339,4 +340,5 @@ class DenseToSparse(SameSize):
             raise ValueError(f"the input needs {2 + self.dimension} axes, not {list(input.shape)}")
         level, size = Level.at(occupied(input)), tuple(input.shape[2:])
         features = gather_from_grid(input, level.rows(input.device), (0,) * len(size), level.stride)
-        return SparseConvNetTensor(features, Metadata._of(size, level, len(input)), as_tensor(size))
+        metadata = Metadata._of(size, level, batch_size_of(input))
+        return SparseConvNetTensor(features, metadata, as_tensor(size))

@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 #include <numeric>
+#include <ranges>
 
 #include "core/capture.h"
 #include "ops/grid.h"
@@ -65,82 +66,120 @@ class FullGrid final : public Operation {
   }
 };
 
+/// Moves features between sites and the cells that they lie in.
+class OnCells : public Operation {
+ protected:
+  /// Reads all of the layout but its order.
+  void place(const NodeReader& reader, std::vector<int> size, std::optional<int> samples) {
+    const auto axes = static_cast<int>(size.size());
+    samples_ = samples;
+    layout_.size = std::move(size);
+    layout_.spacing = reader.per_axis("spacing", axes);
+    layout_.origin = reader.entry()["origin"].wholes(-kMostInt, kMostInt);
+    if (std::ssize(layout_.origin) != axes)
+      reader.entry()["origin"].fail("needs a value for each axis");
+  }
+
+  /// The node `index` builds them once, on a branch of their own.
+  const CellRows& cells(int index, int sites, Run& run) const {
+    auto& kept = run.kept<std::shared_ptr<const CellRows>>(index);
+    if (kept) return **kept;
+    Backend& backend = run.node(sites).constant ? run.running_backend() : run.backend();
+    const Capture::Branch branch(backend);
+    return *kept.emplace(std::make_shared<const CellRows>(*run.maps().sites(sites),
+                                                          samples_.value_or(run.samples()), layout_,
+                                                          run.checks(), backend));
+  }
+
+  GridLayout layout_;
+
+ private:
+  std::optional<int> samples_;
+};
+
 /// The inputs are the features and their sites; and a grid, unless it is a result with a shape.
-class Dense final : public Operation {
+class Dense final : public OnCells {
  public:
   explicit Dense(NodeReader& reader) {
     const Json& entry = reader.entry();
     Node& node = reader.node();
     reader.expect(entry.has("shape") ? "fs" : "fss");
     reader.require_on_its_rows();
-    read_layout(reader);
+    place(reader, read_size(entry),
+          entry.has("shape") ? read_samples(entry) : grid_input(reader, 2).samples);
+    const auto axes = static_cast<int>(reader.input(1).stride.size());
+    if (std::ssize(layout_.size) != axes) entry["size"].fail("needs a value for each axis");
+    layout_.order = entry["order"].wholes(0, axes);
+    if (!std::ranges::is_permutation(layout_.order, std::views::iota(0, 1 + axes)))
+      entry["order"].fail("must have each number from 0 to ", axes, " once");
     const int channels = reader.input(0).channels;
     const std::int64_t elements = product_of(layout_.size) * channels;
     if (entry.has("shape")) {
       node.shape = entry["shape"].wholes<std::int64_t>(1, elements);
       if (node.shape.empty() || product_of(node.shape) != elements)
         entry["shape"].fail("does not have the ", elements, " elements of a sample");
-      samples_ = node.samples = read_samples(entry);
+      node.samples = read_samples(entry);
       reader.make_features(node.inputs[1], channels);
       return;
     }
-    const Node& onto = grid_input(reader, 2);
-    const std::int64_t cells = product_of(onto.size);
-    if (elements % cells != 0)
-      entry.fail("cannot cut ", elements, " elements into rows for ", cells, " cells");
-    samples_ = onto.samples;
-    reader.make_features(node.inputs[2], elements / cells);
+    const std::int64_t rows = product_of(reader.input(2).size);
+    if (elements % rows != 0)
+      entry.fail("cannot cut ", elements, " elements into rows for ", rows, " cells");
+    reader.make_features(node.inputs[2], elements / rows);
   }
 
   void queue(const Node& node, const Pass& pass, Run& run) const override {
-    const int sites = node.inputs[1];
-    auto& cells = run.kept<Cells>(pass.operation.value_or(0));
-    if (!cells) {
-      Backend& backend = run.node(sites).constant ? run.running_backend() : run.backend();
-      const Capture::Branch branch(backend);
-      cells = std::make_shared<const CellRows>(*run.maps().sites(sites),
-                                               samples_.value_or(run.samples()), layout_,
-                                               run.checks(), backend);
-    }
-    (*cells)->fill(run.view(node.inputs[0]), run.view(pass.result), run.backend());
+    cells(pass.operation.value_or(0), node.inputs[1], run)
+        .fill(run.view(node.inputs[0]), run.view(pass.result), run.backend());
   }
 
   void derive(const Node& node, const Pass& pass, int gradient, Backward& backward) const override {
     const int index = pass.operation.value_or(0);
     const int sites = node.inputs[1];
     const int out = backward.new_like(node.inputs[0]);
-    backward.add({{gradient}, {out}, [=](Run& run) {
+    backward.add({{gradient}, {out}, [=, this](Run& run) {
                     const TensorView rows = run.view(out);
                     // Only the first row of a site reached the grid.
                     if (run.maps().sites(sites)->has_repeats()) {
                       run.backend().zero(rows.data,
                                          rows.shape[0] * rows.shape[1] * size_of(rows.dtype));
                     }
-                    run.kept<Cells>(index).value()->read(run.view(gradient), rows, run.backend());
+                    cells(index, sites, run).read(run.view(gradient), rows, run.backend());
                   }});
     backward.give(node.inputs[0], out);
   }
+};
 
- private:
-  using Cells = std::shared_ptr<const CellRows>;
-
-  void read_layout(const NodeReader& reader) {
-    const Json& entry = reader.entry();
-    const auto axes = static_cast<int>(reader.input(1).stride.size());
-    layout_ = {.size = read_size(entry),
-               .origin = entry["origin"].wholes(-kMostInt, kMostInt),
-               .spacing = reader.per_axis("spacing", axes),
-               .order = entry["order"].wholes(0, axes)};
-    if (std::ssize(layout_.size) != axes || std::ssize(layout_.origin) != axes)
-      entry.fail("needs a size and an origin for each of ", axes, " axes");
-    std::vector<int> all(1 + axes);
-    std::iota(all.begin(), all.end(), 0);
-    if (!std::ranges::is_permutation(layout_.order, all))
-      entry["order"].fail("must have each number from 0 to ", axes, " once");
+/// The inputs are the features, their grid, and the sites that take their cells' features.
+class FromDense final : public OnCells {
+ public:
+  explicit FromDense(NodeReader& reader) {
+    reader.expect("fss");
+    reader.require_on_its_rows();
+    const Node& from = grid_input(reader, 1);
+    const Node& sites = reader.input(2);
+    if (sites.stride.size() != from.size.size() || reader.graph().nodes[sites.rows].stride.empty())
+      reader.entry().fail("needs distinct sites with the axes of its grid as its input 2");
+    place(reader, from.size, from.samples);
+    layout_.order.resize(1 + from.size.size(), GridLayout::kChannels);
+    std::iota(layout_.order.begin(), layout_.order.end() - 1, 1);
+    reader.make_features(reader.node().inputs[2], reader.input(0).channels);
   }
 
-  GridLayout layout_;
-  std::optional<int> samples_;
+  void queue(const Node& node, const Pass& pass, Run& run) const override {
+    cells(pass.operation.value_or(0), node.inputs[2], run)
+        .read(run.view(node.inputs[0]), run.view(pass.result), run.backend());
+  }
+
+  void derive(const Node& node, const Pass& pass, int gradient, Backward& backward) const override {
+    const int index = pass.operation.value_or(0);
+    const int sites = node.inputs[2];
+    const int out = backward.new_like(node.inputs[0]);
+    backward.add({{gradient}, {out}, [=, this](Run& run) {
+                    cells(index, sites, run).fill(run.view(gradient), run.view(out), run.backend());
+                  }});
+    backward.give(node.inputs[0], out);
+  }
 };
 
 /// The inputs are the features, their grid, and the grid that they go to.
@@ -227,6 +266,7 @@ class Resample final : public Operation {
 constexpr auto kKinds = std::to_array<OperationKind>({
     {"grid", read_as<FullGrid>},
     {"dense", read_as<Dense>},
+    {"from_dense", read_as<FromDense>},
     {"resample", read_as<Resample>},
 });
 

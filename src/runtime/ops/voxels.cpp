@@ -149,8 +149,9 @@ class VoxelPoints final : public Operation {
     const TensorView out = run.view(pass.result);
     const TensorView points = run.view(node.inputs[0]);
     Backend& backend = run.backend();
-    const GroupedLinks members =
-        CheckedLinks::grouped(run.kept<IndexMap>(node.inputs[1]).value(), backend);
+    const std::optional<IndexMap>& links = run.kept<IndexMap>(node.inputs[1]);
+    if (!links) throw Error("the voxel generator left no links; this is a fault in Voxact");
+    const GroupedLinks members = CheckedLinks::grouped(*links, backend);
     if (gives_ < Gives::kPoints) {
       return backend.run(SumVoxels{members, as_matrix(points).read_only(), as_matrix(out),
                                    most_points_, node.channels, gives_ == Gives::kCount},

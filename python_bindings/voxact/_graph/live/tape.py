@@ -205,6 +205,9 @@ class LiveTape(Tape):
             self._cuts[node].dtypes = node.dtypes[:1]
         return self._cuts.get(node, node)
 
+    def seen_through(self, tensor: Tensor, node: Node) -> Node:
+        return self._cut(node) if self._learning and self._stops_gradients(tensor) else node
+
     def cells(self, tensor: Tensor) -> list[Cell]:
         cells = super().cells(tensor)
         if self._learning and self._stops_gradients(tensor):

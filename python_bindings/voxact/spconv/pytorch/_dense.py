@@ -1,9 +1,9 @@
-"""From rows to a dense grid, which is the only large tensor that is made."""
+"""From rows to a dense grid, which is the only large tensor that is made; and back."""
 
 import torch
 from torch import Tensor
 
-from voxact._dialect import Tape, hold_grid, recorded_as
+from voxact._dialect import Tape, hold_from_grid, hold_grid, recorded_as
 from voxact.spconv.pytorch._indices import Level, Size, cells_of
 
 
@@ -40,3 +40,15 @@ def to_dense(features: Tensor, level: Level, size: Size, channels_first: bool) -
     grid = features.new_zeros(shape)
     grid[tuple(place)] = features
     return grid
+
+
+def _record_cells(tape: Tape, features: Tensor, grid: Tensor, cells: Tensor) -> Tensor:
+    axes, features = grid.dim() - 2, features.contiguous()
+    hold_from_grid(tape, features, grid.movedim(-1, 1), tape.rows_of(cells), [0] * axes, [1] * axes)
+    return features
+
+
+@recorded_as(_record_cells)
+def at_cells(grid: Tensor, cells: Tensor) -> Tensor:
+    """The rows of [batch, *shape, channels] at distinct `cells`."""
+    return grid[cells.unbind(1)]

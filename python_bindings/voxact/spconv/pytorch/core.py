@@ -9,10 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._dialect import check_fit, copy_features, eager, holds_features, occupied, require
+from voxact._dialect import (
+    batch_size_of,
+    check_fit,
+    copy_features,
+    eager,
+    holds_features,
+    occupied,
+    require,
+)
 from voxact.spconv._errors import UsageError, refuse_int8, refuse_timing
 from voxact.spconv.core import ConvAlgo
-from voxact.spconv.pytorch._dense import to_dense
+from voxact.spconv.pytorch._dense import at_cells, to_dense
 from voxact.spconv.pytorch._geometry import per_axis
 from voxact.spconv.pytorch._indices import Indices, Level, check_indices
 from voxact.spconv.pytorch._keys import IndiceData as IndiceData
@@ -189,7 +197,7 @@ class SparseConvTensor:
         if x.dim() < 3:
             raise UsageError(f"from_dense takes [batch, *shape, channels], not {list(x.shape)}")
         cells = occupied(x.movedim(-1, 1))
-        return cls(x[cells.unbind(1)], cells.int().contiguous(), x.shape[1:-1], len(x))
+        return cls(at_cells(x, cells), cells.int().contiguous(), x.shape[1:-1], batch_size_of(x))
 
     @eager
     def dense(self, channels_first: bool = True) -> Tensor:
