@@ -1,8 +1,10 @@
 """An accelerated model gives what an eager one gives."""
 
 import copy
+import gc
 import io
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -22,11 +24,13 @@ from accelerate_helpers import (
 )
 from torch import nn
 from torch.nn.utils import parametrizations
+from torch.utils.checkpoint import checkpoint
 
 import voxact
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
 import voxact.spconv.pytorch as spconv
+from voxact._engine import ops
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -296,6 +300,43 @@ def test_a_gradient_has_a_gradient(make):
         sum(x.square().sum() for x in slopes).backward()
     assert_close(*([x.grad for x in model.parameters()] for model in twins))
     assert_close(*([*model.buffers()] for model in twins))
+
+
+def test_a_run_keeps_its_memory_only_until_its_backward_pass_or_its_end():
+    model, (features, rows) = voxact.accelerate(Native()), cloud(dtype=torch.float32)
+    model(features, rows)
+    gc.collect()
+    idle = ops.live_objects()
+    loss = model(features, rows).sum()
+    assert ops.live_objects() == idle + 1
+    loss.backward()
+    assert ops.live_objects() == idle
+    # Autograd's graph now leads from the input to the result that was made of it.
+    features[:, :2] += model(features, rows)
+    del features
+    assert ops.live_objects() == idle
+
+
+def test_the_first_cloud_is_not_kept():
+    model, x = voxact.accelerate(Heads()), voxact.SparseTensor(*cloud(dtype=torch.float32))
+    model(x)
+    features = weakref.ref(x.features)
+    del x
+    assert features() is None
+
+
+def test_torch_compile_gives_the_same_results():
+    twins, given = Twins(Around(lambda m, x: x.sin())), cloud()
+    assert_close([torch.compile(twins.fast, backend="eager")(*given)], [twins.eager(*given)])
+
+
+def test_a_checkpoint_may_enclose_the_model():
+    twins, given = Twins(Around(lambda m, x: x.sin())), cloud()
+    with pytest.warns(UserWarning, match="hooks for saved tensors"):
+        result = checkpoint(twins.fast, *given, use_reentrant=False)
+    for found in (result, twins.eager(*given)):
+        loss_of(found).backward()
+    assert_close(*([x.grad for x in model.parameters()] for model in twins))
 
 
 def test_a_scaler_skips_the_step_that_overflows(device):

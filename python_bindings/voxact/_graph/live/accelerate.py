@@ -3,6 +3,7 @@
 import re
 import threading
 import warnings
+from contextlib import closing
 from typing import Any, TypeVar
 
 import torch
@@ -21,9 +22,9 @@ from voxact._graph import inputs
 from voxact._graph.live import check
 from voxact._graph.live.edges import Unreplayable
 from voxact._graph.live.plan import Plan
-from voxact._graph.live.replay import Replayer, features_in
+from voxact._graph.live.replay import Replayer
 from voxact._graph.live.survey import Survey
-from voxact._graph.live.trial import Bench, Refusal, UnfitCloud, running, with_copies
+from voxact._graph.live.trial import Bench, Refusal, UnfitCloud, features_in, running, with_copies
 from voxact._graph.live.watch import Watch
 from voxact._graph.recorder import place_of
 
@@ -57,11 +58,13 @@ def _require_no_hooks(modules: Any) -> None:
             )
 
 
-def _require_plain(survey: Survey) -> None:
+def _bench_for(model: torch.nn.Module) -> Bench:
+    survey = Survey.of(model)
     _require_no_hooks((place.path, module) for place, module in survey.modules)
     for place, x in survey.tensors:
         if type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta:
             raise Unreplayable(f"{place.path} is a {type(x).__name__} with no plain memory")
+    return Bench(model, Watch(survey))
 
 
 def _reason(error: Exception) -> str:
@@ -165,8 +168,12 @@ class _Accelerator:
             self._replayers = tuple(x for x in self._replayers if not x.watch.is_outdated())
             learns = torch.is_grad_enabled()
             try:
-                with torch.inference_mode(False), torch.set_grad_enabled(learns):
-                    replayer = self._checked_recording(given, mode)
+                with (
+                    torch.inference_mode(False),
+                    torch.set_grad_enabled(learns),
+                    closing(_bench_for(self._model)) as bench,
+                ):
+                    replayer = self._checked_recording(bench, given, mode)
             except Exception as error:
                 # A model may set itself up in its first call, and one cloud may round badly.
                 pause = failures + 1, 8**failures - 1, _reason(error)
@@ -175,9 +182,9 @@ class _Accelerator:
         self._pauses.pop(key, None)
         return replayer
 
-    def _checked_recording(self, given: tuple[Any, ...], mode: tuple[Any, ...]) -> Replayer:
-        _require_plain(survey := Survey.of(self._model))
-        bench = Bench(self._model, watch := Watch(survey))
+    def _checked_recording(
+        self, bench: Bench, given: tuple[Any, ...], mode: tuple[Any, ...]
+    ) -> Replayer:
         cloud = bench.cloud_in(given)
         if len(cloud.features) < _LEAST_POINTS:
             raise UnfitCloud
@@ -187,11 +194,11 @@ class _Accelerator:
             points = inputs.take_apart(cloud.arguments, trial.recording.calling, "first")
             trial = bench.record(with_copies(points))
         outline = check.outline_of(trial)
-        replayer = Replayer(self._model, mode, watch, Plan(trial, self._history))
+        replayer = Replayer(self._model, mode, bench.watch, Plan(trial, self._history))
         eager = check.eager_outcome(replayer, trial)
         check.require_general(bench, outline, trial)
         check.require_same(bench, replayer, trial, eager)
-        watch.add(replayer.plan.roots)
+        bench.watch.add(replayer.plan.roots)
         return replayer
 
 

@@ -12,8 +12,16 @@ from voxact._graph.decisions import Follower
 from voxact._graph.forms import Output, as_leaf
 from voxact._graph.live.edges import Unreplayable
 from voxact._graph.live.plan import entries_of
-from voxact._graph.live.replay import Replayer, features_in, twin_of
-from voxact._graph.live.trial import Bench, Refusal, Trial, UnfitCloud, with_copies
+from voxact._graph.live.replay import Replayer
+from voxact._graph.live.trial import (
+    Bench,
+    Refusal,
+    Trial,
+    UnfitCloud,
+    features_in,
+    twin_of,
+    with_copies,
+)
 from voxact._graph.row_counts import COUNTED
 from voxact._maps import CoordinateMap
 from voxact._tape import Unrecordable
@@ -196,7 +204,8 @@ def require_same(bench: Bench, replayer: Replayer, trial: Trial, eager: Outcome)
             raise
     with plan.revealing():
         ours, found = _replayed(bench, replayer, trial)
-    values = dict(zip(plan.deciding, found[-len(plan.deciding) :], strict=True))
+    nodes = [trial.recorder.tape.nodes[at] for at in plan.deciding]
+    values = dict(zip(nodes, found[-len(nodes) :], strict=True))
     follower = Follower(trial.recording, values, tolerance)
     following = bench.record(trial.recording.cloud, follower)
     if follower.fault is not None:

@@ -65,11 +65,8 @@ def _require_unedited(trial: Trial) -> None:
     while waiting:
         form = waiting.pop() or {}
         waiting += form.get("items", ())
-        filled += (
-            [(*form["argument"], key) for key in (*form["keys"], *form["removes"])]
-            if "argument" in form
-            else []
-        )
+        if "argument" in form:
+            filled += ((*form["argument"], key) for key in (*form["keys"], *form["removes"]))
     for (first, *rest), was_written in trial.recorder.edited.items():
         path = (names[first] if isinstance(first, int) and first < len(names) else first, *rest)
         if was_written or not any(path[: len(entry)] == entry for entry in filled):
@@ -112,7 +109,8 @@ class Plan:
                 "outputs": self.differentiable,
             }
         self._description: Description = graph
-        self.deciding = {node: nodes.index(node) for node in decisions.deciding(nodes)}
+        # From their places on the tape to those in the graph.
+        self.deciding = {tape.nodes.index(x): nodes.index(x) for x in decisions.deciding(nodes)}
         self._graph: Handle | None = None
         self._turn = threading.Lock()  # For the tensors that are filled before each call.
 

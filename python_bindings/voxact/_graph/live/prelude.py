@@ -121,6 +121,9 @@ class Prelude(torch_private.TorchDispatchMode):
     def __init__(self, content: Callable[[Any], object], where: Callable[[], str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._content, self._where = content, where
+        self.clear()
+
+    def clear(self) -> None:
         self._steps: list[Step] = []
         self._makers: dict[int, Step] = {}
         self._made: set[object] = set()  # Memory.

@@ -1,6 +1,6 @@
 """The arguments that a recording is for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -69,6 +69,16 @@ class Signature:
             return None
         return cloud, self._tensors(leaves)
 
-    def copy_of(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The same leaves in new containers, which the model's results will not be put in."""
-        return arguments.mapped(given, self._names, self._keys, lambda _, x: x)
+    def mapped(
+        self, given: tuple[Any, ...], change: Callable[[arguments.Path, Any], Any]
+    ) -> tuple[Any, ...]:
+        return arguments.mapped(given, self._names, self._keys, change)
+
+    def without_cloud(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        """New containers, into which `inputs.put_together` can put another cloud."""
+
+        def emptied(path: arguments.Path, x: Any) -> Any:
+            role = self._roles.get(path)
+            return x if role in ("constant", "samples") else None if role == "cloud" else x.detach()
+
+        return self.mapped(given, emptied)

@@ -17,7 +17,7 @@ from torch import Tensor
 from voxact._engine.torch_private import function_behind
 from voxact._graph import arguments, inputs, layout, refusals
 from voxact._graph.decisions import Follower
-from voxact._graph.forms import Cloud
+from voxact._graph.forms import Cloud, as_leaf, form_of
 from voxact._graph.live.edges import Unreplayable, dialects_undone
 from voxact._graph.live.recorder import LiveRecorder
 from voxact._graph.live.source import is_users, named_line
@@ -116,6 +116,7 @@ class Bench:
         self.model, self.watch = model, watch
         tensors = [x.detach() for _, x in watch.survey.tensors if x.layout is torch.strided]
         self._before = [(x, x.clone()) for x in tensors]
+        self._recorders: list[LiveRecorder] = []
         self._vectors = [x for x in tensors if x.dim() < 2]
         norms = (dict(module.named_buffers(recurse=False)) for _, module in watch.survey.modules)
         self._counters = {
@@ -123,6 +124,13 @@ class Bench:
             for own in norms
             if {"running_mean", "num_batches_tracked"} <= own.keys()
         }
+
+    def close(self) -> None:
+        """Frees the trials' tensors now, since their recordings refer to themselves."""
+        for recorder in self._recorders:
+            recorder.tape.prelude.clear()
+            for part in (recorder.tape, recorder):
+                vars(part).clear()
 
     def values(self) -> list[Tensor]:
         """Those of the tensors that could be running moments."""
@@ -181,6 +189,7 @@ class Bench:
         tape = LiveTape(cloud, self._counters, adopts)
         tape.follower = follower
         recorder, cached = LiveRecorder(self.model, tape), torch.is_autocast_cache_enabled()
+        self._recorders.append(recorder)
         with self.undone():
             try:
                 # A cast that autocast has kept would pass for a weight of its own.
@@ -214,6 +223,18 @@ class _NeedsGivenPoints(Exception):
 def with_copies(cloud: Cloud) -> Cloud:
     features = cloud.features.detach().clone().requires_grad_(cloud.features.requires_grad)
     return cloud._replace(coordinates=cloud.coordinates.detach().clone(), features=features)
+
+
+def twin_of(cloud: Cloud) -> Cloud:
+    """With new arguments, so that what a run does to them leaves the caller's alone."""
+    given = inputs.put_together(cloud, "first")
+    holders = (x for _, x in arguments.leaves(given, {}) if form_of(x) is not None)
+    return cloud._replace(arguments=given, holder=next(holders, None))
+
+
+def features_in(result: Any) -> dict[arguments.Path, Tensor]:
+    leaves = ((path, as_leaf(x)) for path, x in arguments.leaves([result], {}))
+    return {path: leaf.features for path, leaf in leaves if leaf is not None}
 
 
 def leaves_behind(tensor: Tensor, module: str) -> set[int]:
