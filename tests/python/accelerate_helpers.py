@@ -12,7 +12,7 @@ import voxact
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
 import voxact.spconv.pytorch as spconv
-from voxact._engine import ops
+from voxact._graph.live.replay import Replayer
 from voxact.flex_gemm.ops.spconv import sparse_submanifold_conv3d
 
 
@@ -31,9 +31,15 @@ def cloud(points=120, *, extent=12, samples=2, channels=3, dtype=None):
 @contextmanager
 def counting_replays():
     """Yields a mock that has been called once for each. A warning is an error."""
+    replays, conclude = mock.Mock(), Replayer.conclude
+
+    def counted(*given):
+        replays()
+        return conclude(*given)
+
     with (
         warnings.catch_warnings(),
-        mock.patch.object(ops, "live_forward", wraps=ops.live_forward) as replays,
+        mock.patch.object(Replayer, "conclude", counted),
     ):
         warnings.filterwarnings("error", "accelerate")
         yield replays

@@ -117,6 +117,16 @@ def test_a_change_outside_the_model_is_recorded(owner, name, value, monkeypatch)
     twins.assert_replays(cloud(), cloud())
 
 
+def test_a_replay_that_ran_ahead_of_the_guard_is_thrown_away():
+    twins = scaled()
+    for model in twins:
+        model.eval()
+    twins.assert_replays(cloud(), cloud())
+    for model in twins:
+        model.scale.factors[0] = 2.0
+    twins.assert_replays(cloud(), cloud())
+
+
 def test_a_closure_is_watched():
     gain = 1.0
     twins = Twins(Around(lambda m, x: x * gain))

@@ -72,6 +72,28 @@ def _reason(error: Exception) -> str:
     return re.sub(r"\bexport\b", "accelerate", text)
 
 
+def _replay_ahead(replayer: Replayer, given: tuple[Any, ...]) -> Any:
+    """A replay that moves no moments can be thrown away, so a GPU runs it while the guard does.
+    Whatever goes wrong here is left to the careful way."""
+    plan, watch = replayer.plan, replayer.watch
+    if plan.moves_moments or not watch.memory_stays():
+        return _NOT_DONE
+    try:
+        taken = plan.signature.take(given)
+        if (
+            taken is None
+            or not len(taken[0].features)
+            or isinstance(step := plan.prepare(*taken), str)
+        ):
+            return _NOT_DONE
+        launch = replayer.launch(step, taken[1])
+    except VerificationError:
+        raise
+    except Exception:
+        return _NOT_DONE
+    return replayer.conclude(launch) if watch.holds() else _NOT_DONE
+
+
 class _Accelerator:
     """Stands in for a module's call."""
 
@@ -126,8 +148,13 @@ class _Accelerator:
             raise Unreplayable(foreign)
         mode, change = _mode(), None
         self._debt = max(0, self._debt - 1)
-        for replayer in self._replayers:
-            if replayer.mode == mode and replayer.watch.holds():
+        for at, replayer in enumerate(self._replayers):
+            if replayer.mode != mode or replayer.training != self._model.training:
+                continue
+            is_likely = at == 0 and self._stated is None
+            if is_likely and (result := _replay_ahead(replayer, given)) is not _NOT_DONE:
+                return result
+            if replayer.watch.holds():
                 result, change = self._replay(replayer, given)
                 if result is not _NOT_DONE:
                     return result
@@ -150,7 +177,7 @@ class _Accelerator:
             self._replayers = (replayer, *others)[:_MOST_RECORDINGS]
             for older in self._replayers[_MOST_GRAPHS:]:
                 older.plan.free()
-        return replayer(step, taken[1]), None
+        return replayer.conclude(replayer.launch(step, taken[1])), None
 
     def _record(
         self, given: tuple[Any, ...], mode: tuple[Any, ...], change: str | None

@@ -174,7 +174,8 @@ def _replayed(bench: Bench, replayer: Replayer, trial: Trial) -> tuple[Outcome, 
         step = replayer.plan.prepare(cloud, given)
         if isinstance(step, str):
             raise Unreplayable(f"{step} changes from call to call")
-        result, learning = replayer(step, given), learning_in(replayer, cloud.features, given)
+        result = replayer.conclude(replayer.launch(step, given))
+        learning = learning_in(replayer, cloud.features, given)
         return outcome_of(result, learning, bench.values()), step.found
 
 

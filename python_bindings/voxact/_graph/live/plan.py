@@ -108,6 +108,7 @@ class Plan:
                 "tensors": [learner.number for learner in weights.learners],
                 "outputs": self.differentiable,
             }
+        self.moves_moments = any(x.attributes.get("measures") for x in nodes)
         self._description: Description = graph
         # From their places on the tape to those in the graph.
         self.deciding = {tape.nodes.index(x): nodes.index(x) for x in decisions.deciding(nodes)}
@@ -195,7 +196,7 @@ class Plan:
     def forward(self, step: Step, features: Tensor, computed: Sequence[Tensor], run: int) -> Any:
         graph, tf32 = self.graph(), features.is_cuda and allows_tf32()
         samples = inputs.samples_of(step.cloud, step.points, self.calling)
-        given = graph.id, step.points, features, samples, tf32, run
+        given = graph.id, step.points, features.detach(), samples, tf32, run
         if not (computed or self._variables):
             return ops.live_forward(*given)
         with self._turn:

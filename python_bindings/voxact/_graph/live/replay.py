@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,17 @@ from voxact._graph.live.rerun import Rerun
 from voxact._graph.live.watch import Watch
 
 
+class Launch(NamedTuple):
+    """A replay that has begun."""
+
+    step: Step
+    given: Sequence[Tensor]
+    features: Tensor
+    computed: list[Tensor]
+    run: Handle | None  # Keeps its memory for a backward pass.
+    tensors: list[Tensor]
+
+
 @dataclass(eq=False)
 class Replayer:
     model: torch.nn.Module
@@ -24,21 +35,26 @@ class Replayer:
     plan: Plan
 
     def __post_init__(self) -> None:
+        self.training = self.model.training
         self.learning = distinct(x for x in self.plan.roots if x.requires_grad)
 
-    def __call__(self, step: Step, given: Sequence[Tensor]) -> Any:
+    def launch(self, step: Step, given: Sequence[Tensor]) -> Launch:
+        """A GPU is idle until this returns, so all that can wait is left to `conclude`."""
         plan = self.plan
         features, computed = step.cloud.features.to(plan.device), plan.compute(given)
-        if not plan.differentiable:
-            return plan.finish(step, plan.forward(step, features.detach(), computed, 0))
+        run = Handle() if plan.differentiable else None
+        tensors = plan.forward(step, features, computed, 0 if run is None else run.id)
+        return Launch(step, given, features, computed, run, tensors)
+
+    def conclude(self, launch: Launch) -> Any:
+        plan, (step, given, features, computed, run, tensors) = self.plan, launch
+        if run is None:
+            return plan.finish(step, tensors)
         sources = (x.source for x in plan.weights.learners)
         learnt = [computed[x] if isinstance(x, int) else x for x in sources]
         # Only a gradient of a gradient goes straight to what the computed weights come from.
         others = [x for x in (*self.learning, *given) if x.requires_grad] if computed else []
-        tensors: list[Tensor] = []
-        found = _apply(
-            (self, Rerun(plan, step), step, computed, tensors), features, *learnt, *others
-        )
+        found = _apply((self, Rerun(plan, step, tensors), launch), features, *learnt, *others)
         for at, x in zip(plan.differentiable, found, strict=True):
             tensors[3 * at] = x
         return plan.finish(step, tensors)
@@ -47,23 +63,20 @@ class Replayer:
 class _Replay(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Any, features: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-        replayer, rerun, step, computed, tensors = call
-        plan, run = replayer.plan, Handle()
-        tensors += plan.forward(step, features, computed, run.id)
-        rerun.note(tensors)
+        replayer, rerun, launch = call
         # Autograd drops a saved tensor after its backward pass, and the run's memory with it.
         token: Any = torch.empty(0, device="cpu")
-        token.kept = run, rerun, plan.graph()
-        ctx.save_for_backward(token, *weights, *computed)
+        token.kept = launch.run, rerun
+        ctx.save_for_backward(token, *weights, *launch.computed)
         ctx.set_materialize_grads(False)
         ctx.replayer, ctx.weights = replayer, len(weights)
-        return tuple(tensors[3 * at] for at in plan.differentiable)
+        return tuple(launch.tensors[3 * at] for at in replayer.plan.differentiable)
 
     @staticmethod
     @hide_from_compiler
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         token, *saved = ctx.saved_tensors
-        plan, (run, rerun, _) = ctx.replayer.plan, token.kept
+        plan, (run, rerun) = ctx.replayer.plan, token.kept
         weights, computed = saved[: ctx.weights], saved[ctx.weights :]
         present = [at for at, x in enumerate(gradients) if x is not None]
         found: list[Tensor | None] = [None] * (1 + len(weights))

@@ -19,9 +19,9 @@ class Rerun:
     """What that takes of one call. It has its own copy of the cloud: the caller may write a result
     into the original, and autograd's graph would then hold itself."""
 
-    def __init__(self, plan: Plan, step: Step) -> None:
+    def __init__(self, plan: Plan, step: Step, tensors: list[Tensor]) -> None:
         cloud, kind = step.cloud, plan.device.type
-        self._plan, self._outputs = plan, list[Any]()
+        self._plan = plan
         self._autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         self._cloud = cloud._replace(
             coordinates=cloud.coordinates.detach().clone(),
@@ -30,11 +30,11 @@ class Rerun:
             holder=None,
         )
         self._step = replace(step, cloud=self._cloud, shared={})
-
-    def note(self, tensors: list[Tensor]) -> None:
-        """The engine's results. Of their features, only the shapes are needed."""
+        # Of the features among the engine's results, only the shapes are needed.
         outputs = tensors[: len(tensors) // 3 * 3]
-        self._outputs = [x if at % 3 else (x.shape, x.dtype) for at, x in enumerate(outputs)]
+        self._outputs: list[Any] = [
+            x if at % 3 else (x.shape, x.dtype) for at, x in enumerate(outputs)
+        ]
 
     def _results(self, model: torch.nn.Module, cloud: Cloud, aliases: dict[int, Tensor]) -> Any:
         state = {name: x.clone() for name, x in model.named_buffers()}

@@ -123,6 +123,10 @@ class Watch:
                 and [*map(list, self._keyed)] == self._keys
             )
 
+    def memory_stays(self) -> bool:
+        """Whether a replay, even a stale one, would read only what its tensors still own."""
+        return [*map(Tensor.data_ptr, self._tensors)] == self._layout[: len(self._tensors)]
+
     def tensors_stay(self) -> bool:
         return self._layout_now() == self._layout and all(
             map(Tensor.is_set_to, self._shaped, self._shapes)
