@@ -6,6 +6,7 @@ from accelerate_helpers import Twins, cloud
 from torch import nn
 from torch.nn import functional as F
 
+import voxact
 import voxact.spconv.pytorch as spconv
 from voxact.spconv.pytorch.utils import PointToVoxel
 
@@ -106,6 +107,21 @@ def test_a_batch_size_that_changes(device):
 
     twins = Twins(Batched(None, norm=nn.BatchNorm2d(18)), batch)
     twins.assert_replays(*(cloud(90, extent=SIZE, samples=count) for count in (2, 1, 4)))
+
+
+def test_a_shape_that_comes_from_the_coordinates_is_followed(device):
+    class Fitted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = voxact.nn.Conv(3, 2)
+
+        def forward(self, features, rows):
+            x = self.conv(voxact.SparseTensor(features, rows))
+            return voxact.functional.to_dense(x, rows.amax(0) + 1)
+
+    twins = Twins(Fitted())
+    for extent, samples in ((5, 2), (4, 1), (6, 3)):
+        twins.step(*cloud(50, extent=extent, samples=samples))
 
 
 def test_autocast(device):

@@ -309,6 +309,24 @@ def test_refusals(cause, function, samples):
         exported(Of(lambda m, x: function(x.dense())), sparse(60, samples))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda f, c: spconv.SparseConvTensor(f, c, SHAPE, c[:, 0].max() + 1).dense(),
+        lambda f, c: spconv.SparseConvTensor(f, c, c[:, 1:].amax(0) + 1, 2).dense(),
+        lambda f, c: ME.SparseTensor(f, c).dense((c[:, 0].max() + 1, 4, *SHAPE))[0],
+        lambda f, c: ME.SparseTensor(f, c).dense((2, 4, *SHAPE), c[:, 1:].amin(0))[0],
+        lambda f, c: voxact.functional.to_dense(
+            voxact.SparseTensor(f, c, reduction="sum"), c.amax(0) + 1
+        ),
+        lambda f, c: scn.SparseToDense(3, 4)(scn.InputLayer(3, 10)([c, f, c[:, 3].max() + 1])),
+    ],
+)
+def test_a_size_that_comes_from_the_data_is_not_frozen(function):
+    with pytest.raises(ValueError, match="reads a tensor's values"):
+        exported(Of(lambda m, f, c: function(f, c)), rows(200, 2))
+
+
 def test_a_batch_size_that_the_model_freezes_is_refused():
     def forward(m, b):
         samples = int(b["batch_size"])

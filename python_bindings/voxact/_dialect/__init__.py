@@ -3,7 +3,7 @@ layer's output rows; it reaches the engine through these names alone."""
 
 import voxact.functional as functional
 from voxact._engine.arguments import each, integers, require, require_within_limit
-from voxact._engine.entry import count_rows, eager, recorded_as
+from voxact._engine.entry import count_rows, eager, read_sizes, recorded_as
 from voxact._engine.library import build_info
 from voxact._engine.torch_private import (
     Upgrading,

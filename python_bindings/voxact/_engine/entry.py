@@ -16,6 +16,8 @@ class Observer(Protocol):
 
     def count_rows(self) -> None: ...
 
+    def read_sizes(self, sizes: Any) -> None: ...
+
 
 observers: dict[int, Observer] = {}  # The recordings in progress, by thread.
 
@@ -36,6 +38,13 @@ def recorded_as(rule: Rule) -> Callable[[Function], Function]:
     """`eager`, for a function that branches on its data or computes with coordinates. A recording
     calls `rule(tape, result, *args)` after it, and goes on with what that returns."""
     return lambda function: eager(function, rule)
+
+
+def read_sizes(*sizes: Any) -> None:
+    """Call it before taking numbers from arguments that may hold tensors. A recording then knows
+    if they follow the data, as it would had the caller read them."""
+    if observers and (observer := observers.get(get_ident())) is not None:
+        observer.read_sizes(sizes)
 
 
 def count_rows() -> None:

@@ -164,6 +164,10 @@ class Recorder(torch_private.TorchDispatchMode):
         if self._in_user_code:
             self.refuse(COUNTED)
 
+    def read_sizes(self, sizes: Any) -> None:
+        for tensor in _tensors(sizes):
+            self._run(self.tape.module, True, lambda x: [*map(int, x.flatten().tolist())], tensor)
+
     def stand_in(self, count: int, rows: object, sample: Sample | None = None) -> RowCount:
         return RowCount(count, Count(rows, sample), self)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from voxact._engine import PerAxis, eager, integers, require
+from voxact._engine.entry import read_sizes
 from voxact._maps import CoordinateMap, IndexMap, pruned, require_same_rows
 from voxact._ops.autocast import autocast
 from voxact._ops.dense import gather_from_grid, occupied, scatter_to_grid
@@ -87,6 +88,7 @@ def to_dense(x: SparseTensor, shape: Sequence[int] | None = None, *, origin: Per
         origin: The coordinates of the first cell: one value, or one for each axis.
     """
     require("x", x, SparseTensor)
+    read_sizes(shape, origin)
     rows = x._map
     first = _per_axis("origin", origin, rows.dimension)
     return scatter_to_grid(x.features, rows, shape, first, rows.stride)
@@ -109,6 +111,7 @@ def from_dense(
         origin: The coordinates of the first cell: one value, or one for each axis.
     """
     require("grid", grid, Tensor)
+    read_sizes(stride, origin)
     if onto is None:
         cells = occupied(grid)
         strides = _per_axis("stride", 1 if stride is None else stride, grid.dim() - 2)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._dialect import NativeTensor, extent, scatter_to_grid
+from voxact._dialect import NativeTensor, extent, read_sizes, scatter_to_grid
 from voxact.minkowski.MinkowskiCommon import convert_to_int_list
 
 
@@ -25,6 +25,7 @@ def _least(x: NativeTensor, given: Any) -> Tensor:
 
 
 def to_grid(x: NativeTensor, shape: Any, minimum: Any, contract: bool) -> tuple[Tensor, Tensor]:
+    read_sizes(shape, minimum)
     rows = x.coordinate_map
     origin = _corner(0 if minimum is None else minimum, rows.dimension)
     spacing = rows.stride if contract else (1,) * rows.dimension

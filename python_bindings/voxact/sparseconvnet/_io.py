@@ -23,6 +23,7 @@ from voxact._dialect import (
     insert_coordinates,
     occupied,
     pool,
+    read_sizes,
     recorded_as,
     require,
     require_within_limit,
@@ -178,6 +179,7 @@ class InputLayer(_Input):
                 f"the features must be [{len(coordinates)}, planes], a row for each point, not "
                 f"{list(features.shape)}"
             )
+        read_sizes(input[2:])
         samples = operator.index(input[2]) if len(input) > 2 else 0
         if coordinates.shape[1] == self.dimension:
             coordinates, samples = torch.nn.functional.pad(coordinates, (0, 1)), max(samples, 1)

@@ -16,6 +16,7 @@ from voxact._dialect import (
     eager,
     holds_features,
     occupied,
+    read_sizes,
     require,
 )
 from voxact.spconv._errors import UsageError, refuse_int8, refuse_timing
@@ -77,6 +78,7 @@ class SparseConvTensor:
         if features.dim() != 2:
             raise UsageError(f"features must be [rows, channels], not {list(features.shape)}")
         check_indices(indices)
+        read_sizes(spatial_shape, batch_size)
         self._features, self.indices, self.spatial_shape = features, indices, spatial_shape
         require_axes(indices.shape[1] - 1, self._shape)
         self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
@@ -206,6 +208,7 @@ class SparseConvTensor:
         Args:
             channels_first: Whether it is [batch, channels, *shape], or has the channels last.
         """
+        read_sizes(self.batch_size)
         samples = self.batch_size if isinstance(self.batch_size, int) else int(self.batch_size)
         level, size = level_of(self).on(self._features.device), (samples, *self._shape)
         return to_dense(self._features, level, size, channels_first)
