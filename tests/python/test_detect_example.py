@@ -47,7 +47,9 @@ def test_the_program_finds_the_boxes_that_torch_does(tmp_path, monkeypatch):
     torch.save(model.state_dict(), tmp_path / "weights.pt")
     words = [path, "--weights", tmp_path / "weights.pt", "--width", 2, "--cells", 96]
     monkeypatch.setattr(sys, "argv", ["centerpoint", *map(str, words)])
-    centerpoint.main()
+    # Untrained layers amplify TF32's rounding past what export allows the file to differ by.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        centerpoint.main()
     files = [tmp_path / f"{seed}.bin" for seed in (1, 2)]
     for seed, file in enumerate(files, start=1):
         scan(seed).numpy().tofile(file)
