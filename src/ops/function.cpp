@@ -31,18 +31,21 @@ void run_as(const Request& request, Backend& backend) {
       .out = {out, out.shape[1]},
       .channels = channels,
       .count = call.count,
+      .parts = nullptr,
       .surveys = nullptr};
   for (std::size_t at = 0; at < call.operands.size() && call.function != Function::kFill; ++at)
     problem.operands[at] = {call.operands[at], channels};
-  if (reduces(call.function) && gradient == nullptr)
-    return backend.run(SurveyRows<T>{problem}, rows);
 
   Buffer<std::byte> surveys;
   if (is_across(call.function)) {
-    const std::int64_t bytes = rows * std::int64_t{sizeof(RowSurvey<T>)};
-    surveys = scratch(Scratch::kPartials, bytes, backend);
-    problem.surveys = reinterpret_cast<RowSurvey<T>*>(surveys.data());
+    const bool is_reduction = reduces(call.function) && gradient == nullptr;
+    const std::int64_t parts = rows * problem.parts_in_row();
+    surveys = scratch(Scratch::kPartials, (parts + rows) * std::int64_t{sizeof(RowSurvey<T>)}, backend);
+    problem.parts = reinterpret_cast<RowSurvey<T>*>(surveys.data());
+    if (!is_reduction) problem.surveys = problem.parts + parts;
+    backend.run(SurveyParts<T>{problem}, parts);
     backend.run(SurveyRows<T>{problem}, rows);
+    if (is_reduction) return;
   }
   backend.run(MapElements<T>{problem}, rows * ceil_div(channels, kRunLanes));
 }

@@ -67,7 +67,6 @@ struct Formula {
       case Function::kMul: return x * y;
       case Function::kPower: return std::pow(x, y);
       case Function::kWhere: return x != 0 ? y : z;
-      case Function::kLayerNorm: return (x - y) * z;
       case Function::kLogSoftmax: return x - y - z;
       case Function::kSoftmax: return std::exp(x - y) / z;
       default: return x;

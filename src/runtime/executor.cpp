@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "maps/checked_map.h"
 #include "maps/padded_steps.h"
 #include "ops/conv_plan.h"
 #include "ops/function.h"
@@ -33,6 +34,20 @@ std::vector<int> nodes_of_rows(const Graph& graph) {
   return found;
 }
 
+/// By node: its rows or links, the pairs that its weight gradient sums over, or -1.
+std::vector<Row> count_needs(Run& counted, const Program& program) {
+  std::vector<Row> needs(program.graph.nodes.size(), -1);
+  for (int index = 1; index < std::ssize(needs); ++index) {
+    const Node& node = counted.node(index);
+    if (node.has_capacity()) needs[index] = counted.maps().bound(index);
+    if (!node.is("conv") || !program.is_differentiated[index]) continue;
+    const VerifiedMap map = counted.maps().windows(node.inputs[1], node.inputs[2], node.kernel, counted);
+    const std::int64_t pairs = CheckedMap::of(map).fetch_pairs(counted.backend());
+    needs[index] = static_cast<Row>(std::min<std::int64_t>(pairs, INT32_MAX));
+  }
+  return needs;
+}
+
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
@@ -60,7 +75,7 @@ std::unique_ptr<Executor> Executor::sibling(const std::shared_ptr<const Program>
 /// matrices at once, so it has less.
 Row Executor::with_headroom(Row rows) const {
   const std::int64_t spare = rows / (graph().gradients ? 16 : 4) + 16;
-  return static_cast<Row>(std::min(rows + spare, kMaxRows));
+  return static_cast<Row>(std::min(rows + spare, rows > kMaxRows ? INT32_MAX : kMaxRows));
 }
 
 void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& features) const {
@@ -263,7 +278,8 @@ std::unique_ptr<Run> Executor::new_run(Memory& memory, bool captured) const {
                                           .points = captured ? memory.input.capacity() : points_,
                                           .samples = samples_,
                                           .capacities = memory.capacities,
-                                          .allow_tf32 = options_.allow_tf32});
+                                          .allow_tf32 = options_.allow_tf32,
+.has_repeats = captured && memory.has_repeats});
 }
 
 void Executor::drop_run() {
@@ -308,23 +324,24 @@ bool Executor::grow(Backend& backend) {
   const std::unique_ptr<Run> counted = new_run(memory_, false);
   counted->queue(0, needs_features ? program_->forward_tasks : program_->map_tasks, backend,
                  backend);
-  memory_.capacities.resize(nodes.size(), -1);
-  const auto count_of = [&](int node) {
-    return nodes[node].has_capacity() ? counted->maps().bound(node) : -1;
-  };
-  bool grew = false;
-  for (int node = 1; node < std::ssize(nodes); ++node)
-    grew |= count_of(node) > memory_.capacities[node];
-  // One level that overflows is a sign that the others soon would.
-  for (int node = 1; grew && node < std::ssize(nodes); ++node) {
-    if (!nodes[node].has_capacity()) continue;
-    // What features choose changes more from cloud to cloud than the points do.
-    const Row rows = count_of(node);
-    const Row room =
-        nodes[node].follows_features ? with_headroom(with_headroom(rows)) : with_headroom(rows);
-    memory_.capacities[node] = std::max(memory_.capacities[node], room);
+  const std::vector<Row> needs = count_needs(*counted, *program_);
+  std::vector<Row>& capacities = memory_.capacities;
+  capacities.resize(nodes.size(), -1);
+  if (!counted->has_repeats() || memory_.has_repeats) {
+    if (std::ranges::equal(needs, capacities, std::less_equal())) return false;
   }
-  return grew;
+  memory_.has_repeats |= counted->has_repeats();
+  // One level that overflows is a sign that the others soon would.
+  for (std::size_t at = 1; at < nodes.size(); ++at) {
+    if (needs[at] < 0) continue;
+    // Pairs, and rows that features choose, change more from cloud to cloud than the points do.
+    const bool swings = nodes[at].follows_features || nodes[at].is("conv");
+    const Row room = with_headroom(needs[at]);
+    capacities[at] = std::max(capacities[at], swings ? with_headroom(room) : room);
+    // Its voxels can then stand in for it.
+    if (nodes[at].is("all_rows")) capacities[nodes[at].inputs[0]] = kAnyRows;
+  }
+  return true;
 }
 
 void Executor::capture(Backend& backend) {

@@ -65,6 +65,7 @@ class Executor {
     MatrixPool pool;
     std::vector<OwnedTensor> gradient_vectors;
     std::vector<Row> capacities;  ///< By node.
+    bool has_repeats = false;     ///< Whether any cloud has had rows that repeat a site.
     /// The samples that the captures were made for. Absent if they cannot be replayed.
     std::optional<int> captured_samples;
     std::shared_ptr<Capture> forward;

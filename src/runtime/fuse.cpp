@@ -41,6 +41,8 @@ class Fuser {
       const int side = takes_a_sum(node.inputs[later]) ? later : 1 - later;
       extend(index, node.inputs[side], takes_a_sum(node.inputs[side])).terms.residual =
           node.inputs[1 - side];
+    } else if (node.is("cast") && takes_cast(node.inputs[0], node.dtype)) {
+      extend(index, node.inputs[0], true);
     } else if (node.is("cat")) {
       int column = 0;
       for (const int input : node.inputs) {
@@ -80,6 +82,12 @@ class Fuser {
     if (pass.terms.slope || !pass.operation) return !pass.terms.slope;
     const Node& first = nodes_[*pass.operation];
     return first.operation->takes_terms(first);
+  }
+
+  [[nodiscard]] bool takes_cast(int value, DType dtype) const {
+    const Node& node = nodes_[value];
+    return readers_[value] == 1 && node.writes_any_dtype && passes_[value][0].operation == value &&
+           size_of(dtype) < size_of(node.dtype) && node.dtype != DType::kFloat64;
   }
 
   [[nodiscard]] bool takes_a_sum(int value) const {

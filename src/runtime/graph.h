@@ -58,6 +58,7 @@ struct Node {
   std::optional<int> first_column;
   bool along_links = false;  ///< For a pool: whether its window is too large for a kernel map.
   bool reads_only_batches = false;  ///< Of the points' coordinates, if they are among its inputs.
+  bool writes_any_dtype = false;    ///< Whether its pass can round its result to a narrower one.
   bool by_row = false;              ///< Each row depends only on the same row of the inputs.
 
   /// The node whose rows it has: itself, but for features and for rows that keep another's order.

@@ -48,6 +48,11 @@ TensorView Run::view(int value, int spare_rows) const {
   return found;
 }
 
+std::optional<Row> Run::capacity(int index) const {
+  if (target_->capture() == nullptr || setting_.capacities[index] < 0) return std::nullopt;
+  return setting_.capacities[index];
+}
+
 const Row* Run::count(int value) const {
   const Value& own = setting_.program.values[value];
   return own.per_sample > 0 ? nullptr : maps_.rows(own.rows, *target_).count;

@@ -27,6 +27,7 @@ struct RunSetting {
   int samples;
   std::span<const Row> capacities;  ///< By node, for a capture.
   bool allow_tf32;
+  bool has_repeats;  ///< Whether a capture must allow for rows that repeat a site.
 };
 
 class Run {
@@ -49,6 +50,10 @@ class Run {
   [[nodiscard]] const Node& node(int index) const { return graph().nodes[index]; }
   [[nodiscard]] RunMaps& maps() { return maps_; }
   [[nodiscard]] bool allow_tf32() const { return setting_.allow_tf32; }
+  /// In a capture, the room for a node's rows or links, or for a convolution's pairs.
+  [[nodiscard]] std::optional<Row> capacity(int index) const;
+  [[nodiscard]] bool has_repeats() const { return setting_.has_repeats; }
+  void note_repeats() { setting_.has_repeats = true; }
   /// Known only if the graph counts its samples.
   [[nodiscard]] int samples() const { return setting_.samples; }
 

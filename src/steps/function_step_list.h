@@ -3,11 +3,12 @@
 #pragma once
 
 #include "core/step.h"
+#include "maps/count_steps.h"
 #include "ops/function_steps.h"
 
 namespace voxact::detail {
 
 using FunctionSteps =
-    StepList<MapElements<float>, MapElements<double>, SurveyRows<float>, SurveyRows<double>>;
+    StepList<MapElements<float>, MapElements<double>, SurveyParts<float>, SurveyParts<double>, SurveyRows<float>, SurveyRows<double>, CompareCounts>;
 
 }  // namespace voxact::detail

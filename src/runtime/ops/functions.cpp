@@ -78,6 +78,7 @@ class RowFunction final : public Operation {
       width_ = std::max(width_, channels);
     }
     reader.make_features_by_row(reduces(function_.kind) ? 1 : width_);
+    reader.node().writes_any_dtype = true;
   }
 
   bool is_differentiable() const override { return function_.is_differentiable; }
@@ -86,7 +87,7 @@ class RowFunction final : public Operation {
     apply(call_of(node.inputs, run), run.view(pass.result), run.backend());
   }
 
-  void derive(const Node& node, const Pass& /*pass*/, int gradient,
+  void derive(const Node& node, const Pass& pass, int gradient,
               Backward& backward) const override {
     // These gradients do not depend on the operands, which then need not be kept.
     const bool is_linear = function_.kind == kAdd || function_.kind == kCopy;
@@ -107,7 +108,7 @@ class RowFunction final : public Operation {
                                       run.view(wide), run.backend());
                       }});
       }
-      const bool fits = given.channels == width_ && (!is_linear || given.dtype == node.dtype);
+      const bool fits = given.channels == width_ && (!is_linear || given.dtype == backward.node(pass.result).dtype);
       const Function fit = given.channels == width_ ? kCopy : kSum;
       const int out = fits ? wide : backward.new_like(input);
       if (!fits) {

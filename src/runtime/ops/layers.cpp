@@ -52,7 +52,8 @@ class Layer final : public Operation {
     const std::optional<int> slot = backward.slot_for(weight_);
     const GradientNeeds needs{.input = backward.wants(input), .weights = slot.has_value()};
     backward.prepare([index, needs](Run& run) {
-      prepare_gradients(map_of(run.node(index), run), needs, run.backend());
+      prepare_gradients(map_of(run.node(index), run),
+                        {needs.input, needs.weights, run.capacity(index)}, run.backend());
     });
     if (slot) {
       const int features = backward.saved(input);

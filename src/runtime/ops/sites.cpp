@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "core/capture.h"
+#include "maps/count_steps.h"
 #include "runtime/node_reader.h"
 #include "runtime/operation.h"
 #include "runtime/run.h"
@@ -137,7 +139,19 @@ class AllRows final : public FromRows {
   Cloud::Sites build(const Node& node, Run& run, Row /*most_rows*/,
                      Backend& backend) const override {
     const Row* const count = run.maps().rows(node.rows, backend).count;
-    return run.maps().sites(node.inputs[0])->all_rows(count, backend);
+    const Cloud::Sites& voxels = run.maps().sites(node.inputs[0]);
+    // Most clouds repeat no site. Their voxels are these rows, and have cheaper maps and gradients.
+    const bool captures = backend.capture() != nullptr;
+    if (voxels->bound() != run.maps().bound(node.rows) || (captures && run.has_repeats())) {
+      run.note_repeats();
+      return voxels->all_rows(count, backend);
+    }
+    if (captures) {
+      const auto alarm = backend.allocate<Word64>(1);
+      backend.run(CompareCounts{voxels->view(backend).count, count, voxels->bound(), alarm.data()}, 1);
+      backend.capture()->watch(alarm.data());
+    }
+    return voxels;
   }
 };
 
