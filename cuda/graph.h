@@ -19,10 +19,18 @@ class Graph final : public Capture {
     return make_cuda_backend(context);
   }
   void replay(Backend& backend) override;
+  void signal() override;
+  void download_early(void* to, const void* from, std::size_t bytes, Backend& backend) override;
 
   void add(const void* kernel, const Launch& shape, void** arguments);
 
  private:
+  /// The nodes that a new one follows.
+  std::vector<cudaGraphNode_t> next_dependencies();
+
+  Owned<CUevent_st, cudaEventDestroy> signal_;
+  /// Beside the stream that the graph runs on, where a copy would wait for all of it.
+  Owned<CUstream_st, cudaStreamDestroy> side_;
   Owned<CUgraph_st, cudaGraphDestroy> graph_;
   Owned<CUgraphExec_st, cudaGraphExecDestroy> ready_;
   std::vector<cudaGraphNode_t> nodes_;

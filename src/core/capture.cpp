@@ -55,10 +55,17 @@ std::unique_ptr<Fence> Capture::fence() {
   return std::make_unique<Mark>(*this, strands_.back().last);
 }
 
-void Capture::join() {
+void Capture::watch(const Word64* alarm) {
+  alarms_.push_back(alarm);
+  has_alarm_off_branches_ |= strands_.size() == 1;
+}
+
+void Capture::join_checks() {
   for (int node = 0; node < std::ssize(is_followed_); ++node) {
-    if (!is_followed_[node]) follow(node);
+    if (is_on_branch_[node] && !is_followed_[node]) follow(node);
   }
+  if (!has_alarm_off_branches_) return;
+  for (const int node : std::vector(strands_.front().last)) follow(node);
 }
 
 void Capture::follow(int node) {
@@ -71,7 +78,9 @@ std::vector<int> Capture::add_node() {
   const auto node = static_cast<int>(is_followed_.size());
   is_followed_.push_back(false);
   strand.behind.insert(node);
-  for (const int before : strand.last) is_followed_[before] = true;
+  is_on_branch_.push_back(strands_.size() > 1);
+  for (const int before : strand.last)
+    is_followed_[before] = is_followed_[before] || is_on_branch_[node];
   return std::exchange(strand.last, {node});
 }
 

@@ -51,11 +51,26 @@ class Capture {
 
   /// It orders only this capture's work. Whoever replays another one does so after this.
   std::unique_ptr<Fence> fence();
-  /// Makes the next work follow all that is captured.
-  void join();
+  /// Makes the next work follow all that may raise an alarm. That leaves out the work outside the
+  /// branches, unless some of it has one.
+  void join_checks();
+  /// Marks the point that `download_early` waits for. It is the last that is captured.
+  virtual void signal() {}
+  /// After `replay`: reads what was written before the signal, while later work may still run.
+  virtual void download_early(void* to, const void* from, std::size_t bytes, Backend& backend) {
+    backend.download(to, from, bytes);
+  }
+
+  template <class T>
+  std::vector<T> fetch_early(const Buffer<T>& from, Backend& backend) {
+    std::vector<T> values(from.size());
+    if (!values.empty())
+      download_early(values.data(), from.data(), values.size() * sizeof(T), backend);
+    return values;
+  }
 
   /// A word that each replay leaves at 0 unless a check fails.
-  void watch(const Word64* alarm) { alarms_.push_back(alarm); }
+  void watch(const Word64* alarm);
   [[nodiscard]] const std::vector<const Word64*>& alarms() const { return alarms_; }
 
  protected:
@@ -77,7 +92,10 @@ class Capture {
   std::vector<std::pair<Buffer<Row>, std::unique_ptr<Fence>>> returned_;
   std::vector<const Word64*> alarms_;
   std::vector<Strand> strands_{1};
+  /// By node: whether a branch has it, and whether a node of a branch follows it.
+  std::vector<bool> is_on_branch_;
   std::vector<bool> is_followed_;
+  bool has_alarm_off_branches_ = false;
 };
 
 /// Uninitialised memory for one operation: the capture's workspace, or new if there is no capture.

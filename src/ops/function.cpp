@@ -40,7 +40,8 @@ void run_as(const Request& request, Backend& backend) {
   if (is_across(call.function)) {
     const bool is_reduction = reduces(call.function) && gradient == nullptr;
     const std::int64_t parts = rows * problem.parts_in_row();
-    surveys = scratch(Scratch::kPartials, (parts + rows) * std::int64_t{sizeof(RowSurvey<T>)}, backend);
+    surveys =
+        scratch(Scratch::kPartials, (parts + rows) * std::int64_t{sizeof(RowSurvey<T>)}, backend);
     problem.parts = reinterpret_cast<RowSurvey<T>*>(surveys.data());
     if (!is_reduction) problem.surveys = problem.parts + parts;
     backend.run(SurveyParts<T>{problem}, parts);

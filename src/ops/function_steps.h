@@ -119,7 +119,9 @@ struct FunctionProblem {
   [[nodiscard]] VOXACT_HD bool has(std::int64_t row) const {
     return count == nullptr || row < *count;
   }
-  [[nodiscard]] VOXACT_HD std::int64_t parts_in_row() const { return ceil_div(channels, kPartChannels); }
+  [[nodiscard]] VOXACT_HD std::int64_t parts_in_row() const {
+    return ceil_div(channels, kPartChannels);
+  }
   [[nodiscard]] VOXACT_HD int width_of(std::int64_t part) const {
     const std::int64_t rest = channels - part * kPartChannels;
     return rest < kPartChannels ? static_cast<int>(rest) : kPartChannels;
@@ -162,7 +164,8 @@ struct SurveyParts {
     };
     RowSurvey<T> found{extreme ? -INFINITY : T(0)};
     each(problem.operands[1], [&](T x, T /*none*/) {
-      found.first = extreme ? larger(found.first, x) : found.first + (function == Function::kNorm ? x * x : x);
+      found.first = extreme ? larger(found.first, x)
+                            : found.first + (function == Function::kNorm ? x * x : x);
     });
     if (function == Function::kLayerNorm) found.first /= static_cast<T>(width);
     if (function <= Function::kMax) {
@@ -266,9 +269,9 @@ struct MapElements {
       VOXACT_UNROLL
       for (int lane = 0; lane < kRunLanes; ++lane) {
         const bool surveyed = is_across(function);
-        x[lane] = function == Function::kAdd
-                      ? x[lane] + y[lane]
-                  : function == Function::kLayerNorm ? (x[lane] - survey.first) * survey.second
+        x[lane] = function == Function::kAdd ? x[lane] + y[lane]
+                  : function == Function::kLayerNorm
+                      ? (x[lane] - survey.first) * survey.second
                       : problem.formula.value(x[lane], surveyed ? survey.first : y[lane],
                                               surveyed ? survey.second : z[lane]);
       }
@@ -279,7 +282,8 @@ struct MapElements {
  private:
   [[nodiscard]] VOXACT_HD T of_layer_norm(T g, T x, const RowSurvey<T>& survey) const {
     const T y = (x - survey.first) * survey.second;
-    return survey.second * (g - (survey.gradients + y * survey.products) * (1 / static_cast<T>(problem.channels)));
+    return survey.second *
+           (g - (survey.gradients + y * survey.products) * (1 / static_cast<T>(problem.channels)));
   }
 
   [[nodiscard]] VOXACT_HD_ONCE T across(T g, T x, RowSurvey<T> survey) const {

@@ -41,7 +41,8 @@ std::vector<Row> count_needs(Run& counted, const Program& program) {
     const Node& node = counted.node(index);
     if (node.has_capacity()) needs[index] = counted.maps().bound(index);
     if (!node.is("conv") || !program.is_differentiated[index]) continue;
-    const VerifiedMap map = counted.maps().windows(node.inputs[1], node.inputs[2], node.kernel, counted);
+    const VerifiedMap map =
+        counted.maps().windows(node.inputs[1], node.inputs[2], node.kernel, counted);
     const std::int64_t pairs = CheckedMap::of(map).fetch_pairs(counted.backend());
     needs[index] = static_cast<Row>(std::min<std::int64_t>(pairs, INT32_MAX));
   }
@@ -162,7 +163,7 @@ std::vector<Output> Executor::run(const ConstTensorView& coordinates,
     stage_ = Stage::kNone;
     throw;
   }
-  if (device == own && !memory_.copies.empty()) backend->wait();
+  backend->wait();
   return outputs;
 }
 
@@ -217,7 +218,8 @@ Executor::GradientViews Executor::backward(std::span<const std::optional<ConstTe
 std::vector<std::int64_t> Executor::fetch_counts() {
   const std::optional<PairCounts>& counting = memory_.run->kept<PairCounts>(0);
   if (!counting) return {};
-  const std::map<int, std::int64_t> pairs = counting->fetch(*make_backend(options_.context, "run"));
+  const std::map<int, std::int64_t> pairs =
+      counting->fetch(memory_.forward.get(), *make_backend(options_.context, "run"));
   std::vector<std::int64_t> counts;
   for (const int node : graph().counted) {
     const Row rows = counts_[graph().nodes[node].rows];
@@ -279,7 +281,7 @@ std::unique_ptr<Run> Executor::new_run(Memory& memory, bool captured) const {
                                           .samples = samples_,
                                           .capacities = memory.capacities,
                                           .allow_tf32 = options_.allow_tf32,
-.has_repeats = captured && memory.has_repeats});
+                                          .has_repeats = captured && memory.has_repeats});
 }
 
 void Executor::drop_run() {
@@ -357,15 +359,7 @@ void Executor::capture(Backend& backend) {
   Run& run = *(memory_.run = new_run(memory_, true));
   run.queue(0, program_->forward_tasks, *target, backend);
 
-  std::vector<const Row*> counts;
-  for (const int node : nodes_of_rows(graph()))
-    counts.push_back(run.maps().rows(node, *target).count);
-  Capture& forward = *memory_.forward;
-  memory_.status = target->allocate<Row>(std::ssize(counts) + std::ssize(forward.alarms()));
-  forward.join();
-  target->run(CollectStatus{target->to_device(counts).data(), static_cast<int>(counts.size()),
-                            target->to_device(forward.alarms()).data(), memory_.status.data()},
-              memory_.status.size());
+  capture_status(*target);
   memory_.updates = MomentsUpdates(run.updates(), backend);
 
   if (graph().gradients) {
@@ -377,12 +371,29 @@ void Executor::capture(Backend& backend) {
   memory_.captured_samples = samples_;
 }
 
+/// The host needs only the counts and the alarms, so it can queue more work while the layers run.
+void Executor::capture_status(Backend& target) {
+  const Capture::Branch branch(target);
+  std::vector<const Row*> counts;
+  for (const int node : nodes_of_rows(graph()))
+    counts.push_back(memory_.run->maps().rows(node, target).count);
+  Capture& forward = *memory_.forward;
+  memory_.status = target.allocate<Row>(std::ssize(counts) + std::ssize(forward.alarms()));
+  forward.join_checks();
+  target.run(CollectStatus{target.to_device(counts).data(), static_cast<int>(counts.size()),
+                           target.to_device(forward.alarms()).data(), memory_.status.data()},
+             memory_.status.size());
+  forward.signal();
+}
+
 bool Executor::replay(Backend& backend) {
   memory_.forward->replay(backend);
-  const std::vector<Row> status = backend.fetch_all(memory_.status);
+  const std::vector<Row> status = memory_.forward->fetch_early(memory_.status, backend);
   auto word = status.begin();
   for (const int node : nodes_of_rows(graph())) counts_[node] = *word++;
-  return std::find(word, status.end(), 1) == status.end();
+  if (std::find(word, status.end(), 1) == status.end()) return true;
+  backend.wait();
+  return false;
 }
 
 void Executor::explain_alarm(Backend& backend) {

@@ -37,7 +37,8 @@ class Executor {
   std::int64_t copy_output(int index, const TensorView& buffer, void* stream);
 
   /// Runs the forward pass, and moves the running moments if it succeeds. The outputs are on the
-  /// session's device, with any strides. They last until the next pass in either direction.
+  /// session's device, with any strides, and are ready for work on its stream. They last until the
+  /// next pass in either direction.
   VOXACT_API std::vector<Output> forward(const ConstTensorView& coordinates,
                                          const ConstTensorView& features,
                                          std::optional<int> samples);
@@ -85,6 +86,7 @@ class Executor {
   void run_counted(Backend& backend);
   void run_captured(Backend& backend);
   void capture(Backend& backend);
+  void capture_status(Backend& target);
   void drop_run();
   [[nodiscard]] bool replay(Backend& backend);
   [[nodiscard]] bool grow(Backend& backend);

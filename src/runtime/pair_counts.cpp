@@ -33,8 +33,9 @@ PairCounts::PairCounts(Run& run) {
   }
 }
 
-std::map<int, std::int64_t> PairCounts::fetch(Backend& backend) const {
-  const std::vector<TallyPairs::Tally> tallies = backend.fetch_all(tallies_);
+std::map<int, std::int64_t> PairCounts::fetch(Capture* capture, Backend& backend) const {
+  const std::vector<TallyPairs::Tally> tallies =
+      capture != nullptr ? capture->fetch_early(tallies_, backend) : backend.fetch_all(tallies_);
   std::map<int, std::int64_t> pairs;
   for (const auto& [node, at] : tally_of_) {
     pairs[node] =

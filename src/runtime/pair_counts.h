@@ -16,8 +16,9 @@ class PairCounts {
   /// Queues the counting, on a branch of its own.
   explicit PairCounts(Run& run);
 
-  /// Waits. By node; one whose map joins each row to itself is left out.
-  [[nodiscard]] std::map<int, std::int64_t> fetch(Backend& backend) const;
+  /// Waits for the counting, which `capture` holds unless it is null. By node; one whose map joins
+  /// each row to itself is left out.
+  [[nodiscard]] std::map<int, std::int64_t> fetch(Capture* capture, Backend& backend) const;
 
  private:
   Buffer<TallyPairs::Tally> tallies_;

@@ -9,6 +9,7 @@
 namespace voxact::detail {
 
 using FunctionSteps =
-    StepList<MapElements<float>, MapElements<double>, SurveyParts<float>, SurveyParts<double>, SurveyRows<float>, SurveyRows<double>, CompareCounts>;
+    StepList<MapElements<float>, MapElements<double>, SurveyParts<float>, SurveyParts<double>,
+             SurveyRows<float>, SurveyRows<double>, CompareCounts>;
 
 }  // namespace voxact::detail

@@ -87,8 +87,7 @@ class RowFunction final : public Operation {
     apply(call_of(node.inputs, run), run.view(pass.result), run.backend());
   }
 
-  void derive(const Node& node, const Pass& pass, int gradient,
-              Backward& backward) const override {
+  void derive(const Node& node, const Pass& pass, int gradient, Backward& backward) const override {
     // These gradients do not depend on the operands, which then need not be kept.
     const bool is_linear = function_.kind == kAdd || function_.kind == kCopy;
     std::vector<int> operands = node.inputs;
@@ -108,7 +107,8 @@ class RowFunction final : public Operation {
                                       run.view(wide), run.backend());
                       }});
       }
-      const bool fits = given.channels == width_ && (!is_linear || given.dtype == backward.node(pass.result).dtype);
+      const bool fits = given.channels == width_ &&
+                        (!is_linear || given.dtype == backward.node(pass.result).dtype);
       const Function fit = given.channels == width_ ? kCopy : kSum;
       const int out = fits ? wide : backward.new_like(input);
       if (!fits) {

@@ -148,7 +148,8 @@ class AllRows final : public FromRows {
     }
     if (captures) {
       const auto alarm = backend.allocate<Word64>(1);
-      backend.run(CompareCounts{voxels->view(backend).count, count, voxels->bound(), alarm.data()}, 1);
+      backend.run(CompareCounts{voxels->view(backend).count, count, voxels->bound(), alarm.data()},
+                  1);
       backend.capture()->watch(alarm.data());
     }
     return voxels;
