@@ -79,6 +79,7 @@ plugins:
             # It does not load torch, so it cannot see inherited constructors. A test checks the names.
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             filters: ["!^_"]
+            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
