@@ -34,6 +34,7 @@ nav:
       - Training: training.md
       - Exporting and deploying: deploy.md
       - Using the command: command.md
+      - Labelling large scenes: large-scenes.md
       - Verifying a map: verification.md
       - Using the engine from C++: cpp.md
   - Reference:
