@@ -7,7 +7,6 @@
 #include "launchers.h"
 #include "ops/column_term.h"
 #include "ops/conv_plan.h"
-#include "overlap.cuh"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -50,7 +49,6 @@ __global__ void __launch_bounds__(kThreads, 2)
     sum_blocks(const __grid_constant__ Term term, Arrangement at, typename Term::Number* partials) {
   using Number = typename Term::Number;
   __shared__ typename Term::Sum sums[kThreads];
-  await_earlier_kernels();
   const Row rows = at.live_rows();
   const int blocks = at.blocks(rows);
   if (blockIdx.x >= blocks) return;
@@ -93,7 +91,6 @@ template <class Term>
 __global__ void sum_partials(const __grid_constant__ Term term, Arrangement at,
                              const typename Term::Number* partials) {
   using Number = typename Term::Number;
-  await_earlier_kernels();
   const Row rows = at.live_rows();
   const int blocks = at.blocks(rows);
   constexpr int kWidth = kNumbers<Term> / 2;
@@ -133,12 +130,10 @@ void launch_column_sums(const ColumnTerm& term, Row rows, int packs, Backend& ba
         const auto memory = scratch(
             Scratch::kPartials, std::int64_t{blocks} * packs * sizeof(typename Term::Sum), backend);
         auto* const partials = reinterpret_cast<typename Term::Number*>(memory.data());
-        launch(sum_blocks<Term>,
-               {"a sum of columns", dim3(blocks, columns), kThreads, 0, Start::kEarly}, backend,
+        launch(sum_blocks<Term>, {"a sum of columns", dim3(blocks, columns), kThreads}, backend,
                own, at, partials);
-        launch(sum_partials<Term>,
-               {"a sum of columns", packs, 16 * kNumbers<Term>, 0, Start::kEarly}, backend, own, at,
-               partials);
+        launch(sum_partials<Term>, {"a sum of columns", packs, 16 * kNumbers<Term>}, backend, own,
+               at, partials);
       },
       static_cast<const AnyColumnTerm&>(term));
 }

@@ -18,17 +18,11 @@ inline cudaStream_t stream_of(const Backend& backend) {
 /// Whether the caller is making a graph of their own from `stream`.
 bool is_being_captured(cudaStream_t stream);
 
-enum class Start : std::uint8_t {
-  kInTurn,
-  kEarly,  ///< The kernel calls `await_earlier_kernels`, so a graph may launch it before they end.
-};
-
 struct Launch {
   std::string_view what;  ///< For errors.
   dim3 blocks;
   unsigned threads;
   unsigned shared_bytes = 0;
-  Start start = Start::kInTurn;
 };
 
 void submit(const void* kernel, const Launch& shape, void** arguments, const Backend& backend);

@@ -18,6 +18,9 @@ bool launch_function_step(const Step& step, std::int64_t items, int planes, cons
 bool launch_row_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 bool launch_grid_step(const Step& step, std::int64_t items, int planes, const Backend& backend);
 
+/// Returns false unless it is one of the norms' steps that have a faster kernel for such tensors.
+bool launch_norm_rows(const Step& step, std::int64_t items, const Backend& backend);
+
 /// What one launch of launch_upload carries.
 inline constexpr std::size_t kInlineUploadBytes = 2048;
 /// Carries the bytes in a kernel's arguments, which a CUDA graph keeps by value.

@@ -1,6 +1,5 @@
 #include "conv/group_moments.h"
 #include "launch.h"
-#include "overlap.cuh"
 
 namespace voxact::detail::gpu {
 namespace {
@@ -33,7 +32,6 @@ __global__ void __launch_bounds__(kThreads)
     merge_groups(const GroupMoments from, const Row* live_rows, int channels,
                  const ColumnMoments to) {
   __shared__ Sums of_warps[kWarps][2];
-  await_earlier_kernels();
   const int side = threadIdx.x % 2;
   const int column = blockIdx.x * GroupMoments::kBand + side * 2;
   const Row rows = *live_rows;
@@ -93,7 +91,7 @@ __global__ void __launch_bounds__(kThreads)
 void merge_group_moments(const GroupMoments& groups, const ConvProblem& problem,
                          const Backend& backend) {
   const int bands = ceil_div(problem.out_channels, GroupMoments::kBand);
-  launch(merge_groups, {"a merge of moments", bands, kThreads, 0, Start::kEarly}, backend, groups,
+  launch(merge_groups, {"a merge of moments", bands, kThreads}, backend, groups,
          problem.map.live_rows, problem.out_channels, problem.moments);
 }
 

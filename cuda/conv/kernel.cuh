@@ -10,7 +10,6 @@
 #include "conv/group_moments.cuh"
 #include "conv/stage.cuh"
 #include "launch.h"
-#include "overlap.cuh"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
@@ -119,7 +118,6 @@ __global__ void __launch_bounds__(Unit::Stage::kThreads, Unit::kBlocksPerMultipr
                     own_group * kGroupRows * (1 + min(map.volume, kWordBits));
   Row* const inputs = rows + kGroupRows;
 
-  await_earlier_kernels();
   // Stop at the device's count, which is 0 if the map failed verification.
   const auto live_rows = static_cast<Row>(ptx::load_now(map.live_rows));
   Masks masks = load_masks<Stage>(map, group, 0);
@@ -187,7 +185,7 @@ void launch_fused(const FusedLaunch& call) {
   const int column_tiles = ceil_div(args.output.channels, kTile.columns);
   launch(fused_convolution<Unit>,
          {"a convolution", args.map.positions / kTile.rows() * column_tiles, kTile.threads(),
-          static_cast<unsigned>(kTile.shared_bytes(args.map.volume)), Start::kEarly},
+          static_cast<unsigned>(kTile.shared_bytes(args.map.volume))},
          call.backend, args, column_tiles);
 }
 

@@ -8,7 +8,6 @@
 #include "launchers.h"
 #include "ops/pair_sweep.h"
 #include "ops/tiles_sm80.h"
-#include "overlap.cuh"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
@@ -208,7 +207,6 @@ __global__ void __launch_bounds__(kThreads, Shape::kTile.most_resident())
     outer_products(const __grid_constant__ OuterArgs args) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ __align__(16) char stages[];
-  await_earlier_kernels();
   const auto stage = [&](unsigned iteration) {
     return ptx::shared_address(stages) + iteration % kStages * Shape::kStageBytes;
   };
@@ -248,8 +246,8 @@ void launch_shape(const OuterArgs& args, const Backend& backend) {
   reserve_shared_memory<outer_products<Shape, kExact>>(kSharedBytes,
                                                        backend.context().device.index);
   const auto blocks = static_cast<unsigned>(args.chunks.count() * args.in_tiles * args.out_tiles);
-  launch(outer_products<Shape, kExact>,
-         {"a weight gradient", blocks, kThreads, kSharedBytes, Start::kEarly}, backend, args);
+  launch(outer_products<Shape, kExact>, {"a weight gradient", blocks, kThreads, kSharedBytes},
+         backend, args);
 }
 
 template <class Element, bool kExact, std::size_t kIndex = 0>

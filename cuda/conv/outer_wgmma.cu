@@ -9,7 +9,6 @@
 #include "launch.h"
 #include "ops/pair_sweep.h"
 #include "ops/tiles_sm90.h"
-#include "overlap.cuh"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
@@ -246,7 +245,6 @@ __global__ void __launch_bounds__(kRingThreads, 1)
   const int in = blockIdx.x / args.out_tiles % args.in_tiles * kHeight;
   const int chunk = blockIdx.x / args.out_tiles / args.in_tiles;
   typename Kind::Stages ring(shared, Kind::kArrivals);
-  await_earlier_kernels();
   const auto produce = [&] {
     const PairChunks chunks = args.chunks.settled();
     with_piece(min(args.features.piece, args.gradients.piece), [&](auto piece) {
@@ -281,9 +279,8 @@ void launch_kind(const OuterLaunch& call) {
   reserve_shared_memory<warpgroup_outer_products<Kind>>(kSharedBytes,
                                                         call.backend.context().device.index);
   const auto blocks = static_cast<unsigned>(args.chunks.count() * args.in_tiles * args.out_tiles);
-  launch(warpgroup_outer_products<Kind>,
-         {"a weight gradient", blocks, kRingThreads, kSharedBytes, Start::kEarly}, call.backend,
-         args);
+  launch(warpgroup_outer_products<Kind>, {"a weight gradient", blocks, kRingThreads, kSharedBytes},
+         call.backend, args);
 }
 
 template <class Element, std::size_t kIndex = 0>

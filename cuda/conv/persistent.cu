@@ -12,7 +12,6 @@
 #include "conv/tensor_map.h"
 #include "launch.h"
 #include "ops/tiles_sm90.h"
-#include "overlap.cuh"
 #include "runtime.h"
 
 namespace voxact::detail::gpu {
@@ -247,7 +246,6 @@ __global__ void __launch_bounds__(kRingThreads, 1)
   extern __shared__ __align__(1024) char shared[];
   auto& scratch = *reinterpret_cast<typename Shape::Scratch*>(shared + Shape::Stages::kBytes);
   const int column = blockIdx.x % column_tiles * Shape::kColumns;
-  await_earlier_kernels();
   // Stop at the device's count, which is 0 if the map failed verification.
   if (threadIdx.x == kRingThreads - 1) scratch.live_rows = *args.map.live_rows;
   if (threadIdx.x < Shape::kColumns) {
@@ -278,13 +276,11 @@ void launch_shape(const FusedLaunch& call) {
   const int column_tiles = ceil_div(args.output.channels, Shape::kColumns);
   const int workers = std::clamp(call.backend.traits().multiprocessors / column_tiles, 1,
                                  args.map.positions / kTileRows);
-  launch(
-      persistent_convolution<Shape>,
-      {"a convolution", workers * column_tiles, kRingThreads, Shape::kSharedBytes, Start::kEarly},
-      call.backend,
-      make_tensor_map(args.weights, args.weight_rows, args.map.volume * Shape::kPlanes,
-                      args.weight_offset_pitch, Shape::kBoxRows),
-      args, column_tiles);
+  launch(persistent_convolution<Shape>,
+         {"a convolution", workers * column_tiles, kRingThreads, Shape::kSharedBytes}, call.backend,
+         make_tensor_map(args.weights, args.weight_rows, args.map.volume * Shape::kPlanes,
+                         args.weight_offset_pitch, Shape::kBoxRows),
+         args, column_tiles);
 }
 
 template <class Element, const auto& kTiles, std::size_t kIndex = 0>

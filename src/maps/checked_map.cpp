@@ -38,12 +38,13 @@ VerifiedMap CheckedMap::verify(RawMap raw, Backend& backend, Clouds clouds) {
 Reversal CheckedMap::reverse(const VerifiedMap& map, const Checks& checks, Backend& backend) {
   const RawMap& raw = of(map).raw_;
   const bool repeats = raw.output->has_repeats();
-  if (raw.is_identity() || (raw.input == raw.output && !repeats && raw.geometry->is_symmetric())) {
-    return {map, true};
-  }
+  const bool mirrored = raw.input == raw.output && raw.geometry->is_symmetric();
+  if (raw.is_identity() || (mirrored && !repeats)) return {map, true};
   const auto outside = of(map).outside_capture(backend);
   Backend& builder = outside != nullptr ? *outside : backend;
-  const Geometry back = raw.geometry->reversed(*raw.input, *raw.output, checks);
+  Geometry back = raw.geometry->reversed(*raw.input, *raw.output, checks);
+  // Rows that could repeat a site but do not then sum their offsets as distinct ones do.
+  if (mirrored) back.deltas = raw.geometry->deltas;
   // With the outputs' cloud gone there is no cache, and one that lasts for this call stands in.
   std::shared_ptr<Cloud> cloud = of(map).clouds_.output.lock();
   if (cloud == nullptr) cloud = std::make_shared<Cloud>();
@@ -60,7 +61,7 @@ Reversal CheckedMap::reverse(const VerifiedMap& map, const Checks& checks, Backe
   const IndexMap stacking =
       cloud->links(key, cloud, [&] { return stacking_links(*raw.output, builder); });
   CheckedLinks::grouped(stacking, builder);
-  return {reversed, false, stacking};
+  return {reversed, mirrored, stacking};
 }
 
 std::optional<Density> CheckedMap::density() const {

@@ -24,7 +24,7 @@ struct Clouds {
 /// A map's pairs, from its outputs to its inputs.
 struct Reversal {
   VerifiedMap map;
-  /// The map is its own reverse, with its offsets read backwards.
+  /// Its offsets are to be read backwards, as those of a map that is its own reverse.
   bool mirrored;
   /// For outputs with repeats, which the reversed map reads stacked: sum along this first.
   std::optional<IndexMap> stacking = std::nullopt;

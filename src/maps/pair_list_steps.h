@@ -27,91 +27,115 @@ struct PairsByOffset {
 /// Of runs of kRunRows output rows.
 struct PairNumbers {
   static constexpr int kRunRows = 64;
+  static constexpr int kBatch = 8;  ///< Offsets whose entries a thread loads together.
 
-  Word64* present;  ///< [offset][run]: a bit for each row that has a pair there. Starts as zeros.
-  Row* ends;        ///< [offset][run]: its pairs, and after a scan where they end.
+  std::uint32_t* masks;  ///< [word][live row]: the offsets at which it has a pair.
+  Word64* present;       ///< [offset][run]: a bit for each row that has a pair there.
+  Row* ends;             ///< [offset][run]: its pairs, and after a scan where they end.
   std::int64_t runs;
 
+  [[nodiscard]] VOXACT_HD std::uint32_t& mask(int word, std::int64_t row) const {
+    return masks[word * runs * kRunRows + row];
+  }
   [[nodiscard]] VOXACT_HD std::int64_t place(int offset, Row row) const {
     return offset * runs + row / kRunRows;
   }
 };
 
-/// One item per position.
-struct MarkPresent {
+/// One item per position; one plane per word.
+struct MaskRows {
   VerifiedLayout map;
   PairNumbers numbers;
 
-  VOXACT_HD void operator()(std::int64_t position, int /*plane*/) const {
+  VOXACT_HD void operator()(std::int64_t position, int word) const {
     const Row row = map.live_row_at(position);
     if (row == kNoRow) return;
-    map.for_each_input(position, [&](int offset, Row /*input*/) {
-      atomic_or(numbers.present + numbers.place(offset, row),
-                Word64{1} << row % PairNumbers::kRunRows);
-    });
-  }
-};
-
-/// One item for each kRuns runs, so that few atomics meet on a total; one plane per offset.
-struct CountRunPairs {
-  static constexpr int kRuns = 8;
-
-  PairNumbers numbers;
-  Word64* totals;  ///< [offset]; starts as zeros.
-
-  VOXACT_HD void operator()(std::int64_t item, int offset) const {
-    const std::int64_t first = offset * numbers.runs + item * kRuns;
-    const std::int64_t left = numbers.runs - item * kRuns;
-    std::array<int, kRuns> counts;
-    VOXACT_UNROLL
-    for (int i = 0; i < kRuns; ++i)
-      counts[i] = i < left ? count_bits(numbers.present[first + i]) : 0;
-    int total = 0;
-    VOXACT_UNROLL
-    for (int i = 0; i < kRuns; ++i) {
-      if (i < left) numbers.ends[first + i] = counts[i];
-      total += counts[i];
+    const std::uint32_t used = map.used(position / kGroupRows, word);
+    const int offsets = map.volume - word * kWordBits;
+    std::uint32_t mask = 0;
+    VOXACT_KEEP_LOOP
+    for (int first = 0; first < kWordBits && first < offsets; first += PairNumbers::kBatch) {
+      std::array<Row, PairNumbers::kBatch> inputs;
+      VOXACT_UNROLL
+      for (int i = 0; i < PairNumbers::kBatch; ++i) {
+        const bool has = (used & bit_of(first + i)) != 0;
+        inputs[i] = has ? map.entry(position, word * kWordBits + first + i) : kNoRow;
+      }
+      VOXACT_UNROLL
+      for (int i = 0; i < PairNumbers::kBatch; ++i)
+        mask |= inputs[i] != kNoRow ? bit_of(first + i) : 0;
     }
-    if (total > 0) atomic_add(totals + offset, total);
+    numbers.mask(word, row) = mask;
   }
 };
 
-/// Finds where each offset's pairs start, for lists whose length the host does not know. If they
-/// outgrow their room, they are left empty. One item.
-struct StartOffsets {
-  const Word64* totals;
+/// One item per run and offset, so that a warp's threads read the same masks.
+struct CountRunPairs {
+  PairNumbers numbers;
+  const Row* live_rows;
   int volume;
+
+  VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
+    const auto offset = static_cast<int>(item % volume);
+    const auto first = static_cast<Row>(item / volume * PairNumbers::kRunRows);
+    const Row left = *live_rows - first;
+    const std::uint32_t* const masks = &numbers.mask(offset / kWordBits, first);
+    Word64 present = 0;
+    VOXACT_UNROLL
+    for (int row = 0; row < PairNumbers::kRunRows; ++row) {
+      const std::uint32_t mask = row < left ? masks[row] : 0;
+      present |= (mask & bit_of(offset)) != 0 ? Word64{1} << row : 0;
+    }
+    numbers.present[numbers.place(offset, first)] = present;
+    numbers.ends[numbers.place(offset, first)] = count_bits(present);
+  }
+};
+
+/// Finds where each offset's pairs start, and where the last one's end. None is left past `room`.
+/// No offset has more than 2^30 pairs, so a sum that wraps round is caught on its way.
+struct StartOffsets {
+  PairNumbers numbers;
   Row room;
   Row* starts;
   FirstBroken* broken;
 
-  VOXACT_HD void operator()(std::int64_t /*item*/, int /*plane*/) const {
-    Word64 all = 0;
-    for (int offset = 0; offset < volume; ++offset) all += totals[offset];
-    const bool fits = all <= static_cast<Word64>(room);
+  VOXACT_HD void operator()(std::int64_t offset, int /*plane*/) const {
+    const std::int64_t runs = offset * numbers.runs;
+    const Row start = runs > 0 ? numbers.ends[runs - 1] : 0;
+    const bool fits = start >= 0 && start <= room;
     if (!fits) broken->report(room);
-    Row start = starts[0] = 0;
-    for (int offset = 0; offset < volume; ++offset)
-      starts[offset + 1] = start += fits ? static_cast<Row>(totals[offset]) : 0;
+    starts[offset] = fits ? start : room;
   }
 };
 
-/// One item per position.
+/// One item per output row, so that a warp writes adjacent pairs; one plane per batch of offsets.
 struct WritePairs {
   VerifiedLayout map;
   PairNumbers numbers;
   Pair* pairs;
-  Row count;
+  Row room;
 
-  VOXACT_HD void operator()(std::int64_t position, int /*plane*/) const {
-    const Row output = map.live_row_at(position);
-    if (output == kNoRow) return;
-    map.for_each_input(position, [&](int offset, Row input) {
-      const std::int64_t place = numbers.place(offset, output);
-      const Word64 from_here = numbers.present[place] >> output % PairNumbers::kRunRows;
-      const Row pair = numbers.ends[place] - count_bits(from_here);
-      if (pair >= 0 && pair < count) pairs[pair] = {input, output};
-    });
+  VOXACT_HD void operator()(std::int64_t item, int plane) const {
+    const auto output = static_cast<Row>(item);
+    if (output >= *map.live_rows) return;
+    const int first = plane * PairNumbers::kBatch;
+    const std::uint32_t mask = numbers.mask(first / kWordBits, output);
+    const Row position = map.position(output);
+    std::array<Row, PairNumbers::kBatch> inputs = {};
+    std::array<Row, PairNumbers::kBatch> ends = {};
+    std::array<Word64, PairNumbers::kBatch> present = {};
+    VOXACT_UNROLL
+    for (int i = 0; i < PairNumbers::kBatch; ++i) {
+      if ((mask & bit_of(first + i)) == 0) continue;
+      inputs[i] = map.entry(position, first + i);
+      ends[i] = numbers.ends[numbers.place(first + i, output)];
+      present[i] = numbers.present[numbers.place(first + i, output)];
+    }
+    VOXACT_UNROLL
+    for (int i = 0; i < PairNumbers::kBatch; ++i) {
+      const Row pair = ends[i] - count_bits(present[i] >> output % PairNumbers::kRunRows);
+      if (present[i] != 0 && pair >= 0 && pair < room) pairs[pair] = {inputs[i], output};
+    }
   }
 };
 

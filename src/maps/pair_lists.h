@@ -34,8 +34,7 @@ class PairLists {
   [[nodiscard]] Segments host_offsets() const { return over(starts_.data()).offsets; }
 
  private:
-  PairLists() = default;
-  explicit PairLists(std::span<const Word64> pairs_by_offset);
+  explicit PairLists(int volume) : volume_(volume) {}
 
   [[nodiscard]] PairsByOffset on_device() const {
     return over(device_starts_.data() + first_start_);
@@ -47,7 +46,7 @@ class PairLists {
   }
 
   std::vector<Row> starts_;  ///< Empty where only the device has them.
-  Row volume_ = 0;
+  Row volume_;
   Row longest_ = 0;
   Buffer<Row> device_starts_;  ///< Of all the lists that were built together.
   std::int64_t first_start_ = 0;

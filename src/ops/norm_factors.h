@@ -46,6 +46,25 @@ struct NormRows {
     return {mean, factor, bias, inverse};
   }
 
+  /// The same for one channel of the first sample, which goes to its lane of `to`.
+  VOXACT_HD void fold_channel(int channel, NormFactors<E>& to) const {
+    const Number mean = cell(terms.mean, channel);
+    const Number variance = cell(terms.variance, channel, 1);
+    const Number scale = cell(terms.scale, channel, 1);
+    const Number bias = cell(terms.bias, channel);
+    const Number inverse = inverse_of(variance);
+    const int lane = channel % kWidth;
+    to.mean[lane] = mean;
+    to.factor[lane] = scale * inverse;
+    to.bias[lane] = bias;
+    to.inverse_deviation[lane] = inverse;
+  }
+
+  [[nodiscard]] static VOXACT_HD Number cell(const ConstMatrix& vector, std::int64_t index,
+                                             Number if_absent = 0) {
+    return vector.data != nullptr ? vector.load<Number>(index) : if_absent;
+  }
+
   [[nodiscard]] VOXACT_HD Number inverse_of(Number variance) const {
     return 1 / std::sqrt(variance + static_cast<Number>(terms.epsilon));
   }

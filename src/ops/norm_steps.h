@@ -135,8 +135,12 @@ struct RowRuns {
   }
 };
 
+/// A GPU runs this and WriteNormGradients by their parts, where one sample lies in aligned packs.
 template <class E>
 struct NormalizeRows {
+  using Factors = NormFactors<E>;
+  using Loaded = std::array<Pack, 2>;
+
   NormRows<E> norm;
   RowRuns runs;
   ConstPacked residual;
@@ -148,20 +152,36 @@ struct NormalizeRows {
   VOXACT_HD void operator()(std::int64_t item, int plane) const {
     if (item < moves) return running(item, plane);
     const PackOfRow at(item - moves, norm.packs);
+    runs.for_each(
+        at.row, [&](Row sample) { return norm.fold(sample, at.pack); },
+        [&](Row row) { return load(row, at.pack); },
+        [&](Row row, const Factors& own, const Loaded& loaded) {
+          write(row, at.pack, own, loaded);
+        });
+  }
+
+  VOXACT_HD void fold_channel(int channel, Factors& to) const { norm.fold_channel(channel, to); }
+
+  [[nodiscard]] VOXACT_HD Loaded load(Row row, int pack) const {
+    return {norm.features.template load<E>(row, pack),
+            residual.present() ? residual.load<E>(row, pack) : Pack{}};
+  }
+
+  VOXACT_HD void write(Row row, int pack, const Factors& own, const Loaded& loaded) const {
     const auto slope = static_cast<typename Values<E>::Number>(norm.terms.negative_slope);
-    const auto fold = [&](Row sample) { return norm.fold(sample, at.pack); };
-    const auto load = [&](Row row) {
-      return std::array{norm.features.template load<E>(row, at.pack),
-                        residual.present() ? residual.load<E>(row, at.pack) : Pack{}};
-    };
-    runs.for_each(at.row, fold, load, [&](Row row, const NormFactors<E>& own, const auto& loaded) {
-      const auto x = Values<E>::of(loaded[0]);
-      const auto added = Values<E>::of(loaded[1]);
-      out.store(row, at.pack, Values<E>::each([&](int lane) {
-                  return activated(own.normalised(x, lane) + added[lane], norm.terms.activation,
-                                   slope);
-                }));
-    });
+    const auto x = Values<E>::of(loaded[0]);
+    const auto added = Values<E>::of(loaded[1]);
+    out.store(row, pack, Values<E>::each([&](int lane) {
+                return activated(own.normalised(x, lane) + added[lane], norm.terms.activation,
+                                 slope);
+              }));
+  }
+
+  template <class Visit>
+  VOXACT_HD void for_each_matrix(const Visit& visit) {
+    visit(norm.features);
+    visit(residual);
+    visit(out);
   }
 };
 
@@ -249,8 +269,7 @@ struct SumNormGradients {
                                 Row length) const {
     if (channel >= rows.gradient.columns) return;
     const std::int64_t cell = std::int64_t{sample} * rows.gradient.columns + channel;
-    const ConstMatrix& variances = rows.norm.terms.variance;
-    const Number variance = variances.data != nullptr ? variances.load<Number>(cell) : 1;
+    const Number variance = NormRows<E>::cell(rows.norm.terms.variance, cell, 1);
     const Number of_scale = length > 0 ? products * rows.norm.inverse_of(variance) : 0;
     bias_gradient.store(cell, 0, sum);
     scale_gradient.store(cell, 0, of_scale);
@@ -261,6 +280,9 @@ struct SumNormGradients {
 
 template <class E>
 struct WriteNormGradients {
+  using Number = typename Values<E>::Number;
+  using Loaded = typename NormGradientRows<E>::Loaded;
+
   /// The features' gradient is (gradient - shift - (features - mean) * tilt) * factor.
   struct Factors : NormFactors<E> {
     Values<E> shift;
@@ -277,43 +299,78 @@ struct WriteNormGradients {
 
   VOXACT_HD void operator()(std::int64_t item, int /*plane*/) const {
     const PackOfRow at(item, rows.norm.packs);
-    const auto fold = [&](Row sample) { return factors_of(sample, at.pack); };
-    // Few calls have both a result and something to add, so the two share registers.
-    const bool adds_early = added.present() && !rows.result.present();
-    const auto load = [&](Row row) {
-      auto loaded = rows.load(row, at.pack);
-      if (adds_early) loaded.result = added.load<E>(row, at.pack);
-      return loaded;
-    };
-    runs.for_each(at.row, fold, load, [&](Row row, const Factors& own, const auto& loaded) {
-      const auto x = Values<E>::of(loaded.features);
-      const Values<E> gradient = rows.before_activation(own, x, loaded);
-      if (of_residual.present()) of_residual.store(row, at.pack, gradient);
-      if (!of_features.present()) return;
-      auto values = Values<E>::each([&](int lane) {
-        const auto centred = measured() ? x[lane] - own.mean[lane] : 0;
-        return (gradient[lane] - own.shift[lane] - centred * own.tilt[lane]) * own.factor[lane];
-      });
-      if (added.present())
-        values.add(Values<E>::of(adds_early ? loaded.result : added.load<E>(row, at.pack)));
-      of_features.store(row, at.pack, values);
+    runs.for_each(
+        at.row, [&](Row sample) { return fold(sample, at.pack); },
+        [&](Row row) { return load(row, at.pack); },
+        [&](Row row, const Factors& own, const Loaded& loaded) {
+          write(row, at.pack, own, loaded);
+        });
+  }
+
+  VOXACT_HD void fold_channel(int channel, Factors& to) const {
+    const Number of_bias = NormRows<E>::cell(bias_gradient, channel);
+    const Number of_scale = NormRows<E>::cell(scale_gradient, channel);
+    rows.norm.fold_channel(channel, to);
+    complete(to, channel % Values<E>::kWidth, of_bias, of_scale, share_of(0));
+  }
+
+  [[nodiscard]] VOXACT_HD Loaded load(Row row, int pack) const {
+    Loaded loaded = rows.load(row, pack);
+    if (adds_early()) loaded.result = added.load<E>(row, pack);
+    return loaded;
+  }
+
+  VOXACT_HD void write(Row row, int pack, const Factors& own, const Loaded& loaded) const {
+    const auto x = Values<E>::of(loaded.features);
+    const Values<E> gradient = rows.before_activation(own, x, loaded);
+    if (of_residual.present()) of_residual.store(row, pack, gradient);
+    if (!of_features.present()) return;
+    auto values = Values<E>::each([&](int lane) {
+      const auto centred = measured() ? x[lane] - own.mean[lane] : 0;
+      return (gradient[lane] - own.shift[lane] - centred * own.tilt[lane]) * own.factor[lane];
     });
+    if (added.present())
+      values.add(Values<E>::of(adds_early() ? loaded.result : added.load<E>(row, pack)));
+    of_features.store(row, pack, values);
+  }
+
+  template <class Visit>
+  VOXACT_HD void for_each_matrix(const Visit& visit) {
+    visit(rows.norm.features);
+    visit(rows.gradient);
+    visit(rows.result);
+    visit(of_features);
+    visit(of_residual);
+    visit(added);
   }
 
  private:
   [[nodiscard]] VOXACT_HD bool measured() const { return scale_gradient.data != nullptr; }
+  /// Few calls have both a result and something to add, so the two share registers.
+  [[nodiscard]] VOXACT_HD bool adds_early() const {
+    return added.present() && !rows.result.present();
+  }
 
-  [[nodiscard]] VOXACT_HD Factors factors_of(Row sample, int pack) const {
-    const NormRows<E>& norm = rows.norm;
-    const Values<E> of_bias = norm.cells(bias_gradient, sample, pack);
-    const Values<E> of_scale = norm.cells(scale_gradient, sample, pack);
-    const NormFactors<E> own = norm.fold(sample, pack);
-    const Row length = runs.live != nullptr ? *runs.live : norm.samples.length(sample);
-    const auto share = 1 / static_cast<typename Values<E>::Number>(length);
-    return {own, Values<E>::each([&](int lane) { return of_bias[lane] * share; }),
-            Values<E>::each([&](int lane) {
-              return measured() ? of_scale[lane] * own.inverse_deviation[lane] * share : 0;
-            })};
+  [[nodiscard]] VOXACT_HD Number share_of(Row sample) const {
+    return 1 / static_cast<Number>(runs.live != nullptr ? *runs.live
+                                                        : rows.norm.samples.length(sample));
+  }
+
+  VOXACT_HD void complete(Factors& own, int lane, Number of_bias, Number of_scale,
+                          Number share) const {
+    own.shift[lane] = of_bias * share;
+    own.tilt[lane] = measured() ? of_scale * own.inverse_deviation[lane] * share : 0;
+  }
+
+  [[nodiscard]] VOXACT_HD Factors fold(Row sample, int pack) const {
+    const Values<E> of_bias = rows.norm.cells(bias_gradient, sample, pack);
+    const Values<E> of_scale = rows.norm.cells(scale_gradient, sample, pack);
+    Factors own{rows.norm.fold(sample, pack), {}, {}};
+    const Number share = share_of(sample);
+    VOXACT_UNROLL
+    for (int lane = 0; lane < Values<E>::kWidth; ++lane)
+      complete(own, lane, of_bias[lane], of_scale[lane], share);
+    return own;
   }
 };
 

@@ -35,7 +35,7 @@ using Steps = StepList<
     StageBlocks, CountSurePairs, CountWindowPairs, WriteWindowPairs, CheckWindowLinks,
     CheckWindowsComplete,
     // Pair lists and weight gradients
-    MarkPresent, CountRunPairs, StartOffsets, WritePairs, CheckListedPairs, SealPairs, SumPartials,
+    MaskRows, CountRunPairs, StartOffsets, WritePairs, CheckListedPairs, SealPairs, SumPartials,
     // Index maps
     CheckIndices, CheckLengths, ExpandLengths, ListGroups, CheckGroups, SealGroups, ExportRows,
     ExportStarts, StageKept, KeySamples, StageSamples, LocatePoints, ListMatches, FindCells,

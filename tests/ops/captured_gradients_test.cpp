@@ -157,6 +157,12 @@ TEST_P(CapturedGradients, AreRightForRepeatedRows) {
                                  {.extent = 5});
 }
 
+TEST_P(CapturedGradients, HaveTheBitsOfDistinctRowsWhereNoRowRepeats) {
+  const std::vector<Points> clouds{distinct(random_points({}))};
+  EXPECT_TRUE(train({.dtype = DType::kFloat32, .repeats = true}, 300, clouds) ==
+              train({.dtype = DType::kFloat32}, 300, clouds));
+}
+
 TEST_P(CapturedGradients, CutLongChunksFromTheTrueCount) {
   expect_right_at_any_capacity({.in = 2, .out = 2}, {.points = 14'000, .extent = 20, .samples = 1});
 }
