@@ -35,7 +35,7 @@ def device(request):
 @pytest.fixture
 def clouds():
     """A folder of real scans, which cannot be redistributed. See docs/development.md."""
-    default = Path(__file__).resolve().parents[3] / "shared/data/clouds"
+    default = Path(__file__).resolve().parents[2] / "data/clouds"
     return Path(os.environ.get("VOXACT_CLOUDS", default))
 
 
