@@ -72,8 +72,8 @@ void add_size(CLI::App& command, const char* name, std::optional<std::int64_t>& 
     units[{letter, 'b'}] = std::pow(1000, power++);
   }
   const auto set = [name, &bytes](double size) {
-    if (!(size >= 0x1p20 && size <= 0x1p60))
-      throw CLI::ValidationError(name, "it must be a size of 1M or more, as in 2G");
+    if (!(size >= 1000 && size <= 0x1p60))
+      throw CLI::ValidationError(name, "it must be a size with a unit, as in 2G");
     bytes = static_cast<std::int64_t>(size);
   };
   command.add_option_function<double>(name, set, help)

@@ -152,7 +152,7 @@ def test_a_file_larger_than_the_budget_is_streamed_in_and_out():
 
 
 @pytest.mark.parametrize("size", ["2", "2X", "-1G", "1e30G"])
-def test_a_size_that_is_none_is_wrong_usage(size):
+def test_a_malformed_size_is_wrong_usage(size):
     assert "--memory" in run(f"run m scan.npy -o out.npy --memory={size}", status=2)
 
 
