@@ -9,6 +9,12 @@
 #include "io/output_file.h"
 #include "voxact/cloud_output.h"
 
+// LASzip 3.4.3 loses 72 bytes with each decoder, however that is closed.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer looks for this name.
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+  return "leak:liblaszip.so\n";
+}
+
 namespace voxact::test {
 namespace {
 
