@@ -37,9 +37,9 @@ Lines where(Lines lines, const std::function<bool(const Line&)>& keeps) {
 }
 
 Lines best(Lines lines, std::size_t wanted, bool largest = true) {
-  const auto above = [](double a, double b) { return a > b || (std::isnan(a) && !std::isnan(b)); };
-  std::ranges::stable_sort(lines, [&](const Line& a, const Line& b) {
-    return largest ? above(a[kScore], b[kScore]) : above(b[kScore], a[kScore]);
+  // In a cloud, x rises with the row.
+  std::ranges::sort(lines, {}, [&](const Line& line) {
+    return std::pair{largest ? -line[kScore] : line[kScore], line[1]};
   });
   lines.resize(std::min(wanted, lines.size()));
   return lines;
@@ -157,7 +157,8 @@ TEST_P(Rows, TheLeastOfTheWholeBatchMayBeAllOfIt) {
 
 TEST_P(Rows, RankNotANumberHighestAndTellApartTheLastDigit) {
   Lines input = cloud(8, 1);
-  const std::array<double, 8> scores{-0.0, NAN, 1, 0.0, -INFINITY, 1 + 0x1p-50, INFINITY, -0.0};
+  const std::array<double, 8> scores{-0.0,      std::nan(""), 1,        0.0,
+                                     -HUGE_VAL, 1 + 0x1p-50,  HUGE_VAL, -0.0};
   for (int row = 0; row < 8; ++row) input[row][kScore] = scores[row];
   Executor executor(program(top(file_.add("whole"), "[8]"), DType::kFloat64), {context_});
   std::vector<double> order;
@@ -176,8 +177,9 @@ TEST_P(Rows, AUnionListsEachMapInTurnOrTheLargestFirst) {
       for (Line& line : lines) {
         if (line[kScore] <= 0) line[2] = line[3] = 0;
       }
-      if (!largest_first)
-        std::ranges::stable_partition(lines, [](const Line& line) { return line[kScore] > 0; });
+      if (largest_first) return lines;
+      std::ranges::sort(lines, {},
+                        [](const Line& line) { return std::pair{line[kScore] <= 0, line[1]}; });
       return lines;
     });
   }

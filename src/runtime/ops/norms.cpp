@@ -63,7 +63,7 @@ class InstanceNorm final : public Operation {
   }
 
   /// It uses the epilogue's mean and variance, which a live norm after it would need too.
-  bool takes_terms(const Node& /*node*/) const override { return !is_live_; }
+  [[nodiscard]] bool takes_terms(const Node& /*node*/) const override { return !is_live_; }
 
   void queue(const Node& node, const Pass& pass, Run& run) const override {
     const IndexMap& samples = samples_of(node, run);
