@@ -44,7 +44,7 @@ Budget budget_of(const LabelOptions& options, Device device, MemoryInUse used) {
       host, options.memory ? weights + used.by_source : 0,
       used.by_source > 0 ? "the model and the cloud, whose format is read whole" : of_weights);
   budget.spill = budget.host / (on_gpu ? 2 : 16);
-  budget.buffer = std::clamp<std::int64_t>(budget.host / 1024, 1 << 14, 1 << 20);
+  budget.buffer = std::clamp<std::int64_t>(budget.host >> 25, 1, 32) << 15;
   budget.in_words = size_text(host) + " of memory";
   if (!on_gpu) return budget;
 

@@ -13,7 +13,7 @@ struct Budget {
   std::int64_t host;    ///< For a tile and for `spill` together.
   std::int64_t device;  ///< For a tile on a GPU.
   std::int64_t spill;   ///< For points that wait their turn. The rest of them go to a file.
-  std::int64_t buffer;  ///< For one read or write.
+  std::int64_t buffer;  ///< For one read or write: some whole blocks of that file.
   std::string in_words;
 };
 

@@ -15,7 +15,6 @@ class LabelOrder {
  public:
   LabelOrder(std::int64_t points, const Budget& budget, Spill& spill);
 
-  /// It stores a part for each run of `points` that lies in one block.
   void add(std::span<const std::int64_t> points, std::span<const std::int32_t> labels);
 
   [[nodiscard]] bool is_finished() const { return next_ == blocks_.size(); }
@@ -23,9 +22,16 @@ class LabelOrder {
   std::vector<std::int32_t> take();
 
  private:
+  /// Pairs of a place in the block and a label.
+  struct Block {
+    Shelf stored;
+    std::vector<double> pending = {};
+  };
+
   std::int64_t points_;
   std::int64_t block_points_;
-  std::vector<Shelf> blocks_;
+  std::vector<Block> blocks_;
+  std::size_t most_pending_;
   std::size_t next_ = 0;
 };
 

@@ -73,7 +73,8 @@ std::optional<std::int64_t> Labelling::done() const {
 void Labelling::read_part() {
   const std::int64_t width =
       std::max<std::int64_t>(std::ssize(source_.header.fields), input_.layout().width());
-  const std::int64_t count = std::min(1 + budget_.buffer / (8 * width), source_.points - read_);
+  const std::int64_t count =
+      std::clamp<std::int64_t>(budget_.buffer / (8 * width), 1, source_.points - read_);
   records_.append(input_.take(source_.read(read_, count)));
   read_ += count;
 }

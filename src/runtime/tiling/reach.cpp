@@ -29,15 +29,14 @@ bool is_global(const Node& node) {
 bool is_known(const Node& node) {
   return node.by_row || is_window(node) || is_link(node) || is_global(node) ||
          is_any(node, {"points", "input", "voxelize", "corners", "after", "all_rows", "crop",
-                       "rescale", "union", "select", "take", "coordinates"});
+                       "rescale", "union", "select", "take", "coordinates", "by_batch"});
 }
 
 std::string describe(const Graph& graph, int index) {
   const Node& node = graph.nodes[index];
   std::string_view name = node.is("top") ? "top-k selection" : node.name;
   if (is_global(node) && !node.is("instance_norm")) name = "global pooling";
-  if (is_any(node, {"whole", "batches", "by_batch", "reduce", "spread"}))
-    name = "reduction across rows";
+  if (is_any(node, {"whole", "batches", "reduce", "spread"})) name = "reduction across rows";
   return text("its ", name, " (node ", index, ")");
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -13,6 +14,8 @@
 
 namespace voxact::detail {
 namespace {
+
+constexpr std::int64_t kBlockBytes = 1 << 15;
 
 [[noreturn]] void fail(const char* verb, std::error_code cause = {errno, std::generic_category()}) {
   throw Error(text("cannot ", verb, " the temporary file that holds the scene's tiles: ",
@@ -49,7 +52,7 @@ class Spill::Chunk {
   Chunk(Spill& spill, std::span<const double> values)
       : spill_(spill), bytes_(static_cast<std::int64_t>(values.size_bytes())) {
     if (spill.resident_ + bytes_ > spill.quota_) {
-      offset_ = spill.write(std::as_bytes(values));
+      first_block_ = spill.write(std::as_bytes(values));
     } else {
       held_.assign(values.begin(), values.end());
       spill.resident_ += bytes_;
@@ -61,8 +64,7 @@ class Spill::Chunk {
 
   ~Chunk() {
     if (held_.empty()) {
-      // A file system that cannot do this gives the room back when the file is closed.
-      fallocate(spill_.file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_, bytes_);
+      spill_.release(first_block_);
     } else {
       spill_.resident_ -= bytes_;
     }
@@ -71,14 +73,14 @@ class Spill::Chunk {
   std::span<const double> values(std::vector<double>& room) const {
     if (!held_.empty()) return held_;
     room.resize(bytes_ / sizeof(double));
-    transfer("read", pread, spill_.file_, std::as_writable_bytes(std::span(room)), offset_);
+    spill_.read(first_block_, std::as_writable_bytes(std::span(room)));
     return room;
   }
 
  private:
   Spill& spill_;
   std::int64_t bytes_;
-  std::int64_t offset_ = 0;
+  std::int64_t first_block_ = kNoBlock;
   std::vector<double> held_;
 };
 
@@ -88,8 +90,35 @@ Spill::~Spill() {
 
 std::int64_t Spill::write(std::span<const std::byte> bytes) {
   if (file_ < 0) file_ = unnamed_file();
-  transfer("write", pwrite, file_, bytes, end_);
-  return std::exchange(end_, end_ + std::ssize(bytes));
+  const std::int64_t first = first_free_ == kNoBlock ? std::ssize(next_) : first_free_;
+  for (std::int64_t last = kNoBlock; !bytes.empty();) {
+    if (first_free_ == kNoBlock) {
+      next_.push_back(kNoBlock);
+      first_free_ = std::ssize(next_) - 1;
+    }
+    const std::int64_t block = first_free_;
+    first_free_ = std::exchange(next_[block], kNoBlock);
+    if (last != kNoBlock) next_[last] = block;
+    last = block;
+    const std::int64_t size = std::min(std::ssize(bytes), kBlockBytes);
+    transfer("write", pwrite, file_, bytes.first(size), block * kBlockBytes);
+    bytes = bytes.subspan(size);
+  }
+  return first;
+}
+
+void Spill::read(std::int64_t first, std::span<std::byte> bytes) const {
+  for (std::int64_t block = first; !bytes.empty(); block = next_[block]) {
+    const std::int64_t size = std::min(std::ssize(bytes), kBlockBytes);
+    transfer("read", pread, file_, bytes.first(size), block * kBlockBytes);
+    bytes = bytes.subspan(size);
+  }
+}
+
+void Spill::release(std::int64_t first) {
+  std::int64_t last = first;
+  while (next_[last] != kNoBlock) last = next_[last];
+  next_[last] = std::exchange(first_free_, first);
 }
 
 void Shelf::append(std::span<const double> records) {

@@ -24,13 +24,20 @@ class Spill {
   friend class Shelf;
   class Chunk;
 
-  /// Returns where they lie in the file.
+  static constexpr std::int64_t kNoBlock = -1;
+
+  /// Returns the first of the chain of blocks that holds them.
   std::int64_t write(std::span<const std::byte> bytes);
+  void read(std::int64_t first, std::span<std::byte> bytes) const;
+  void release(std::int64_t first);
 
   std::int64_t quota_;
   std::int64_t resident_ = 0;
   int file_ = -1;
-  std::int64_t end_ = 0;
+  /// The file is made of equal blocks, which are used again, so it grows only to the most that is
+  /// held at once. For each block, this has the next of its chain.
+  std::vector<std::int64_t> next_;
+  std::int64_t first_free_ = kNoBlock;
 };
 
 /// A list of records, in the order that they came. It is stored in the parts that it was given.

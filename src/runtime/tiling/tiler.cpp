@@ -166,7 +166,8 @@ void Tiler::cut(Part part) {
     bool has_own = false;
   };
   std::vector<Pile> piles(plan.tiles.size(), {{scene_.spill, layout.width()}});
-  const std::size_t full = ceil_div(scene_.budget.buffer / 8, layout.width()) * layout.width();
+  const std::size_t full =
+      std::max<std::int64_t>(1, scene_.budget.buffer / 8 / layout.width()) * layout.width();
   for (Pile& pile : piles) pile.buffer.reserve(full);
   part.points.drain([&](std::span<const double> records) {
     for (auto at = records.begin(); at != records.end(); at += layout.width()) {
