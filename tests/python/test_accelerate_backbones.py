@@ -202,9 +202,7 @@ def test_an_edge_that_moves_still_cuts_rows_off(inside):
         spconv.SparseConvTranspose3d(4, 2, 3, 2, 1),
     )
     twins = both_ways(layers, tight, lambda *found: [x.dense() for x in found], inside)
-    first, *others = clouds_of_each_parity()
-    twins.step(*first)
-    twins.assert_replays(*others)
+    twins.assert_replays(*clouds_of_each_parity())
 
 
 def test_an_inverse_layer_returns_from_rows_that_an_edge_has_cut():

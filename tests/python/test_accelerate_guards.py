@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import voxact
+import voxact.minkowski as ME
 from voxact._engine import ops
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -311,6 +312,26 @@ def test_what_cannot_be_recorded_is_refused_with_its_line(name):
         voxact.accelerate(model)(*cloud(dtype=torch.float32))
     assert norm.num_batches_tracked == 0
     assert not norm.running_mean.any()
+
+
+def test_a_model_of_stock_layers_is_refused_with_the_line_that_calls_it():
+    model = nn.Sequential(ME.MinkowskiConvolution(3, 4, 3, dimension=3), ME.MinkowskiDropout())
+    x, line = ME.SparseTensor(*cloud(dtype=torch.float32)), inspect.currentframe().f_lineno + 2
+    with pytest.raises(ValueError, match=rf'(?s)Dropout.*guards.py", line {line}\b'):
+        voxact.accelerate(model)(x)
+
+
+class Interpolates(nn.Module):
+    def forward(self, field):
+        return voxact.functional.interpolate(field.voxelize(2), field).features
+
+
+def test_coordinates_that_learn_are_left_to_eager_code():
+    features, rows = cloud(dtype=torch.float32)
+    points = (rows + torch.tensor([0, 0.3, 0.3, 0.3])).requires_grad_()
+    with pytest.warns(UserWarning, match="coordinates require a gradient"):
+        result = voxact.accelerate(Interpolates())(voxact.PointField(features, points))
+    assert torch.autograd.grad(result.sum(), points)[0].any()
 
 
 def test_a_gradient_of_the_users_own_is_refused():

@@ -150,3 +150,13 @@ class Places(nn.Module):
 
 def test_coordinates_serve_as_features_too():
     Twins(Places()).assert_replays()
+
+
+class OneSample(Places):
+    def forward(self, features, rows):
+        coordinates = torch.cat([rows.new_zeros(len(rows), 1), rows[:, 1:]], 1)
+        return self.net(ME.SparseTensor(features.repeat(1, 2), coordinates)).F
+
+
+def test_a_model_adds_the_batch_index_itself():
+    Twins(OneSample()).assert_replays()

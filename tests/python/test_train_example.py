@@ -2,12 +2,14 @@
 
 import os
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from helpers import run_python
 
+from examples import train
 from examples.labelled_scans import read_scan
 from examples.street_scene import simulate
 
@@ -47,6 +49,17 @@ def test_it_learns_as_the_baseline_does(options):
     assert "40/40" in result.stderr
     assert ours > trivial + 15
     assert abs(ours - plain) < 5
+
+
+@pytest.mark.filterwarnings("error:accelerate runs")
+def test_it_learns_as_well_accelerated_as_eagerly(options, monkeypatch, capsys):
+    for more in ([], ["--eager"]):
+        monkeypatch.setattr("sys.argv", ["train", *map(str, options), *more])
+        train.main()
+    printed = capsys.readouterr()
+    (fast, trivial), (eager, _) = scores(SimpleNamespace(stdout=printed.out, stderr=printed.err))
+    assert fast > trivial + 15
+    assert abs(fast - eager) < 3
 
 
 def test_it_learns_under_torchrun_and_saves_its_model(options, tmp_path):

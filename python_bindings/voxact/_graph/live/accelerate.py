@@ -1,9 +1,11 @@
 """Chooses, for each call of a model, between a replay, a new recording and an eager run."""
 
+import inspect
 import re
 import threading
+import traceback
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -19,14 +21,24 @@ from voxact._engine import (
     torch_private,
 )
 from voxact._graph import inputs
+from voxact._graph.forms import Cloud
 from voxact._graph.live import check
 from voxact._graph.live.edges import Unreplayable
 from voxact._graph.live.plan import Plan
 from voxact._graph.live.replay import Replayer
 from voxact._graph.live.survey import Survey
-from voxact._graph.live.trial import Bench, Refusal, UnfitCloud, features_in, running, with_copies
+from voxact._graph.live.trial import (
+    Bench,
+    NeedsGivenPoints,
+    Refusal,
+    UnfitCloud,
+    features_in,
+    running,
+    with_copies,
+)
 from voxact._graph.live.watch import Watch
 from voxact._graph.recorder import place_of
+from voxact._tape import places
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 _LEAST_POINTS = 8
@@ -70,6 +82,17 @@ def _bench_for(model: torch.nn.Module) -> Bench:
 def _reason(error: Exception) -> str:
     text = str(error) if isinstance(error, Unreplayable) else f"{type(error).__name__}: {error}"
     return re.sub(r"\bexport\b", "accelerate", text)
+
+
+def _with_a_line(refusal: str) -> ValueError:
+    """A model of stock layers has no line of the user's but the one that calls it."""
+    frame = next(
+        (x for x, _ in traceback.walk_stack(inspect.currentframe()) if places.is_users(x)), None
+    )
+    if frame is None or '\n  File "' in refusal:
+        return ValueError(refusal)
+    file, name = frame.f_code.co_filename, frame.f_code.co_name
+    return ValueError(f'{refusal}\n  File "{file}", line {frame.f_lineno}, in {name}')
 
 
 def _replay_ahead(replayer: Replayer, given: tuple[Any, ...]) -> Any:
@@ -119,7 +142,7 @@ class _Accelerator:
             self._pauses = pauses
         except _NO_INPUT_ERRORS as error:
             self._debt, self._pauses = debt, pauses
-            raise (ValueError(*error.args) if type(error) is Refusal else error) from None
+            raise (_with_a_line(str(error)) if type(error) is Refusal else error) from None
         except Exception as error:
             reason = _reason(error)
         try:
@@ -216,6 +239,12 @@ class _Accelerator:
         if len(cloud.features) < _LEAST_POINTS:
             raise UnfitCloud
         self._debt += _CALLS_PER_RECORDING
+        with suppress(NeedsGivenPoints):
+            return self._replayer(bench, cloud, mode)
+        bench.adopts = False
+        return self._replayer(bench, cloud, mode)
+
+    def _replayer(self, bench: Bench, cloud: Cloud, mode: tuple[Any, ...]) -> Replayer:
         trial = bench.record(cloud)
         if trial.recording.calling["needs_points"]:
             points = inputs.take_apart(cloud.arguments, trial.recording.calling, "first")

@@ -12,9 +12,11 @@ from voxact._graph.decisions import Follower
 from voxact._graph.forms import Output, as_leaf
 from voxact._graph.live.edges import Unreplayable
 from voxact._graph.live.plan import entries_of
+from voxact._graph.live.prelude import aten
 from voxact._graph.live.replay import Replayer
 from voxact._graph.live.trial import (
     Bench,
+    NeedsGivenPoints,
     Refusal,
     Trial,
     UnfitCloud,
@@ -51,7 +53,11 @@ def outline_of(trial: Trial) -> Outline:
         if not (roots := prelude.roots_of(x)):
             return x.tolist() if x.numel() <= 4096 else x.double().sum().item()
         own = [id(root) for root in roots if root is not recording.cloud.coordinates]
-        return own, prelude.program(given, [x]).outline()
+        steps = prelude.program(given, [x]).outline()
+        # Rules broadcast a weight to the example's rows, and then take one of them.
+        return own, [
+            step for step in steps if x is tape.origin or step[0] is not aten.expand.default
+        ]
 
     for node, entry in zip(
         recording.nodes, entries_of(recording.nodes, recording.ends), strict=True
@@ -73,7 +79,8 @@ def _difference(first: Outline, second: Outline) -> Unrecordable | None:
     for (where, node), (_, later) in zip(first.nodes, second.nodes, strict=False):
         if node != later:
             return Unrecordable(_DIFFERS, where)
-    return None if len(first.nodes) == len(second.nodes) else Unrecordable(_DIFFERS, where)
+    same = len(first.nodes) == len(second.nodes)
+    return None if same else Unrecordable(_DIFFERS, first.nodes[-1][0])
 
 
 def require_general(bench: Bench, first: Outline, trial: Trial) -> None:
@@ -84,11 +91,13 @@ def require_general(bench: Bench, first: Outline, trial: Trial) -> None:
     for way in [fixed] if adopts else [calling, fixed]:
         try:
             second = outline_of(bench.record(with_copies(inputs.another(cloud, way))))
-        except (UnfitCloud, ValueError, IndexError, AssertionError):
+        except (UnfitCloud, NeedsGivenPoints, ValueError, IndexError, AssertionError):
             continue  # Such as a level of one row, or a sample that the model has no room for.
         if (error := _difference(first, second)) is None:
             return
         if first.assumed == second.assumed:
+            if adopts:
+                raise NeedsGivenPoints
             raise Refusal(*refusals.refusal("accelerate", [error]).args)
 
 

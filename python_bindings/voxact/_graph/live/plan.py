@@ -60,7 +60,7 @@ def _moving_norms(tape: LiveTape, ends: list[Node]) -> list[Node]:
 
 def _require_unedited(trial: Trial) -> None:
     """A dict that the model fills and returns is filled by a replay too."""
-    names, filled = trial.recording.cloud.layout["names"], []
+    names, filled = trial.recording.cloud.layout["names"], list[arguments.Path]()
     waiting = [trial.recording.calling["returns"]]
     while waiting:
         form = waiting.pop() or {}
@@ -153,6 +153,8 @@ class Plan:
 
     def prepare(self, cloud: Cloud, given: Sequence[Tensor]) -> Step | str:
         """`given` are the signature's tensors. A string says why this recording does not fit."""
+        if cloud.coordinates.requires_grad and torch.is_grad_enabled():
+            raise Unreplayable("its coordinates require a gradient, which a replay does not give")
         with torch.no_grad():
             looked = self._look(given)
         coordinates = looked.pop(0) if self._adopts else cloud.coordinates.detach()

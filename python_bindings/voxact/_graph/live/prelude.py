@@ -91,7 +91,6 @@ class Program:
         return [
             (step.operator, [x.shape if isinstance(x, Tensor) else x for x in step.leaves])
             for step in self._steps
-            if step.operator is not aten.expand.default  # Rules broadcast to the example's rows.
         ]
 
     def __call__(self, given: Sequence[Any]) -> list[Tensor]:

@@ -39,6 +39,10 @@ class UnfitCloud(Exception):
     """Nothing can be learnt from this cloud, though the next may do."""
 
 
+class NeedsGivenPoints(Exception):
+    """The graph must compute its coordinates itself, from those that the model is given."""
+
+
 @contextmanager
 def plainly() -> Iterator[None]:
     before, running.plainly = getattr(running, "plainly", False), True
@@ -116,6 +120,7 @@ class Bench:
         self.model, self.watch = model, watch
         tensors = [x.detach() for _, x in watch.survey.tensors if x.layout is torch.strided]
         self._before = [(x, x.clone()) for x in tensors]
+        self.adopts = True  # Whether coordinates that torch computes may be the graph's points.
         self._recorders: list[LiveRecorder] = []
         self._vectors = [x for x in tensors if x.dim() < 2]
         norms = (dict(module.named_buffers(recurse=False)) for _, module in watch.survey.modules)
@@ -165,12 +170,9 @@ class Bench:
         return with_copies(cloud)._replace(arguments=copies)
 
     def record(self, cloud: Cloud, follower: Follower | None = None) -> Trial:
-        """Computed coordinates become the graph's points, unless the given ones are needed too."""
         generators = _Generators(self.watch.survey.generators)
         try:
-            with suppress(_NeedsGivenPoints):
-                return self._record(cloud, True, follower)
-            return self._record(cloud, False, follower)
+            return self._record(cloud, follower)
         finally:
             if generators.were_used():
                 self._refuse_random(generators, cloud)
@@ -185,8 +187,8 @@ class Bench:
             cause = "it draws random numbers in Python, and a replay would reuse this call's"
             raise refusal(cause, type(self.model).__name__, line) from None
 
-    def _record(self, cloud: Cloud, adopts: bool, follower: Follower | None) -> Trial:
-        tape = LiveTape(cloud, self._counters, adopts)
+    def _record(self, cloud: Cloud, follower: Follower | None) -> Trial:
+        tape = LiveTape(cloud, self._counters, self.adopts)
         tape.follower = follower
         recorder, cached = LiveRecorder(self.model, tape), torch.is_autocast_cache_enabled()
         self._recorders.append(recorder)
@@ -203,21 +205,17 @@ class Bench:
                 if tape.met_no_rows:
                     raise UnfitCloud from None
                 if tape.origin is not None:
-                    raise _NeedsGivenPoints from None
+                    raise NeedsGivenPoints from None
                 raise Refusal(*error.args) from None
             finally:
                 torch.set_autocast_cache_enabled(cached)
                 tape.assume_counters()
                 tape.prelude.undo_writes()
         if not set(tape.outdated).isdisjoint(needed_for(recording.ends, tape.nodes)):
-            raise _NeedsGivenPoints
+            raise NeedsGivenPoints
         for _, where in (*tape.prelude.writes, *tape.prelude.counts):
             raise Unreplayable(f"it writes to a parameter or a buffer, in {named_line(where)}")
         return Trial(recording, recorder, moved)
-
-
-class _NeedsGivenPoints(Exception):
-    pass
 
 
 def with_copies(cloud: Cloud) -> Cloud:

@@ -26,6 +26,7 @@ from voxact.spconv.pytorch._geometry import get_conv_output_size, get_deconv_out
 from voxact.spconv.pytorch.core import SparseConvTensor, level_of
 
 NO_EDGE = 2**31 - 1
+_CLOSE = 4
 Axes = list[Any]  # An int or a Number for each.
 
 
@@ -121,11 +122,14 @@ class Grid:
         }
         for node, bounds in bounded.items():
             self.shape_of(node if node.op == "after" else node.inputs[2], bounds)
+        # A grid that fits its cloud closely would soon cut rows off.
+        margins = zip(self._shape, self._top, strict=True)
+        fits = all(0 < value_of(size) - value_of(top) <= _CLOSE for size, top in margins)
         crops = False
         for axis in (axis for axis, is_free in enumerate(self.is_free) if is_free):
-            if self._stays_inside(axis, [*self._levels.values()]):
+            if not fits and self._stays_inside(axis, [*self._levels.values()]):
                 continue
-            if may_crop and self._stays_inside(axis, [(self._shape, self._top)]):
+            if (fits or may_crop) and self._stays_inside(axis, [(self._shape, self._top)]):
                 crops = all(shape[axis] > 0 for shape, _ in self._levels.values())
             else:
                 self.fix([axis])
