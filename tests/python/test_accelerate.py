@@ -150,6 +150,10 @@ MIDDLES = {
     "an unused norm": lambda: Around(lambda m, x: (m.norm(x * x), x)[1], norm=nn.BatchNorm1d(4)),
     "group norm": lambda: Around(lambda m, x: m.norm(x), norm=nn.GroupNorm(1, 4)),
     "detached features": lambda: Around(lambda m, x: x * x.detach().tanh() + x.data),
+    "a detached view beside its features": lambda: Around(
+        lambda m, x: x * x.detach() + torch.cat([x[:, :1].detach(), x[:, 1:]], 1)
+    ),
+    "rounding": lambda: Around(lambda m, x: x + ((4 * x).round() / 4 - x).detach()),
     "straight through": lambda: Around(lambda m, x: x + (x.clamp(-0.1, 0.1) - x).detach()),
     "detached weights": lambda: Around(
         lambda m, x: (x * m.scale.detach() + m.scale.data) * m.scale, scale=vector()

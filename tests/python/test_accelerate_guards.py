@@ -128,6 +128,15 @@ def test_a_replay_that_ran_ahead_of_the_guard_is_thrown_away():
     twins.assert_replays(cloud(), cloud())
 
 
+def test_an_equal_number_needs_no_recording():
+    twins = scaled()
+    twins.step(*cloud())
+    twins.fast.scale.norm.momentum = float("0.1")
+    with counting_replays() as replays:
+        twins.step(*cloud())
+    assert replays.call_count == 1
+
+
 def test_a_closure_is_watched():
     gain = 1.0
     twins = Twins(Around(lambda m, x: x * gain))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxact._engine.torch_private import in_autograd_function, saved_tensor_hooks
+from voxact._engine.torch_private import in_autograd_function, saved_tensor_hooks, tree_map
 from voxact._graph.decisions import Follower
 from voxact._graph.forms import Cloud
 from voxact._graph.live.numbers import Assumptions, Number
@@ -183,11 +183,27 @@ class LiveTape(Tape):
             if tensor in self._detached or (tensor.requires_grad and not torch.is_grad_enabled()):
                 raise Unrecordable("it writes to features behind autograd's back")
         outer = self._operands
+        a = a if outer or not self._learning else self._told_apart(a)
         self._operands = outer or tensors_in([x for name, x in a.items() if name != "result"])
         try:
             return super().apply(library, a, contents)
         finally:
             self._operands = outer
+
+    def _told_apart(self, a: Arguments) -> Arguments:
+        """Features that meet a detached view of themselves get memory of their own for that."""
+        operands = {name: x for name, x in a.items() if name != "result"}
+        learning = {memory_of(x) for x in tensors_in(operands) if x.requires_grad}
+
+        def apart(x: Any) -> Any:
+            meets = isinstance(self.content(x), Table) and memory_of(x) in learning
+            if not meets or not self._stops_gradients(x):
+                return x
+            self.write(twin := x.clone(), self.flat(x), x)
+            self.mark(twin, self.sample_of(x))
+            return twin
+
+        return a | tree_map(apart, operands)
 
     def _stops_gradients(self, tensor: Tensor) -> bool:
         """A rule's own views do not say, so the operands that they are views of do."""

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from voxact._engine.torch_private import CALL_HOOKS, MEMBERS, DisableTorchFunction
 from voxact._graph.live.prelude import distinct
-from voxact._graph.live.survey import Place, Survey
+from voxact._graph.live.survey import Entry, Place, Survey
 
 _ABSENT = object()
 _GAP = (_ABSENT,)  # Between two containers, so that an item cannot move from one to the next.
@@ -26,6 +26,13 @@ _learns, _dtype = attrgetter("requires_grad"), attrgetter("dtype")
 def _identities(items: tuple[Any, ...]) -> bytes:
     """The tuple's pointers. Comparing them by `is` would take seven times as long."""
     return ctypes.string_at(id(items) + tuple.__basicsize__, _POINTER * len(items))
+
+
+def _equal(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """A scheduler may assign a number that is equal to the one before, in every step."""
+    others = ((x, y) for x, y in zip(first, second, strict=False) if x is not y)
+    equal = (type(x) is type(y) and type(x) in (int, float, str) and x == y for x, y in others)
+    return len(first) == len(second) and all(equal)
 
 
 def _items(container: Any) -> dict[Any, Any]:
@@ -53,6 +60,14 @@ def _refill(container: Any, items: dict[Any, Any]) -> None:
     else:
         for name, item in items.items():
             object.__setattr__(container, name, item)
+
+
+def _put_back(entry: Entry, value: Any) -> None:
+    name, is_class = entry.place.name, isinstance(entry.owner, type)
+    if value is _ABSENT:
+        delattr(entry.owner, name) if is_class else entry.members.pop(name)
+    else:
+        setattr(entry.owner, name, value) if is_class else entry.members.update({name: value})
 
 
 def _holds_sizes(tensor: Tensor) -> bool:
@@ -84,8 +99,6 @@ class Watch:
         self._tensors = distinct(x for x in (*self._tensors, *tensors) if x.layout is torch.strided)
         # An alias keeps the memory, which an assignment to `.data` would free.
         self._aliases = [x.detach() for x in self._tensors]
-        self._shaped = [x for x in self._tensors if x.dim() > 1]
-        self._shapes = [x for x in self._aliases if x.dim() > 1]
         self._learning, self._layout = [*map(_learns, self._tensors)], self._layout_now()
 
     def _flatten(self) -> None:
@@ -112,7 +125,8 @@ class Watch:
         return [*map(Tensor.tolist, self._valued), *(x.tobytes() for _, x in self.survey.arrays)]
 
     def holds(self) -> bool:
-        if _identities(self._objects_now()) != self._identities:
+        now = self._objects_now()
+        if _identities(now) != self._identities and not _equal(now, self._objects):
             return False
         # A mode such as `torch.device` would be called for each tensor.
         with DisableTorchFunction():
@@ -129,7 +143,7 @@ class Watch:
 
     def tensors_stay(self) -> bool:
         return self._layout_now() == self._layout and all(
-            map(Tensor.is_set_to, self._shaped, self._shapes)
+            map(Tensor.is_set_to, self._tensors, self._aliases)
         )
 
     def _changes(self) -> Iterator[Place]:
@@ -176,17 +190,9 @@ class Watch:
         for _, container, before in (*self._namespaces, *self._containers):
             if changed and not _same_items(_items(container), before):
                 _refill(container, before)
-        for (place, owner, members), before in self._entries:
-            if members.get(place.name, _ABSENT) is before:
-                continue
-            if isinstance(owner, type):
-                delattr(owner, place.name) if before is _ABSENT else setattr(
-                    owner, place.name, before
-                )
-            else:
-                members.pop(place.name) if before is _ABSENT else members.update(
-                    {place.name: before}
-                )
+        for entry, before in self._entries:
+            if entry.members.get(entry.place.name, _ABSENT) is not before:
+                _put_back(entry, before)
         for tensor, alias in zip(self._tensors, self._aliases, strict=True):
             if not tensor.is_set_to(alias):
                 tensor.data, changed = alias, changed or "the `data` of a tensor"
