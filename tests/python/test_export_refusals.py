@@ -129,6 +129,7 @@ def test_the_dialects_row_counts_are_guarded_too():
         lambda x: x.shape[0],
         lambda x: len(x.unique_index),
         lambda x: len(x.decomposed_features),
+        lambda x: len([{"scores": f} for f in x.decomposed_features]),
         lambda x: x.coordinate_manager.number_of_unique_batch_indices(),
     ):
         with pytest.raises(ValueError, match=COUNT):

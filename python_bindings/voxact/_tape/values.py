@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from voxact._engine.torch_private import tree_flatten
+
 if TYPE_CHECKING:
     from voxact._tape.tape import Tape
 
@@ -17,6 +19,10 @@ REFUSED = (
 )
 _ORDER = itertools.count()
 _CUTS = ("slice", "select", "split", "split_with_sizes", "unbind", "unfold", "as_strided")
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, Tensor)]
 
 
 def either(a: Arguments, *names: str) -> Any:
