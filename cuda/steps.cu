@@ -15,10 +15,20 @@ __global__ void write_bytes(std::byte* to, const __grid_constant__ InlineBytes b
   if (index < count) to[index] = bytes[index];
 }
 
+/// An item is a word, or what is left of the last one.
 struct ClearWords {
-  Word64* to;
+  std::byte* to;
+  std::int64_t bytes;
 
-  __device__ void operator()(std::int64_t item, int /*plane*/) const { to[item] = 0; }
+  static constexpr std::int64_t kWord = sizeof(Word64);
+
+  __device__ void operator()(std::int64_t item, int /*plane*/) const {
+    if ((item + 1) * kWord <= bytes) {
+      reinterpret_cast<Word64*>(to)[item] = 0;
+      return;
+    }
+    for (std::int64_t at = item * kWord; at < bytes; ++at) to[at] = std::byte{0};
+  }
 };
 
 }  // namespace
@@ -38,10 +48,9 @@ void launch_upload(void* to, const void* from, std::size_t bytes, const Backend&
 }
 
 void launch_clear(void* memory, std::size_t bytes, const Backend& backend) {
-  if (bytes % sizeof(Word64) != 0)
-    throw Error("a graph can only clear whole words; this is a fault in Voxact");
-  launch_any<256, StepList<ClearWords>>(Step::of(ClearWords{static_cast<Word64*>(memory)}),
-                                        bytes / sizeof(Word64), 1, backend);
+  const ClearWords clear{static_cast<std::byte*>(memory), static_cast<std::int64_t>(bytes)};
+  launch_any<256, StepList<ClearWords>>(Step::of(clear), ceil_div(clear.bytes, ClearWords::kWord),
+                                        1, backend);
 }
 
 cudaError_t query_loaded_code(cudaFuncAttributes& attributes) {
