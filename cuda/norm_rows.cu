@@ -18,9 +18,19 @@ struct Arrangement {
   int lanes;
 };
 
+/// `loaded`, as whole words whose making the compiler cannot see. It would otherwise take 16-bit
+/// elements apart right after each load, which waits for that load before the next can start.
+template <class Loaded>
+__device__ __forceinline__ Loaded kept_whole(const Loaded& loaded) {
+  auto words = reinterpret_bits<std::array<std::uint32_t, sizeof(Loaded) / 4>>(loaded);
+#pragma unroll
+  for (std::uint32_t& word : words) asm volatile("" : "+r"(word));
+  return reinterpret_bits<Loaded>(words);
+}
+
 /// The last rows come first, as in RowRuns. An extra block at the end moves any running moments.
 template <int kBatch, class E, template <class> class Kind>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, (std::is_same_v<Kind<E>, NormalizeRows<E>> ? 4 : 3))
     write_rows(const __grid_constant__ Kind<E> given, Arrangement at) {
   using Body = Kind<E>;
   constexpr int kWidth = Values<E>::kWidth;
@@ -60,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, 3)
   if (!works) return;
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
-    if (row(i) >= 0) body.write(row(i), pack, folded[own].factors, loaded[i]);
+    if (row(i) >= 0) body.write(row(i), pack, folded[own].factors, kept_whole(loaded[i]));
   }
 }
 

@@ -84,7 +84,7 @@ void convolve_fused(const ConvProblem& problem, const ConvPlan& plan, Backend& b
     case DType::kBFloat16: launch_on<BFloat16>(path, launch); break;
     default: launch_on<float>(path, launch);
   }
-  if (problem.moments.wanted()) merge_group_moments(moments, problem, backend);
+  if (problem.moments.wanted()) combine_group_moments(moments, problem, backend);
 }
 
 }  // namespace voxact::detail::gpu

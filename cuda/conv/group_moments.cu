@@ -29,8 +29,8 @@ struct Sums {
 /// A block for each band. Even threads take its first two columns, and odd ones the others. Sums
 /// are about the first group's mean, so a large mean costs no precision.
 __global__ void __launch_bounds__(kThreads)
-    merge_groups(const GroupMoments from, const Row* live_rows, int channels,
-                 const ColumnMoments to) {
+    combine_groups(const GroupMoments from, const Row* live_rows, int channels,
+                   const ColumnMoments to) {
   __shared__ Sums of_warps[kWarps][2];
   const int side = threadIdx.x % 2;
   const int column = blockIdx.x * GroupMoments::kBand + side * 2;
@@ -88,10 +88,10 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void merge_group_moments(const GroupMoments& groups, const ConvProblem& problem,
-                         const Backend& backend) {
+void combine_group_moments(const GroupMoments& groups, const ConvProblem& problem,
+                           const Backend& backend) {
   const int bands = ceil_div(problem.out_channels, GroupMoments::kBand);
-  launch(merge_groups, {"a merge of moments", bands, kThreads}, backend, groups,
+  launch(combine_groups, {"a sum of moments", bands, kThreads}, backend, groups,
          problem.map.live_rows, problem.out_channels, problem.moments);
 }
 

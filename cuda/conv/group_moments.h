@@ -1,5 +1,5 @@
 // The moments of a convolution's result. Its kernel leaves those of each group of 64 positions,
-// which no tile cuts, and a second kernel merges the groups in a fixed order.
+// which no tile cuts, and a second kernel combines the groups in a fixed order.
 #pragma once
 
 #include "core/backend.h"
@@ -14,7 +14,7 @@ struct alignas(16) TwoMoments {
 };
 
 struct GroupMoments {
-  /// The columns whose moments fill a sector, and which one block merges.
+  /// The columns whose moments fill a sector, and which one block combines.
   static constexpr int kBand = 4;
 
   TwoMoments* moments = nullptr;  ///< [band][group][kBand / 2]. Null: nothing is measured.
@@ -27,7 +27,7 @@ struct GroupMoments {
   }
 };
 
-void merge_group_moments(const GroupMoments& groups, const ConvProblem& problem,
-                         const Backend& backend);
+void combine_group_moments(const GroupMoments& groups, const ConvProblem& problem,
+                           const Backend& backend);
 
 }  // namespace voxact::detail::gpu

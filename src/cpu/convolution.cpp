@@ -56,7 +56,7 @@ class CpuConvolution {
       for (int row = 0; measures && row < rows; row += kGroupRows)
         measure_group(first + row, own + row * width_, moments);
     });
-    if (measures) moments.merge(problem_.moments);
+    if (measures) moments.combine(problem_.moments);
   }
 
  private:

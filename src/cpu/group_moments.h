@@ -1,5 +1,5 @@
 // The moments of a convolution's result: those of each group of 64 positions while it is in the
-// cache, and then a merge in the order of the groups, so no bit depends on the threads.
+// cache, and then their sum in the order of the groups, so no bit depends on the threads.
 #pragma once
 
 #include <algorithm>
@@ -39,7 +39,7 @@ class GroupMoments {
     }
   }
 
-  void merge(const ColumnMoments& out) const {
+  void combine(const ColumnMoments& out) const {
     std::vector<double> means(columns_);
     std::vector<double> spreads(columns_);
     double rows = 0;

@@ -76,7 +76,7 @@ TEST_P(ConvMoments, KeepTheirPrecisionUnderALargeMean) {
 }
 
 TEST_P(ConvMoments, FollowTheCountOfACaptureAndNotItsCapacity) {
-  // On a GPU, so many that each persistent block takes several tiles, and each merging thread
+  // On a GPU, so many that each persistent block takes several tiles, and each combining thread
   // several groups.
   const Points all =
       distinct(random_points({.points = on_gpu() ? 70'000 : 500, .extent = on_gpu() ? 90 : 12}));

@@ -115,10 +115,10 @@ TEST_P(Gradients, LeakNothingWhenEachAllocationFailsInTurn) {
   int refusals = 0;
   for (bool refused = true; refused; ++refusals) {
     {
-      const ConvCase made = make_case({.shape = {.size = 2}, .cloud = {.points = 40}});
+      const ConvCase made = make_case({.shape = {.size = 3, .stride = 2}, .cloud = {.points = 40}});
       const Tensor upstream = random(DType::kFloat32, {made.out.view.shape[0], 8});
       const auto backward = [&] {
-        input_gradient(made.map, {upstream, made.weights, made.out}, context_);
+        input_gradient(made.map, {upstream, made.weights, made.features}, context_);
         weight_gradient(made.map, {made.features, upstream, made.weights}, context_);
       };
       allocator_.refuse_in = refusals;
