@@ -37,7 +37,7 @@ struct Operands {
 
 Plain plainly(const Form& form, const Operands& in, const Vector& found) {
   const std::size_t width = form.channels;
-  const auto rows = static_cast<double>(in.x.size() / width);
+  const auto rows = static_cast<double>(in.x.size()) / form.channels;
   const Vector zeros(width);
   Plain plain{zeros, zeros, in.x, in.x, in.x, zeros, zeros};
   const auto each = [&](const auto& visit) {
