@@ -77,18 +77,25 @@ def sparseconvnet(case: Case) -> Iterator[Row]:
     return time_network(ScnUNet(voxact.sparseconvnet), case, rows[(rows < 4096).all(1)])
 
 
+def on_detector_grid(rows: Tensor) -> Tensor:
+    """It has 40 cells up and 1,440 a side, and its rows are (batch, z, y, x). Rows that fit it
+    already stay as they are."""
+    size = rows.new_tensor([40, 1440, 1440])
+    if (rows[:, 1:] < size).all():
+        return rows
+    cells = rows[:, [0, 3, 2, 1]].double()
+    cells[:, 1:] /= ((cells[:, 1:].amax(0) + 1) / size).clamp(min=1)
+    return voxact.insert_coordinates(cells).coordinate_map.coordinates()
+
+
 def spconv(case: Case) -> Iterator[Row]:
     """A U-Net, a detector's backbone and a wide decoder in the style of spconv's users, eager."""
     api, rows = voxact.spconv.pytorch, case.coordinates - case.coordinates.amin(0)
     detector = Detector(api)
     detector.samples = int(rows[:, 0].max()) + 1
-    # The detector's grid has 40 cells up and 1,440 a side, and its rows are (batch, z, y, x).
-    cells = rows[:, [0, 3, 2, 1]].double()
-    cells[:, 1:] /= ((cells[:, 1:].amax(0) + 1) / cells.new_tensor([40, 1440, 1440])).clamp(min=1)
-    on_grid = voxact.insert_coordinates(cells).coordinate_map.coordinates()
     for name, network, given in (
         ("U-Net", spconv_unet(api), rows),
-        ("detector", detector, on_grid),
+        ("detector", detector, on_detector_grid(rows)),
         ("decoder", Decoder(api), rows),
     ):
         for row in time_network(network, case, given):

@@ -1,5 +1,6 @@
 """Whole networks of other kinds than U-Nets train through an accelerated model."""
 
+import numpy as np
 import pytest
 import torch
 from accelerate_helpers import Twins, cloud, counting_replays
@@ -9,6 +10,7 @@ import voxact
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
 import voxact.spconv.pytorch as spconv
+from benchmarks import accelerated
 from voxact._graph.live import check
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -160,3 +162,16 @@ class OneSample(Places):
 
 def test_a_model_adds_the_batch_index_itself():
     Twins(OneSample()).assert_replays()
+
+
+def test_the_benchmark_checks_and_times_a_network(device, tmp_path, monkeypatch, capsys):
+    np.save(tmp_path / "scan.npy", cloud(200, samples=1)[1].cpu().numpy())
+    words = [tmp_path, "--networks", "detector", "--work", "inference", "--device", device.type]
+    monkeypatch.setattr("sys.argv", ["accelerated", *map(str, words)])
+    with torch.device("cpu"):
+        accelerated.main()
+    names, figures = map(str.split, capsys.readouterr().out.splitlines()[1:])
+    row = dict(zip(names, figures, strict=True))
+    assert (row["workload"], row["network"]) == ("scan", "detector")
+    assert float(row["error"]) < 1e-2
+    assert {"eager_ms", "ms"} <= row.keys()
