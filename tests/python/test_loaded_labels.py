@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from command_helpers import assert_best, run
+from command_helpers import run
 from export_helpers import cells, export_segmenter
 
 import voxact
@@ -28,7 +28,7 @@ def test_it_shows_its_settings(model):
 
 
 def test_every_form_of_a_cloud_gets_the_models_labels_and_scores(model, device):
-    points = (torch.rand(700, 4) * torch.tensor([6, 6, 6, 1])).cpu()
+    points = torch.rand(700, 4, device="cpu") * torch.tensor([6, 6, 6, 1], device="cpu")
     np.savetxt("scan.csv", points.numpy(), delimiter=",", header="x,y,z,intensity", comments="")
     with torch.device("cpu"):
         voxels = voxact.voxelize(points[:, :3].double(), 0.5)
@@ -38,7 +38,8 @@ def test_every_form_of_a_cloud_gets_the_models_labels_and_scores(model, device):
     loaded = voxact.load("m")
     torch.testing.assert_close(loaded.scores(points, device=device), expected, atol=1e-4, rtol=1e-4)
     labels = loaded.label(points.to(device), device=device)
-    assert_best(labels, loaded.scores(points, device=device))
+    assert torch.equal(labels, loaded.scores(points, device=device).argmax(1).int())
+    assert len(labels.unique()) > 1
     for cloud, options in (
         ("scan.csv", {}),
         (voxact.read_cloud("scan.csv"), {}),

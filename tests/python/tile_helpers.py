@@ -107,9 +107,10 @@ def spconv_like(levels, reduction="mean", size=40):
     model = spconv.SparseSequential(
         spconv.SubMConv3d(2, WIDTH, 3), *inner, spconv.SubMConv3d(WIDTH, CLASSES, 3, dilation=2)
     )
-    features, places = _example()
-    cells = places.int().unique(dim=0)
-    return model, spconv.SparseConvTensor(features[: len(cells)], cells, [size] * 3, 1)
+    # Every cell, since a dilated and strided window may read only one in eight.
+    cells = torch.cartesian_prod(*map(torch.arange, (1, 8, 8, 8))).int()
+    features = torch.randn(len(cells), 2, dtype=torch.float64)
+    return model, spconv.SparseConvTensor(features, cells, [size] * 3, 1)
 
 
 def pruning(levels, reduction="mean", size=None):
