@@ -286,6 +286,15 @@ def test_each_sample(function):
     assert_serves_other_clouds(shaken(Of(function, **layers())), minkowski)
 
 
+def test_samples_on_the_same_sites_may_be_added_to_other_rows():
+    x = indexed(100, 1)
+    indices = x.indices.repeat_interleave(2, 0)
+    indices[1::2, 0] = 1
+    x = spconv.SparseConvTensor(x.features.repeat(2, 1), indices, [12] * 3, 2)
+    model = Of(lambda m, x: sparse_add(x, m.a(x)), a=spconv.SparseConv3d(3, 3, 3, padding=1))
+    assert_same(voxact.compile(model, x)(x), model(x))
+
+
 def test_a_list_has_an_entry_for_each_sample_of_the_stated_batch():
     model = Of(lambda _, x: [x.features[x.indices[:, 0] == b] for b in range(x.batch_size)])
     compiled, x = voxact.compile(model, indexed(300, 2)), indexed(100, 3)

@@ -1,6 +1,7 @@
 """A model's arguments, as the coordinates and features that the runtime takes."""
 
 import math
+import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -192,7 +193,8 @@ def samples_of(cloud: Cloud, rows: Tensor, calling: dict[str, Any]) -> int:
 
 
 def another(cloud: Cloud, calling: dict[str, Any]) -> Cloud:
-    """The first three quarters of the points; and the first eighth again, as a further sample."""
+    """The first three quarters of the points; and an eighth again, as a further sample. That
+    eighth comes from the largest sample alone, so distinct points stay distinct."""
     coordinates, features = cloud.coordinates, cloud.features
     kept, again = (3 * len(features) + 3) // 4, (len(features) + 7) // 8
     added, column = coordinates[:0], _batch_column(coordinates, calling)
@@ -202,7 +204,11 @@ def another(cloud: Cloud, calling: dict[str, Any]) -> Cloud:
         # With every sample kept, there is one more than before.
         kept = kept if set(batches[:kept]) == set(batches) else len(features)
     if column is not None and calling.get("fixed_samples") is None:
-        added = coordinates[: again + (kept + again == len(features))].clone()
+        own = coordinates[coordinates[:, column] == statistics.mode(batches)]
+        again = min(again, len(own))
+        if kept + again == len(features):  # The two clouds must differ in size.
+            again, kept = (again + 1, kept) if again < len(own) else (again, len(features))
+        added = own[:again].clone()
         added[:, column] = max(batches) + 1
         samples = samples and max(samples, int(max(batches)) + 2)
     else:
