@@ -89,6 +89,11 @@ int Backward::new_like(int value) {
   return index;
 }
 
+int Backward::in_place_of(int gradient) {
+  const bool is_free = program_.values[gradient].owner == gradient && holders_[gradient] == 0;
+  return is_free ? gradient : new_like(gradient);
+}
+
 int Backward::columns_of(int value, int first, int count) {
   Value part = program_.values[value];
   part.column += first;
@@ -109,12 +114,15 @@ int Backward::saved(int index) {
 }
 
 void Backward::give(int index, int gradient) {
-  if (wants(index)) given_[index].push_back(gradient);
+  if (!wants(index)) return;
+  given_[index].push_back(gradient);
+  ++holders_[program_.values[gradient].owner];
 }
 
 std::optional<int> Backward::take(int index) {
   std::optional<int> total;
   for (const int part : std::exchange(given_[index], {})) {
+    --holders_[program_.values[part].owner];
     if (!total) {
       total = part;
       continue;

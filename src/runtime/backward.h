@@ -11,8 +11,8 @@
 
 namespace voxact::detail {
 
-/// A gradient is a value with the rows, channels and dtype of the one that it is for. No task
-/// writes to a gradient that it did not make, so several values may be given the same one.
+/// A gradient is a value with the rows, channels and dtype of the one that it is for. Several
+/// nodes may be given the same one.
 class Backward {
  public:
   /// `passes` has the copies that the memory plan drops too.
@@ -29,6 +29,9 @@ class Backward {
 
   int new_value(int rows, int channels, DType dtype);
   int new_like(int value);
+  /// For the one task that reads a gradient last, element by element: the gradient itself if no
+  /// other node has it, and else a new value like it.
+  int in_place_of(int gradient);
   /// Some columns of a value, where they lie.
   int columns_of(int value, int first, int count);
   /// A value with a node's features, for a task that is added next. It may be made again, so that
@@ -55,6 +58,7 @@ class Backward {
   Program& program_;
   std::vector<std::vector<const Pass*>> passes_;  ///< By their result.
   std::vector<std::vector<int>> given_;           ///< By node.
+  std::map<int, int> holders_;                    ///< By owner: how often it is among those.
   std::vector<Task> tasks_;
   std::vector<Task> preparations_;
   std::map<int, int> remade_;

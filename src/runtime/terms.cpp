@@ -131,12 +131,15 @@ std::optional<int> derive_terms(const Pass& pass, int gradient, Backward& backwa
     own.features = pass.source;
   }
 
+  const bool wants_residual = terms.residual && backward.wants(*terms.residual);
   if (wants_features && changes) {
-    own.of_features = backward.new_like(gradient);
+    // With no activation, the residual takes the result's gradient as it is.
+    const bool is_kept = (wants_residual && !terms.slope) || own.features == gradient;
+    own.of_features = is_kept ? backward.new_like(gradient) : backward.in_place_of(gradient);
     if (!pass.operation) own.added = backward.take(pass.source);
   }
   const int inner = own.of_features.value_or(gradient);
-  if (terms.residual && backward.wants(*terms.residual)) {
+  if (terms.residual && wants_residual) {
     const bool is_inner = own.of_features && !own.added && !terms.has_moments() && !terms.scale;
     if (terms.slope && !is_inner) own.of_residual = backward.new_like(gradient);
     backward.give(*terms.residual, own.of_residual.value_or(terms.slope ? inner : gradient));

@@ -17,8 +17,9 @@ using detail::LiveGraph;
 
 std::string text_of(const Tensor& bytes) {
   const ConstTensorView view = read(bytes, "the graph");
-  if (view.device != Device::cpu() || view.dtype != DType::kInt32 || view.rank != 1)
-    throw InvalidArgument("a graph must be a vector of int32 on the CPU");
+  if (view.device != Device::cpu() || view.dtype != DType::kInt32 || view.rank != 1 ||
+      view.shape[0] > 1 << 26)
+    throw InvalidArgument("a graph must be a vector of at most 2^26 int32 on the CPU");
   std::string text;
   for (std::int64_t at = 0; at < view.shape[0]; ++at)
     text += static_cast<char>(static_cast<const std::int32_t*>(view.data)[at * view.strides[0]]);
