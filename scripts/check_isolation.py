@@ -21,6 +21,21 @@ SORTS_IN_SOURCE = re.compile(
     r"|\.(?:unique\w*|coalesce|topk|kthvalue|median|mode|index_put_?)\(",
     re.IGNORECASE,
 )
+# These are no path of the engine's. They order lists of axes, arguments or messages, or repeat a
+# ranking that the user's own model makes while it is recorded.
+RECORDER = {
+    ROOT / "python_bindings/voxact" / name
+    for name in (
+        "_graph/channel_rules.py",
+        "_graph/grid_resampling.py",
+        "_graph/grid_rules.py",
+        "_graph/inputs.py",
+        "_graph/live/prelude.py",
+        "_graph/refusals.py",
+        "_graph/ties.py",
+        "_tape/grid.py",
+    )
+}
 SORTS_IN_SYMBOLS = re.compile(r"sort|merge", re.IGNORECASE)
 FOREIGN_SYMBOLS = re.compile(r"\b(?:thrust|cub|at|c10|voxact_private)::")
 
@@ -79,7 +94,10 @@ def main(folder: Path) -> int:
     sources = [p for name in ENGINE for p in (ROOT / name).rglob("*") if p.suffix in SUFFIXES]
     libraries = [folder / "libvoxact.so", folder / "libvoxact_torch.so"]
     faults = [
-        f"{path}: {line}" for path in sources for line in sorts_in(path.read_text().splitlines())
+        f"{path}: {line}"
+        for path in sources
+        if path not in RECORDER
+        for line in sorts_in(path.read_text().splitlines())
     ]
     faults += [f"{path} {fault}" for path in sources for fault in upward_includes(path)]
     faults += [f"{library.name} {fault}" for library in libraries for fault in faults_in(library)]

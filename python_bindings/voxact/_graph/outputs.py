@@ -10,6 +10,7 @@ import torch
 from voxact._graph import arguments
 from voxact._graph.forms import Call, Description, Leaf, Output, as_leaf, form_named
 from voxact._graph.row_counts import RowCount, Shape
+from voxact._maps.index_map import IndexMap, rows_by_segment
 from voxact._tape import AnyBatchSize
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, list, dict, OrderedDict)}
@@ -93,10 +94,10 @@ def _by_sample(form: Description, call: Call) -> Any:
     count, parts = int(samples.max()) + 1 if len(samples) else 0, []
     count = call.samples if form.get("to_batch_size") and call.samples else count
     for features, coordinates, stride in found:
-        batches, order = coordinates[:, 0].sort(stable=True)
-        sizes = batches.bincount(minlength=count).tolist()
-        pieces = zip(*(torch.split(x[order], sizes) for x in (features, coordinates)), strict=True)
-        parts.append([Output(x, places, stride) for x, places in pieces])
+        batches = coordinates[:, 0].long()
+        most = max(count, int(batches.max()) + 1) if len(batches) else count
+        groups = rows_by_segment(IndexMap(segment_ids=batches, num_segments=most))
+        parts.append([Output(features[rows], coordinates[rows], stride) for rows in groups])
     calls = (replace(call, outputs=iter([part[at] for part in parts])) for at in range(count))
     return _CONTAINERS[form["kind"]](rebuild(form["items"][0], one) for one in calls)
 
