@@ -30,9 +30,9 @@ def _whole_list(form: Any, ends: Ends, tape: Tape) -> Sample | None:
     if not full or any(form["items"][at] != form["items"][full[0]] for at in full):
         return None
     usual = nodes[full[0]]
-    for item in nodes:
-        pairs = zip(item, usual, strict=False)
-        if len(item) != len(usual) or any(end not in (own, NoRows.END) for end, own in pairs):
+    for given in nodes:
+        pairs = zip(given, usual, strict=False)
+        if len(given) != len(usual) or any(end not in (own, NoRows.END) for end, own in pairs):
             return None
     return tape.sample_of(items[full[0]][0][0].features)
 
