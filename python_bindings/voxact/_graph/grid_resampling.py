@@ -126,8 +126,9 @@ def _pool(tape: Tape, a: Arguments) -> None:
 
         window = own("kernel_size"), own("stride"), own("padding")
         pool: Any = functional.max_pool1d if takes_max else functional.avg_pool1d
-        edges = {key: a[key] for key in ("ceil_mode", "count_include_pad") if key in a}
-        edges |= {"dilation": own("dilation")} if takes_max else {}
+        edges: Arguments = {key: a[key] for key in ("ceil_mode", "count_include_pad") if key in a}
+        if takes_max:
+            edges["dilation"] = own("dilation")
         return _weighed(lambda x: pool(x, *window, **edges), length, torch.float64)
 
     x, channels = _resample(tape, a["self"], dims, along, "max" if takes_max else "sum")
