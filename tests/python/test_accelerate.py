@@ -6,6 +6,7 @@ import io
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -231,6 +232,44 @@ def test_another_tensor_among_the_arguments_is_followed_and_gets_its_gradient():
             losses = (loss_of([m(x, shift=shift), m(x, shift=shift**2)]) for m in twins)
             assert_close(*(torch.autograd.grad(loss, shift) for loss in losses))
             assert replays.call_count == 2 * step + 3
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object
+
+
+class Returns(nn.Module):
+    def __init__(self, arrange):
+        super().__init__()
+        self.conv, self.arrange = voxact.nn.Conv(3, 4), arrange
+
+    def forward(self, x):
+        return self.arrange(self.conv(x))
+
+
+def test_a_tensor_that_is_returned_twice_is_one_tensor_in_the_users_own_tuple():
+    def then(result, _):
+        assert type(result) is Pair
+        result.second.relu_()
+        return result
+
+    Twins(Returns(lambda y: Pair(y, y.features)), as_native, then).assert_replays()
+
+
+def test_results_may_be_views_of_one_tensor_unless_they_overlap():
+    Twins(Returns(lambda y: y.features.split(2, 1)), as_native).assert_replays()
+    with pytest.warns(UserWarning, match="views that overlap"):
+        Twins(Returns(lambda y: (y, y.features[:, :2])), as_native).step(*cloud())
+
+
+def test_an_input_that_is_overwritten_gets_a_gradient_of_zero():
+    def overwritten(self, x):
+        x = x.clone()
+        x[:] = 1
+        return x
+
+    Twins(Around(overwritten)).assert_replays()
 
 
 class OnBatches(nn.Module):

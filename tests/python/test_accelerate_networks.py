@@ -12,6 +12,7 @@ import voxact.sparseconvnet as scn
 import voxact.spconv.pytorch as spconv
 from benchmarks import accelerated
 from voxact._graph.live import check
+from voxact._graph.live.edges import Unreplayable
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -56,6 +57,15 @@ def test_scores_that_round_to_the_other_side_do_not_fail_the_check(device, monke
         "Follower",
         lambda *x, real=check.Follower: followers.append(real(*x)) or followers[0],
     )
+    alike = check._require_alike
+
+    def fails_at_first(*given):
+        """As it does when a score is tipped, which depends on the device and the draw."""
+        if not followers:
+            raise Unreplayable("other rows")
+        alike(*given)
+
+    monkeypatch.setattr(check, "_require_alike", fails_at_first)
     model = voxact.accelerate(Codec())
     with counting_replays(), torch.autocast(device.type, torch.bfloat16):
         model(*as_minkowski(*cloud(1500, extent=16, dtype=torch.float32)))

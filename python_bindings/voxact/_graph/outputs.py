@@ -107,7 +107,7 @@ def _container(form: Description, call: Call) -> Any:
         form = {**form, "keys": [*form["items"]], "items": form["items"].values()}
     items = [rebuild(x, call) for x in form["items"]]
     if "fields" in form:
-        return namedtuple(form["kind"], form["fields"])(*items)
+        return (form.get("class") or namedtuple(form["kind"], form["fields"]))._make(items)
     if "keys" not in form:
         return _CONTAINERS[form["kind"]](items)
     entries = _CONTAINERS[form["kind"]]()

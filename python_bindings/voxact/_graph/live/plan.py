@@ -13,6 +13,7 @@ from voxact._engine import Handle, allows_tf32, encode, ops
 from voxact._graph import arguments, decisions, inputs, outputs, precision, refusals
 from voxact._graph.forms import Cloud, Description, Leaf, Output, as_leaf, form_of
 from voxact._graph.live.edges import Scene, Step, Unreplayable
+from voxact._graph.live.results import keep_classes, repeats_among
 from voxact._graph.live.signature import Signature
 from voxact._graph.live.source import named_line
 from voxact._graph.live.tape import LiveTape
@@ -85,6 +86,8 @@ class Plan:
         scene = self._arrange_edges(trial, history)
         ends, self._variables = scene.ends, scene.variables
         self._results = [(x.features.dtype, x.features.device) for x in recording.leaves]
+        self._repeats = repeats_among(recording.leaves)
+        keep_classes(self.calling["returns"], recording.result)
         self.signature = Signature(recording, self.edges)
 
         given = self.signature.tensors_in(trial.recorder.given)
@@ -218,6 +221,8 @@ class Plan:
             x = tensors[3 * at]
             if (x.dtype is not dtype and dtype.is_floating_point) or x.device != device:
                 tensors[3 * at] = x.to(device, dtype if dtype.is_floating_point else x.dtype)
+        for at, first in self._repeats:
+            tensors[3 * at] = tensors[3 * first]
         step.found = [
             Output(tensors[at], tensors[at + 1], tensors[at + 2].tolist())
             for at in range(0, len(tensors) - 2, 3)

@@ -69,6 +69,7 @@ class _Replay(torch.autograd.Function):
         token.kept = launch.run, rerun
         ctx.save_for_backward(token, *weights, *launch.computed)
         ctx.set_materialize_grads(False)
+        ctx.input_shape = features.shape
         ctx.replayer, ctx.weights = replayer, len(weights)
         return tuple(launch.tensors[3 * at] for at in replayer.plan.differentiable)
 
@@ -89,7 +90,9 @@ class _Replay(torch.autograd.Function):
             of_input, flat = plan.backward(run.id, computed, given, present)
             outputs, places = {plan.differentiable[at] for at in present}, iter(plan.places)
             learners = plan.weights.learners
-            found[0] = None if outputs.isdisjoint(plan.input_outputs) else of_input
+            if not outputs.isdisjoint(plan.input_outputs):
+                # Autograd may link an input whose every column was overwritten.
+                found[0] = of_input if of_input.numel() else of_input.new_zeros(ctx.input_shape)
             for at, (x, vector, offset) in enumerate(zip(learners, places, places, strict=True), 1):
                 if not outputs.isdisjoint(x.outputs):
                     found[at] = flat[vector].as_strided(x.shape, x.stride, offset)

@@ -83,7 +83,7 @@ class Rerun:
         own = {*map(id, (*model.parameters(), *plan.signature.tensors_in(self._cloud.arguments)))}
         aliases = {key: x.view_as(x) if key in own else x for key, x in sources.items()}
         results, upstream = self._results(model, self._cloud, aliases), self._upstream(gradients)
-        paths = [path for path, x in results.items() if x.requires_grad]
+        paths = [*{id(x): path for path, x in results.items() if x.requires_grad}.values()]
         wanted = aliases | ({id(features): features} if features.requires_grad else {})
         found = torch.autograd.grad(
             [results[path] for path in paths],

@@ -203,7 +203,7 @@ class LiveTape(Tape):
             self.mark(twin, self.sample_of(x))
             return twin
 
-        return a | tree_map(apart, operands)
+        return {**a, **tree_map(apart, operands)}
 
     def _stops_gradients(self, tensor: Tensor) -> bool:
         """A rule's own views do not say, so the operands that they are views of do."""
