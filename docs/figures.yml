@@ -1,11 +1,27 @@
 # Every measurement in the manual and the README. `scripts/docs --update` turns them into tables and charts.
 
 headline:
-  columns: ["Unedited user code on an H100, in ms", spconv, Voxact]
+  columns: ["User code on an H100, in ms", spconv, "Voxact, unedited", "Voxact, with `accelerate`"]
   rows:
-    - ["U-Net, inference on a KITTI scan", &unet_spconv 14.5, &unet 6.8]
-    - ["U-Net, a training step on four scans", &step_spconv 72.9, &step 30.5]
-    - ["Detector backbone, inference", &detector_spconv 8.3, &detector 4.2]
+    - ["U-Net, inference on a KITTI scan", &unet_spconv 14.5, &unet 6.8, &unet_fast 2.0]
+    - ["U-Net, a training step on four scans", &step_spconv 72.9, &step 30.5, &step_fast 21.5]
+    - ["Detector backbone, a training step on four scans", &detector_spconv 36.7, &detector 19.5, &detector_fast 12.3]
+
+accelerated:
+  columns: [Network and work, Voxact, "Memory, MiB"]
+  chart:
+    title: Users' networks under voxact.accelerate, on an H100
+    axis: Wall time in ms
+    columns: [Voxact]
+  rows:
+    - ["MinkowskiEngine U-Net, kitti, inference", 1.8, 352]
+    - ["spconv U-Net, kitti, inference", *unet_fast, 350]
+    - ["MinkowskiEngine U-Net, kitti, training", 7.8, 1328]
+    - ["spconv U-Net, kitti, training", 8.3, 1325]
+    - ["MinkowskiEngine U-Net, kitti4, training", 20.8, 4142]
+    - ["spconv U-Net, kitti4, training", *step_fast, 4138]
+    - ["SparseConvNet U-Net, kitti4, training", 22.6, 2968]
+    - ["Detector, detector4, training", *detector_fast, 2956]
 
 networks:
   columns: [Network and work, Voxact, spconv, "Voxact, MiB", "spconv, MiB"]
@@ -18,8 +34,8 @@ networks:
     - ["U-Net, kitti, inference", *unet, *unet_spconv, 181, 151]
     - ["U-Net, kitti11, inference", 22.8, 41.8, 1605, 1627]
     - ["U-Net, kitti4, training", *step, *step_spconv, 3984, 3973]
-    - ["Detector, detector, inference", *detector, *detector_spconv, 109, 121]
-    - ["Detector, detector4, training", 19.5, 36.7, 1958, 2123]
+    - ["Detector, detector, inference", 4.2, 8.3, 109, 121]
+    - ["Detector, detector4, training", *detector, *detector_spconv, 1958, 2123]
     - ["Decoder, shell, inference", 21.0, 46.2, 1051, 1031]
     - ["Decoder, shell, training", 74.6, 159.6, 12595, 12600]
 
