@@ -257,10 +257,20 @@ def test_a_tensor_that_is_returned_twice_is_one_tensor_in_the_users_own_tuple():
     Twins(Returns(lambda y: Pair(y, y.features)), as_native, then).assert_replays()
 
 
-def test_results_may_be_views_of_one_tensor_unless_they_overlap():
+def test_results_may_be_views_of_one_tensor():
+    def then(result, _):
+        result[1].relu_()
+        return result
+
+    twins = Twins(Returns(lambda y: (y, y.features[:, 1:3])), as_native, then)
+    twins.assert_replays()
+    (x,) = as_native(*cloud())
+    assert_close(
+        *(torch.autograd.grad(loss_of(m(x)), m.conv.weight, create_graph=True) for m in twins)
+    )
     Twins(Returns(lambda y: y.features.split(2, 1)), as_native).assert_replays()
     with pytest.warns(UserWarning, match="views that overlap"):
-        Twins(Returns(lambda y: (y, y.features[:, :2])), as_native).step(*cloud())
+        Twins(Returns(lambda y: (y.features[:, 1:], y.features[:, :2])), as_native).step(*cloud())
 
 
 def test_an_input_that_is_overwritten_gets_a_gradient_of_zero():

@@ -107,7 +107,8 @@ def _container(form: Description, call: Call) -> Any:
         form = {**form, "keys": [*form["items"]], "items": form["items"].values()}
     items = [rebuild(x, call) for x in form["items"]]
     if "fields" in form:
-        return (form.get("class") or namedtuple(form["kind"], form["fields"]))._make(items)
+        kind: Any = form.get("class") or namedtuple(form["kind"], form["fields"])
+        return kind._make(items)
     if "keys" not in form:
         return _CONTAINERS[form["kind"]](items)
     entries = _CONTAINERS[form["kind"]]()

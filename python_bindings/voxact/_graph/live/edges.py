@@ -99,6 +99,7 @@ class Step(Call):
     readings: Readings = ()
     found: list[Output] = field(default_factory=list)  # All of the graph's outputs.
     counts: list[list[int]] = field(default_factory=list)  # Rows, and a convolution's pairs.
+    views: list[Tensor] = field(default_factory=list)  # The results that are views of others.
 
     def once(self, key: object, make: Callable[[], Made]) -> Made:
         if key not in self.shared:

@@ -86,7 +86,7 @@ class Plan:
         scene = self._arrange_edges(trial, history)
         ends, self._variables = scene.ends, scene.variables
         self._results = [(x.features.dtype, x.features.device) for x in recording.leaves]
-        self._repeats = repeats_among(recording.leaves)
+        self._repeats = repeats_among(recording.leaves, tape)
         keep_classes(self.calling["returns"], recording.result)
         self.signature = Signature(recording, self.edges)
 

@@ -29,7 +29,7 @@ class Rerun:
             arguments=plan.signature.without_cloud(cloud.arguments),
             holder=None,
         )
-        self._step = replace(step, cloud=self._cloud, shared={})
+        self._step = replace(step, cloud=self._cloud, shared={}, views=[])
         # Of the features among the engine's results, only the shapes are needed.
         outputs = tensors[: len(tensors) // 3 * 3]
         self._outputs: list[Any] = [
@@ -60,8 +60,9 @@ class Rerun:
         ]
         for at, gradient in zip(plan.differentiable, gradients, strict=True):
             tensors[3 * at] = tensors[3 * at] if gradient is None else gradient
-        step = replace(self._step, cloud=twin_of(self._cloud), shared={})
-        return features_in(plan.finish(step, tensors))
+        step = replace(self._step, cloud=twin_of(self._cloud), shared={}, views=[])
+        found = features_in(plan.finish(step, tensors)).items()
+        return {path: x for path, x in found if not any(x is view for view in step.views)}
 
     def gradients(
         self,
@@ -84,6 +85,7 @@ class Rerun:
         aliases = {key: x.view_as(x) if key in own else x for key, x in sources.items()}
         results, upstream = self._results(model, self._cloud, aliases), self._upstream(gradients)
         paths = [*{id(x): path for path, x in results.items() if x.requires_grad}.values()]
+        paths = [path for path in paths if path in upstream]
         wanted = aliases | ({id(features): features} if features.requires_grad else {})
         found = torch.autograd.grad(
             [results[path] for path in paths],
