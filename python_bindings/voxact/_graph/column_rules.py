@@ -125,7 +125,7 @@ def _constant_index(tape: Tape, a: Arguments) -> tuple[Any, list[int]] | None:
     apart = len(axes) != axes[-1] - axes[0] + 1
     if apart or (tape.axis(given) in axes and given.shape[tape.axis(given)] > 1):
         return None
-    picks = (slice(None) if x is None else np.array(tape.constant(x).tolist()) for x in indices)
+    picks = (slice(None) if x is None else np.array(tape.listed(x)) for x in indices)
     return tuple(picks), axes
 
 
@@ -182,7 +182,7 @@ def _fill_columns(tape: Tape, a: Arguments) -> Any:
     cells = tape.cells(given)
     mask = tape.constant(in_each_row(tape, a["mask"], given)).reshape(-1).expand(len(cells))
     filler = _cells_of(_filled(tape, cells[0][0].rows, len(cells), _in_dtype(value, given.dtype)))
-    choices = zip(cells, filler, mask.tolist(), strict=True)
+    choices = zip(cells, filler, tape.listed(mask), strict=True)
     return tape.joined([new if masked else old for old, new, masked in choices], given.dtype)
 
 

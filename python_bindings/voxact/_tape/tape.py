@@ -377,6 +377,10 @@ class Tape:
             raise Unrecordable("it takes its weights from the input")
         return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
 
+    def listed(self, value: Tensor) -> Any:
+        """The values of a constant that decides which nodes there are."""
+        return self.constant(value).tolist()
+
     def per_channel(self, value: Any, x: Node) -> Tensor:
         """A constant, as a float64 for each channel of `x`."""
         values = torch.as_tensor(self.constant(value), dtype=torch.float64, device="cpu")

@@ -11,12 +11,14 @@ from voxact._graph import arguments, inputs, layout
 from voxact._graph.forms import as_leaf
 from voxact._graph.live.edges import Edge, new_edges
 from voxact._graph.live.numbers import Number
+from voxact._graph.live.prelude import tensors_in
 from voxact._graph.live.tape import LiveTape
 from voxact._graph.recorder import Recorder
 from voxact._tape import Arguments
 
 _SYMBOLIC = "tolist", "item"
 _READERS = (*_SYMBOLIC, "__int__", "__index__", "__float__", "__bool__", "numpy", "__array__")
+_FROM_LISTS = "tensor", "as_tensor", "asarray", "new_tensor"
 _GRADIENT_TOOLS = "register_hook", "retain_grad", "requires_grad_", "grad", "backward"
 _MOST_READ = 64  # More values than this are those of points, which no two clouds share.
 
@@ -76,6 +78,11 @@ class LiveRecorder(Recorder):  # type: ignore[no-untyped-call]
         x = args[0] if args and self._in_user_code else None
         if name in _GRADIENT_TOOLS and x is not None:
             self.refuse(f"it calls {name}, and a replay has no gradients between its layers")
+        if name in _FROM_LISTS and self._in_user_code:
+            # Torch reads the tensors in such a list where no mode sees it.
+            lists = [y for y in (*args, *kwargs.values()) if isinstance(y, list | tuple)]
+            for item in filter(tape.prelude.follows, tensors_in(lists)):
+                tape.listed(item)
         if name not in _READERS or not isinstance(x, Tensor) or not tape.prelude.follows(x):
             return super().call(function, args, kwargs)
         is_from_points = tape.is_from_points(x)

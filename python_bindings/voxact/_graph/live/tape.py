@@ -272,6 +272,11 @@ class LiveTape(Tape):
             raise Unrecordable("it uses weights that torch's operations did not make")
         return value
 
+    def listed(self, value: Tensor) -> Any:
+        if self.prelude.roots_of(self.constant(value)):
+            self.assume(value, value.flatten().tolist())
+        return value.tolist()
+
     def per_channel(self, value: Any, x: Node) -> Tensor:
         if not isinstance(value, Tensor):
             return torch.full((x.channels,), value, dtype=torch.float64, device=self.device)

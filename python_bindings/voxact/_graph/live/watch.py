@@ -88,6 +88,7 @@ class Watch:
             for x in (vars(module), *(vars(module)[name] for name in (*MEMBERS, *CALL_HOOKS)))
         ]
         self._entries = [(x, x.members.get(x.place.name, _ABSENT)) for x in found.entries]
+        self._readings = tuple(read() for _, read in found.readers)
         sizes = (x for place, x in found.tensors if place.name != "num_batches_tracked")
         self._valued = [*filter(_holds_sizes, sizes)]
         self._values, self._tensors = self._values_now(), list[Tensor]()
@@ -122,9 +123,11 @@ class Watch:
         return [*map(Tensor.data_ptr, self._tensors), *map(_dtype, self._tensors)]
 
     def _values_now(self) -> list[Any]:
-        return [*map(Tensor.tolist, self._valued), *(x.tobytes() for _, x in self.survey.arrays)]
+        return [*map(Tensor.tolist, self._valued), *(read() for read in self.survey.arrays)]
 
     def holds(self) -> bool:
+        if not _equal(tuple(read() for _, read in self.survey.readers), self._readings):
+            return False
         now = self._objects_now()
         if _identities(now) != self._identities and not _equal(now, self._objects):
             return False
@@ -156,13 +159,20 @@ class Watch:
             if members.get(place.name, _ABSENT) is not before:
                 yield place
 
+    def _all_changes(self) -> Iterator[Place]:
+        """With those that cannot be undone."""
+        yield from self._changes()
+        for (place, read), before in zip(self.survey.readers, self._readings, strict=True):
+            if not _equal((read(),), (before,)):
+                yield place
+
     def change(self) -> str:
         """What is no longer as it was."""
-        return next((place.path for place in self._changes()), "a tensor or a class")
+        return next((place.path for place in self._all_changes()), "a tensor or a class")
 
     def is_outdated(self) -> bool:
         """Whether more has changed than modes and `requires_grad`, which change back."""
-        lasting = (x for x in self._changes() if x.name != "training")
+        lasting = (x for x in self._all_changes() if x.name != "training")
         return not self.tensors_stay() or any(lasting)
 
     def _is_tally(self, place: Place, items: dict[Any, Any]) -> bool:
