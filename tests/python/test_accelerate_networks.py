@@ -185,3 +185,26 @@ def test_the_benchmark_checks_and_times_a_network(device, tmp_path, monkeypatch,
     assert (row["workload"], row["network"]) == ("scan", "detector")
     assert float(row["error"]) < 1e-2
     assert {"eager_ms", "ms"} <= row.keys()
+
+
+class OnOffsets(nn.Module):
+    """It is told where each sample ends, which a second cloud cannot be made up for."""
+
+    def __init__(self, averages):
+        super().__init__()
+        self.net, self.averages = conv(3, 2, 3), averages
+
+    def forward(self, features, coordinates, ends):
+        counts = ends.diff(prepend=ends.new_zeros(1))
+        batch = torch.arange(len(counts)).repeat_interleave(counts)
+        y = self.net(ME.SparseTensor(features, torch.cat([batch[:, None], coordinates], 1))).F
+        return y / len(batch) if self.averages else y
+
+
+def test_samples_may_be_given_by_their_offsets():
+    def wrap(features, rows):
+        return features, rows[:, 1:].long(), torch.tensor([len(rows) // 3, len(rows)])
+
+    Twins(OnOffsets(False), wrap).assert_replays()
+    with pytest.warns(UserWarning, match="reads the number of points"):
+        Twins(OnOffsets(True), wrap).step(*cloud())

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from voxact._engine import allows_tf32
+from voxact._engine import VerificationError, allows_tf32
 from voxact._engine.torch_private import without_gradient_hooks
 from voxact._graph import arguments, inputs, refusals
 from voxact._graph.decisions import Follower
@@ -14,6 +14,7 @@ from voxact._graph.live.edges import Unreplayable
 from voxact._graph.live.plan import entries_of
 from voxact._graph.live.prelude import aten
 from voxact._graph.live.replay import Replayer
+from voxact._graph.live.source import named_line
 from voxact._graph.live.trial import (
     Bench,
     NeedsGivenPoints,
@@ -91,14 +92,18 @@ def require_general(bench: Bench, first: Outline, trial: Trial) -> None:
     for way in [fixed] if adopts else [calling, fixed]:
         try:
             second = outline_of(bench.record(with_copies(inputs.another(cloud, way))))
-        except (UnfitCloud, NeedsGivenPoints, ValueError, IndexError, AssertionError):
-            continue  # Such as a level of one row, or a sample that the model has no room for.
+        except (VerificationError, torch.OutOfMemoryError):
+            raise
+        except (UnfitCloud, NeedsGivenPoints, ValueError, IndexError, AssertionError, RuntimeError):
+            continue  # Such as a level of one row, or another argument that no longer fits.
         if (error := _difference(first, second)) is None:
             return
         if first.assumed == second.assumed:
             if adopts:
                 raise NeedsGivenPoints
             raise Refusal(*refusals.refusal("accelerate", [error]).args)
+    if (where := trial.recorder.counted_points) is not None:
+        raise Unreplayable(f"it reads the number of points as a size, in {named_line(where)}")
 
 
 class Outcome(NamedTuple):

@@ -19,8 +19,13 @@ from voxact._tape import Arguments
 _SYMBOLIC = "tolist", "item"
 _READERS = (*_SYMBOLIC, "__int__", "__index__", "__float__", "__bool__", "numpy", "__array__")
 _FROM_LISTS = "tensor", "as_tensor", "asarray", "new_tensor"
+_SIZES = "size", "numel", "nelement", "__len__"
 _GRADIENT_TOOLS = "register_hook", "retain_grad", "requires_grad_", "grad", "backward"
 _MOST_READ = 64  # More values than this are those of points, which no two clouds share.
+
+
+def _is_shape(function: Any) -> bool:
+    return getattr(getattr(function, "__self__", None), "__name__", "") == "shape"
 
 
 def _leaves(*args: Any, **kwargs: Any) -> dict[arguments.Path, Any]:
@@ -42,6 +47,7 @@ class LiveRecorder(Recorder):  # type: ignore[no-untyped-call]
         super().__init__(model, tape)
         self.edges: list[Edge] = new_edges(tape, model)
         self.has_refused = False
+        self.counted_points: str | None = None  # Where an unguarded size was the cloud's.
         self.given: tuple[Any, ...] = ()  # The model's arguments, before it filled any dict.
         # The arguments that the model has changed, and whether that was in place.
         self.edited: dict[arguments.Path, bool] = {}
@@ -76,6 +82,8 @@ class LiveRecorder(Recorder):  # type: ignore[no-untyped-call]
         if tape.readings:
             args, kwargs = tree_map(lambda x: x.fix() if type(x) is Number else x, (args, kwargs))
         x = args[0] if args and self._in_user_code else None
+        if isinstance(x, Tensor) and (name in _SIZES or _is_shape(function)):
+            self._note_size(x)
         if name in _GRADIENT_TOOLS and x is not None:
             self.refuse(f"it calls {name}, and a replay has no gradients between its layers")
         if name in _FROM_LISTS and self._in_user_code:
@@ -100,6 +108,13 @@ class LiveRecorder(Recorder):  # type: ignore[no-untyped-call]
         if is_from_points or name in ("tolist", "numpy", "__array__"):
             tape.assume(x, x.flatten().tolist())
         return result
+
+    def _note_size(self, x: Tensor) -> None:
+        """Another argument, such as the samples' offsets, may lead to a row for each point."""
+        tape = self.tape
+        computed = tape.content(x) is None and tape.prelude.maker_of(x) is not None
+        if computed and tape.prelude.roots_of(x) and len(tape.cloud.features) in x.shape:
+            self.counted_points = tape.where
 
     def _view(self, given: Tensor, a: Arguments) -> None:
         """Rows that are picked from the coordinates are refused only if the graph needs them."""
