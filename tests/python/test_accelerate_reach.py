@@ -180,6 +180,7 @@ class Picking(Around):
         lambda x, order: x.masked_fill(order < 6, 1.0),
         lambda x, order: cleared(x, order[::2]),
         lambda x, order: x * torch.tensor([*order]),
+        lambda x, order: x * torch.Tensor([*order]).to(x),
     ],
 )
 def test_a_buffer_that_picks_columns_is_followed(pick):

@@ -269,3 +269,19 @@ def test_a_model_that_voxelises_a_slice_refuses_another_quantization_mode():
     assert compiled(x).F.equal(x.F)
     with pytest.raises(ValueError, match="not exported for UNWEIGHTED_SUM"):
         compiled(ME.SparseTensor(*cells(), quantization_mode=summing))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [torch.tensor, torch.as_tensor, torch.Tensor, torch.LongTensor, torch.ones(1).new_tensor],
+)
+def test_a_value_that_a_constructor_takes_from_a_list_is_refused(make):
+    class Scaled(torch.nn.Module):
+        def forward(self, x):
+            # It is the same for the example and for the second cloud.
+            most = x.features.abs().max().clamp(min=50).long()
+            return x.features * make([most]).to(x.features)
+
+    example = voxact.SparseTensor(torch.randn(50, 2), torch.randint(8, (50, 4)))
+    with pytest.raises(ValueError, match="reads a tensor's values in Python"):
+        voxact.compile(Scaled().eval(), example)

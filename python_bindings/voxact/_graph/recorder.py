@@ -23,7 +23,11 @@ from voxact._tape.tape import ONE_SAMPLE, memory_of
 from voxact._tape.values import tensors_in
 
 _BRANCHED = "it reads a tensor's values in Python, as a branch on the data does"
-_READERS = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
+# Torch's constructors read the tensors in a list where no dispatch mode sees it. Those such as
+# `torch.Tensor` are not seen at all, but for the conversions that they call.
+_CONSTRUCTORS = ("tensor", "as_tensor", "asarray", "new_tensor", "new")
+_CONVERSIONS = ("__float__", "__int__", "__index__", "__bool__")
+_READERS = ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr", *_CONVERSIONS)
 _SIZES = ("shape", "size", "numel", "nelement", "nbytes", "__len__")
 _RESHAPERS = ("view", "reshape", "expand", "unflatten")
 _TURN = RLock()  # Recordings take turns, since two may intercept the same module.
@@ -142,6 +146,10 @@ class Recorder(CountGuard, torch_private.TorchDispatchMode):
         name = function.__self__.__name__ if name == "__get__" else name
         args = tuple(map(_unshaped, args))
         kwargs = {key: _unshaped(value) for key, value in kwargs.items()}
+        if name in _CONSTRUCTORS and self._in_user_code:
+            lists = [x for x in (*args, *kwargs.values()) if isinstance(x, list | tuple)]
+            for item in (x for x in tensors_in(lists) if x.numel() == 1):
+                self.call(Tensor.__bool__, (item,), {})
         kinds = (RowCount, AnyBatchSize, BatchIndex) if self._in_user_code else RowCount
         counts = [x for x in tree_flatten((args, kwargs))[0] if isinstance(x, kinds)]
         if counts:

@@ -11,14 +11,12 @@ from voxact._graph import arguments, inputs, layout
 from voxact._graph.forms import as_leaf
 from voxact._graph.live.edges import Edge, new_edges
 from voxact._graph.live.numbers import Number
-from voxact._graph.live.prelude import tensors_in
 from voxact._graph.live.tape import LiveTape
 from voxact._graph.recorder import Recorder
 from voxact._tape import Arguments
 
 _SYMBOLIC = "tolist", "item"
 _READERS = (*_SYMBOLIC, "__int__", "__index__", "__float__", "__bool__", "numpy", "__array__")
-_FROM_LISTS = "tensor", "as_tensor", "asarray", "new_tensor"
 _SIZES = "size", "numel", "nelement", "__len__"
 _GRADIENT_TOOLS = "register_hook", "retain_grad", "requires_grad_", "grad", "backward"
 _MOST_READ = 64  # More values than this are those of points, which no two clouds share.
@@ -86,16 +84,12 @@ class LiveRecorder(Recorder):  # type: ignore[no-untyped-call]
             self._note_size(x)
         if name in _GRADIENT_TOOLS and x is not None:
             self.refuse(f"it calls {name}, and a replay has no gradients between its layers")
-        if name in _FROM_LISTS and self._in_user_code:
-            # Torch reads the tensors in such a list where no mode sees it.
-            lists = [y for y in (*args, *kwargs.values()) if isinstance(y, list | tuple)]
-            for item in filter(tape.prelude.follows, tensors_in(lists)):
-                tape.listed(item)
         if name not in _READERS or not isinstance(x, Tensor) or not tape.prelude.follows(x):
             return super().call(function, args, kwargs)
         is_from_points = tape.is_from_points(x)
         if (is_from_points and x.numel() > _MOST_READ) or not tape.prelude.roots_of(x):
             return super().call(function, args, kwargs)
+        noted = len(tape.readings)
         result = self._run(tape.module, False, function, *args, **kwargs)
         if (
             is_from_points
@@ -107,6 +101,8 @@ class LiveRecorder(Recorder):  # type: ignore[no-untyped-call]
             return numbers if isinstance(result, list) else numbers[0]
         if is_from_points or name in ("tolist", "numpy", "__array__"):
             tape.assume(x, x.flatten().tolist())
+        elif len(tape.readings) == noted:  # As within `torch.Tensor([x])`, which hides operators.
+            tape.prelude.on_read(x)
         return result
 
     def _note_size(self, x: Tensor) -> None:
