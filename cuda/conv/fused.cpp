@@ -38,8 +38,9 @@ std::pair<Buffer<std::byte>, GroupMoments> room_for_moments(const ConvProblem& p
   const int groups = problem.map.positions / kGroupRows;
   const std::int64_t cells =
       std::int64_t{groups} * round_up(problem.out_channels, GroupMoments::kBand) / 2;
-  const Buffer<std::byte> memory =
-      scratch(Scratch::kPartials, cells * sizeof(TwoMoments) + groups * sizeof(Row), backend);
+  const Buffer<std::byte> memory = scratch(
+      Scratch::kPartials,
+      cells * std::int64_t{sizeof(TwoMoments)} + groups * std::int64_t{sizeof(Row)}, backend);
   auto* const moments = reinterpret_cast<TwoMoments*>(memory.data());
   return {memory, {moments, reinterpret_cast<Row*>(moments + cells), groups}};
 }

@@ -26,7 +26,7 @@ def _whole_list(form: Any, ends: Ends, tape: Tape) -> Sample | None:
         if any(x is None or x != index or x.count != first.count for x in samples):
             return None
     nodes = [[end for _, end in item] for item in items]
-    full = [at for at, item in enumerate(nodes) if NoRows.END not in item]
+    full = [at for at, ends in enumerate(nodes) if NoRows.END not in ends]
     if not full or any(form["items"][at] != form["items"][full[0]] for at in full):
         return None
     usual = nodes[full[0]]

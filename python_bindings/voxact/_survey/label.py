@@ -51,8 +51,8 @@ def _require_own_names(files: list[File], inputs: list[Input], out: Path) -> Non
                     f"{other.cloud.path} and {file.cloud.path} would both be written to "
                     f"{out / name}; rename one, or list it once"
                 )
-            status = (out / name).stat() if (out / name).exists() else None
-            if status is not None and status.st_dev << 64 | status.st_ino in taken:
+            there = (out / name).stat() if (out / name).exists() else None
+            if there is not None and there.st_dev << 64 | there.st_ino in taken:
                 raise ValueError(f"{out / name} is an input; write the survey to another folder")
 
 
