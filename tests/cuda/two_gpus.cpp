@@ -182,6 +182,11 @@ cudaError_t __wrap_cudaEventSynchronize(cudaEvent_t event) {
 cudaError_t __wrap_cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t, unsigned) {
   return work(stream);
 }
+cudaError_t __wrap_cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  *stream = static_cast<cudaStream_t>(two_gpus().stream);
+  return work();
+}
+cudaError_t __wrap_cudaStreamDestroy(cudaStream_t stream) { return work(stream); }
 cudaError_t __wrap_cudaStreamSynchronize(cudaStream_t stream) { return unsafe_work(stream); }
 cudaError_t __wrap_cudaDeviceSynchronize() {
   if (two_gpus().capturing) two_gpus().strays.emplace_back("cudaDeviceSynchronize");
@@ -204,6 +209,10 @@ cudaError_t __wrap_cudaLaunchKernel(const void*, dim3, dim3, void**, std::size_t
 cudaError_t __wrap_cudaGraphCreate(cudaGraph_t*, unsigned) { return work(); }
 cudaError_t __wrap_cudaGraphAddKernelNode(cudaGraphNode_t*, cudaGraph_t, const cudaGraphNode_t*,
                                           std::size_t, const cudaKernelNodeParams*) {
+  return work();
+}
+cudaError_t __wrap_cudaGraphAddEventRecordNode(cudaGraphNode_t*, cudaGraph_t,
+                                               const cudaGraphNode_t*, std::size_t, cudaEvent_t) {
   return work();
 }
 cudaError_t __wrap_cudaGraphInstantiateWithFlags(cudaGraphExec_t*, cudaGraph_t,

@@ -181,4 +181,4 @@ def test_a_file_larger_than_memory_is_reported_as_that(tmp_path):
     with pytest.raises(
         torch.OutOfMemoryError, match=r"sparse.bin: out of memory .* 4294967296 bytes"
     ):
-        voxact.read_cloud(tmp_path / "sparse.bin")
+        voxact.read_cloud(tmp_path / "sparse.bin", columns=4)
