@@ -42,7 +42,7 @@ def _file(number: int, cloud: Input, format: str | None, scores: bool) -> File:
 
 
 def _require_own_names(files: list[File], inputs: list[Input], out: Path) -> None:
-    taken = {(status := x.path.stat()).st_dev << 64 | status.st_ino for x in inputs}
+    taken = {(own := x.path.stat()).st_dev << 64 | own.st_ino for x in inputs}
     writers: dict[str, File] = {}
     for file in files:
         for name in file.results:
