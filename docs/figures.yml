@@ -3,25 +3,25 @@
 headline:
   columns: ["User code on an H100, in ms", spconv, "Voxact, unedited", "Voxact, with `accelerate`"]
   rows:
-    - ["U-Net, inference on a KITTI scan", &unet_spconv 14.5, &unet 6.8, &unet_fast 2.0]
-    - ["U-Net, a training step on four scans", &step_spconv 72.9, &step 30.5, &step_fast 21.5]
-    - ["Detector backbone, a training step on four scans", &detector_spconv 36.7, &detector 19.5, &detector_fast 12.3]
+    - ["U-Net, inference on a KITTI scan", &unet_spconv 14.5, &unet 6.8, &unet_fast 1.98]
+    - ["U-Net, a training step on four scans", &step_spconv 72.9, &step 30.5, &step_fast 21.8]
+    - ["Detector backbone, a training step on four scans", &detector_spconv 36.7, &detector 19.5, &detector_fast 12.9]
 
 accelerated:
-  columns: [Network and work, Voxact, "Memory, MiB"]
+  columns: [Network and work, "Voxact, eager", "Voxact, accelerated", "Eager, MiB", "Accelerated, MiB"]
   chart:
-    title: Users' networks under voxact.accelerate, on an H100
+    title: Users' networks with and without voxact.accelerate, on an H100
     axis: Wall time in ms
-    columns: [Voxact]
+    columns: ["Voxact, eager", "Voxact, accelerated"]
   rows:
-    - ["MinkowskiEngine U-Net, kitti, inference", 1.8, 352]
-    - ["spconv U-Net, kitti, inference", *unet_fast, 350]
-    - ["MinkowskiEngine U-Net, kitti, training", 7.8, 1328]
-    - ["spconv U-Net, kitti, training", 8.3, 1325]
-    - ["MinkowskiEngine U-Net, kitti4, training", 20.8, 4142]
-    - ["spconv U-Net, kitti4, training", *step_fast, 4138]
-    - ["SparseConvNet U-Net, kitti4, training", 22.6, 2968]
-    - ["Detector, detector4, training", *detector_fast, 2956]
+    - ["MinkowskiEngine U-Net, kitti, inference", 5.87, 1.85, 162, 352]
+    - ["spconv U-Net, kitti, inference", 8.0, *unet_fast, 183, 353]
+    - ["MinkowskiEngine U-Net, kitti, training", 23.9, 8.83, 1138, 1312]
+    - ["spconv U-Net, kitti, training", 28.8, 9.25, 1175, 1309]
+    - ["MinkowskiEngine U-Net, kitti4, training", 29.3, 20.8, 3988, 4064]
+    - ["spconv U-Net, kitti4, training", 33.1, *step_fast, 4001, 4068]
+    - ["SparseConvNet U-Net, kitti4, training", 36.9, 23.0, 3474, 2968]
+    - ["Detector, detector4, training", 23.0, *detector_fast, 1969, 2892]
 
 networks:
   columns: [Network and work, Voxact, spconv, "Voxact, MiB", "spconv, MiB"]
@@ -39,17 +39,25 @@ networks:
     - ["Decoder, shell, inference", 21.0, 46.2, 1051, 1031]
     - ["Decoder, shell, training", 74.6, 159.6, 12595, 12600]
 
-dialects:
-  columns: [Network and work, Voxact]
+detector:
+  columns: [Engine, "Wall time, ms"]
   chart:
-    title: Networks written for MinkowskiEngine and SparseConvNet, on an H100
+    title: A whole CenterPoint-style detector, on an H100
     axis: Wall time in ms
   rows:
-    - ["MinkowskiEngine U-Net, kitti, inference", 5.1]
-    - ["MinkowskiEngine U-Net, kitti, training", 19.4]
-    - ["MinkowskiEngine U-Net, kitti4, training", 27.1]
-    - ["SparseConvNet U-Net, kitti, inference", 7.8]
-    - ["SparseConvNet U-Net, kitti, training", 26.2]
+    - ["Voxact, compiled", 1.42]
+    - ["spconv with torch's head", 15.5]
+
+scenes:
+  columns: [Scene and budget, "Voxact, s", "Peak resident memory, MiB", Tiles, Halo's share of the points that ran]
+  chart:
+    title: Labelling simulated streets with MinkUNet, on an H100
+    axis: Wall time in seconds
+    columns: ["Voxact, s"]
+  rows:
+    - ["2 million points, 2G", 1.72, 429, 2, "6%"]
+    - ["20 million points, 2G", 5.93, 986, 25, "13%"]
+    - ["100 million points, the default", 26.3, 8710, 4, "5%"]
 
 minkunet:
   columns: [Workload, "Voxact, exported", "Voxact, eager", Best peer, spconv, Plain PyTorch]
