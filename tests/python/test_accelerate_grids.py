@@ -40,10 +40,12 @@ def clouds():
 
 
 def test_reshapes(device):
-    def then(m, grid):
-        return grid.flatten(1, 2), grid.permute(0, 2, 3, 4, 1), grid[:, 1:, ::2].transpose(1, 3)
-
-    Twins(Head(then)).assert_replays(*clouds())
+    for then in (
+        lambda m, grid: grid.flatten(1, 2),
+        lambda m, grid: grid.permute(0, 2, 3, 4, 1),
+        lambda m, grid: grid[:, 1:, ::2].transpose(1, 3),
+    ):
+        Twins(Head(then)).assert_replays(*clouds())
 
 
 def test_a_neck_with_norms_that_measure_the_batch(device):

@@ -82,6 +82,26 @@ TEST_P(ModelWindows, FollowTheirDefinitionsAsCloudsChange) {
   EXPECT_EQ(captures, 2);
 }
 
+TEST_P(ModelWindows, AreCapturedAgainForTheFirstCloudThatRepeatsASite) {
+  int captures = 0;
+  Executor captured(std::make_shared<Program>(load_program(model(), {})), {context_},
+                    [&](Backend& backend) -> std::shared_ptr<Capture> {
+                      ++captures;
+                      return on_gpu() ? backend.start_capture()
+                                      : std::make_shared<ListedWork>([](const Step& /*step*/) {});
+                    });
+  Points distinct;
+  for (int cell = 0; cell < 36; ++cell) distinct.push_back({0, cell / 6, cell % 6});
+  Points repeating = distinct;
+  repeating[7] = repeating[30];
+  int expected = 0;
+  for (const Points& points : {distinct, repeating}) {
+    expect_right(captured, points);
+    expect_right(captured, distinct);
+    EXPECT_EQ(captures, ++expected);
+  }
+}
+
 TEST(ModelWindowsFile, KeepsAllRowsOnlyOfVoxels) {
   ModelFile file;
   const int voxels = file.add("voxelize", {file.add("points")}, "'stride':[1]");

@@ -81,7 +81,7 @@ class RowFunction final : public Operation {
     reader.node().writes_any_dtype = true;
   }
 
-  bool is_differentiable() const override { return function_.is_differentiable; }
+  [[nodiscard]] bool is_differentiable() const override { return function_.is_differentiable; }
 
   void queue(const Node& node, const Pass& pass, Run& run) const override {
     apply(call_of(node.inputs, run), run.view(pass.result), run.backend());

@@ -26,9 +26,9 @@ class Layer final : public Operation {
     reader.node().is("linear") ? read_linear(reader) : read_convolution(reader);
   }
 
-  bool takes_terms(const Node& /*node*/) const override { return true; }
+  [[nodiscard]] bool takes_terms(const Node& /*node*/) const override { return true; }
 
-  bool waits(const Node& node, const DeviceTraits& traits) const override {
+  [[nodiscard]] bool waits(const Node& node, const DeviceTraits& traits) const override {
     const ConvPlan plan = plan_conv({.dtype = node.dtype,
                                      .volume = volume_,
                                      .in_channels = in_channels_ / groups_,
