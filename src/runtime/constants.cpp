@@ -1,5 +1,7 @@
 #include "runtime/constants.h"
 
+#include <set>
+
 #include "core/checks.h"
 #include "runtime/program.h"
 
@@ -49,11 +51,17 @@ Constants copy_constants(const Program& program, const Context& context) {
 Constants bind_live_tensors(const Program& program, const Context& context) {
   const auto backend = make_backend(context, "accelerate");
   Constants constants{context.allocator, program.tensors, {}};
+  // Another pass may move these moments before this one's backward pass reads them.
+  std::set<std::optional<int>> frozen;
+  for (const Node& node : program.graph.nodes) {
+    if (node.terms && node.varies && !node.terms->measures)
+      frozen.insert({node.terms->mean, node.terms->variance});
+  }
   for (std::size_t at = 0; at < program.tensors.size(); ++at) {
     const TensorView& live = program.tensors[at].view;
     Checks("accelerate", context.device).on_device("a weight", live.device);
     const DType dtype = program.graph.tensors[at].dtype.value_or(live.dtype);
-    if (dtype == live.dtype) continue;
+    if (dtype == live.dtype && !frozen.contains(static_cast<int>(at))) continue;
     std::int64_t elements = 1;
     for (int axis = 0; axis < live.rank; ++axis) elements *= live.shape[axis];
     OwnedTensor& cast = constants.tensors[at];

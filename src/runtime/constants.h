@@ -18,7 +18,8 @@ struct Constants {
   /// It outlives the memory that it gave, whichever session brought it.
   std::shared_ptr<Allocator> allocator;
   std::vector<OwnedTensor> tensors;
-  /// From live tensors to those of `tensors` that have another dtype. Each run makes them.
+  /// From live tensors to those of `tensors` that are copies, most for another dtype. Each run
+  /// makes them.
   std::vector<Cast> casts;
 };
 

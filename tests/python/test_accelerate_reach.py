@@ -13,7 +13,7 @@ import weakref
 
 import pytest
 import torch
-from accelerate_helpers import Around, Twins, cloud
+from accelerate_helpers import Around, Minkowski, Twins, assert_close, cloud, loss_of
 from torch import nn
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -202,3 +202,19 @@ def test_an_argument_that_picks_columns_is_followed():
     twins.assert_replays(cloud(40), cloud(40))
     columns = torch.tensor([1, 1, 0])
     twins.assert_replays(cloud(40), cloud(40))
+
+
+def test_a_branch_on_a_gradient_is_refused():
+    twins = Twins(Around(lambda m, x: x if m.first.weight.grad is None else 2 * x))
+    with pytest.raises(ValueError, match="gradient of an earlier step"):
+        twins.fast(*cloud())
+
+
+def test_a_backward_pass_uses_the_moments_that_its_forward_pass_did(device):
+    fast, eager = Twins(Minkowski().eval())
+    first = cloud()
+    loss_of(eager(*first)).backward()
+    result = fast(*first)
+    fast.train()(*cloud(200))
+    loss_of(result).backward()
+    assert_close(*([x.grad for x in model.parameters()] for model in (fast, eager)))

@@ -84,6 +84,8 @@ class LiveRecorder(Recorder):  # type: ignore[no-untyped-call]
             self._note_size(x)
         if name in _GRADIENT_TOOLS and x is not None:
             self.refuse(f"it calls {name}, and a replay has no gradients between its layers")
+        if x is not None and getattr(function, "__self__", None) is Tensor.grad:
+            self.refuse("it uses a gradient of an earlier step, which a replay would not follow")
         if name not in _READERS or not isinstance(x, Tensor) or not tape.prelude.follows(x):
             return super().call(function, args, kwargs)
         is_from_points = tape.is_from_points(x)
