@@ -13,21 +13,7 @@
 namespace voxact::binding {
 namespace {
 
-std::string path_of(const Tensor& bytes) {
-  const ConstTensorView view = read(bytes, "the path");
-  if (view.device != Device::cpu() || view.dtype != DType::kInt32 || view.rank != 1) {
-    throw InvalidArgument("a path must be a vector of int32 on the CPU");
-  }
-  if (view.shape[0] > PATH_MAX) {
-    throw InvalidArgument("the path has " + std::to_string(view.shape[0]) +
-                          " bytes, but the limit is " + std::to_string(PATH_MAX));
-  }
-  std::string text;
-  for (std::int64_t at = 0; at < view.shape[0]; ++at) {
-    text += static_cast<char>(static_cast<const std::int32_t*>(view.data)[at * view.strides[0]]);
-  }
-  return text;
-}
+std::string path_of(const Tensor& bytes) { return text_in(bytes, "the path", PATH_MAX); }
 
 /// Returns the values; and the format, the fields and their spellings, a line each.
 /// `columns` may be empty.

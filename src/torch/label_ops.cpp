@@ -12,19 +12,6 @@
 namespace voxact::binding {
 namespace {
 
-std::string request_in(const Tensor& bytes) {
-  constexpr std::int64_t kLongest = 1 << 26;
-  const ConstTensorView view = read(bytes, "the request");
-  if (view.device != Device::cpu() || view.dtype != DType::kInt32 || view.rank != 1 ||
-      view.shape[0] > kLongest) {
-    throw InvalidArgument("a request must be a vector of at most 2^26 int32 on the CPU");
-  }
-  std::string text(view.shape[0], '\0');
-  for (std::int64_t at = 0; at < view.shape[0]; ++at)
-    text[at] = static_cast<char>(detail::as_matrix(view).at<std::int32_t>(at, 0));
-  return text;
-}
-
 /// On the CPU the engine takes its own memory, which it can give back to the system.
 Context context_like(const Tensor& like) {
   Context context = context_on(read(like, "the device's tensor").device);
@@ -54,7 +41,7 @@ detail::CloudSource source_of(const PointCloud& header, const Tensor& values) {
 struct Labelling {
   Labelling(std::int64_t model, const Tensor& request, const std::optional<Tensor>& values,
             const Tensor& like, bool allow_tf32)
-      : request_(detail::read_label_request(request_in(request))),
+      : request_(detail::read_label_request(text_in(request, "the request"))),
         session_(model, context_like(like), allow_tf32),
         source_(open(values)),
         result_(allocate()),
@@ -117,7 +104,7 @@ Ints advance_labelling(std::int64_t id) { return find<std::shared_ptr<Labelling>
 
 Tensor ask_model(std::int64_t model, const Tensor& request, const Tensor& like, bool allow_tf32) {
   const Lease session(model, context_like(like), allow_tf32);
-  return text_tensor(detail::answer(*session, request_in(request)));
+  return text_tensor(detail::answer(*session, text_in(request, "the request")));
 }
 
 }  // namespace

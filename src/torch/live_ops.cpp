@@ -15,22 +15,11 @@ namespace {
 using detail::Executor;
 using detail::LiveGraph;
 
-std::string text_of(const Tensor& bytes) {
-  const ConstTensorView view = read(bytes, "the graph");
-  if (view.device != Device::cpu() || view.dtype != DType::kInt32 || view.rank != 1 ||
-      view.shape[0] > 1 << 26)
-    throw InvalidArgument("a graph must be a vector of at most 2^26 int32 on the CPU");
-  std::string text;
-  for (std::int64_t at = 0; at < view.shape[0]; ++at)
-    text += static_cast<char>(static_cast<const std::int32_t*>(view.data)[at * view.strides[0]]);
-  return text;
-}
-
 void live_graph(const Tensor& json, const std::vector<Tensor>& tensors, std::int64_t made) {
   std::vector<TensorView> views;
   views.reserve(tensors.size());
   for (const Tensor& tensor : tensors) views.push_back(write(tensor, "a weight"));
-  hold(made, std::make_shared<LiveGraph>(text_of(json), views,
+  hold(made, std::make_shared<LiveGraph>(text_in(json, "the graph"), views,
                                          std::make_shared<std::vector<Tensor>>(tensors)));
 }
 

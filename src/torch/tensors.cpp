@@ -267,4 +267,16 @@ Tensor text_tensor(std::string_view text) {
   return bytes;
 }
 
+std::string text_in(const Tensor& bytes, std::string_view name, std::int64_t longest) {
+  const ConstTensorView view = read(bytes, name);
+  if (view.device != Device::cpu() || view.dtype != DType::kInt32 || view.rank != 1)
+    refuse(name, "must be a vector of int32 on the CPU");
+  if (view.shape[0] > longest)
+    refuse(name, detail::text("has ", view.shape[0], " bytes, but the limit is ", longest));
+  std::string text(view.shape[0], '\0');
+  for (std::int64_t at = 0; at < view.shape[0]; ++at)
+    text[at] = static_cast<char>(detail::as_matrix(view).at<std::int32_t>(at, 0));
+  return text;
+}
+
 }  // namespace voxact::binding

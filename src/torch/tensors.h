@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -49,5 +50,7 @@ Context context_on(Device device);
 
 /// As a CPU tensor of bytes, since strings leak through some versions of the stable ABI.
 Tensor text_tensor(std::string_view text);
+/// The other way, from an int32 for each byte. `name` is for errors.
+std::string text_in(const Tensor& bytes, std::string_view name, std::int64_t longest = 1 << 26);
 
 }  // namespace voxact::binding
