@@ -190,7 +190,8 @@ struct Trial {
   std::array<Numbers, 2> gradients(Executor& executor, Backend& backend) const {
     const std::vector<std::optional<ConstTensorView>> given(factors.begin(), factors.end());
     const Executor::GradientViews found = executor.backward(given);
-    return {numbers_of(found.input.value(), backend), numbers_of(found.vectors.at(0), backend)};
+    return {numbers_of(found.input.value_or(ConstTensorView()), backend),
+            numbers_of(found.vectors.at(0), backend)};
   }
 };
 
