@@ -152,7 +152,7 @@ struct GraphChoice {
 /// Views of a session's memory, on the device that the features came from. They are valid until its
 /// next call begins: copy one to pass it back in.
 struct Output {
-  ConstTensorView features;  ///< [rows, channels], in the model's dtype.
+  ConstTensorView features;  ///< [rows, channels], in its last layer's dtype.
   /// int32 [rows, 1 + dimension]; or the caller's own, if the rows are the input's points.
   ConstTensorView coordinates;
   /// The grid's spacing on each axis. Empty for the input's points, and 0 for a row per sample.
