@@ -37,6 +37,7 @@ void self_test(Device device, const std::function<void(const FamilyTest&)>& repo
   test_dtypes("index lists", try_index_lists, traits.is_gpu);
   test_dtypes("exported models", try_model, traits.is_gpu);
   test_dtypes("rankings and grids", try_choices_and_grids, traits.is_gpu);
+  test_dtypes("training steps", try_training, traits.is_gpu);
 }
 
 }  // namespace voxact::detail

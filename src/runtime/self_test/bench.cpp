@@ -87,6 +87,10 @@ void Bench::keep(const std::string& name, const CoordinateMap& map) {
   map.copy_coordinates(result(name, DType::kInt32, {rows(map), 1 + map.dimension()}), context());
 }
 
+void Bench::keep(const std::string& name, const ConstTensorView& matrix) {
+  copy_matrix(matrix, result(name, {matrix.shape[0], matrix.shape[1]}), context());
+}
+
 std::vector<double> Bench::fetch(const Result& result) const {
   const std::vector<std::byte> bytes = backend_->fetch_all(result.tensor.memory);
   const DType dtype = result.tensor.view.dtype;

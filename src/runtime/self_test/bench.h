@@ -51,6 +51,8 @@ class Bench {
   TensorView result(const std::string& name, Shape shape) { return result(name, dtype(), shape); }
   /// Makes a result of the coordinates of `map`.
   void keep(const std::string& name, const CoordinateMap& map);
+  /// Makes a result of a copy of `matrix`, in the dtype under test.
+  void keep(const std::string& name, const ConstTensorView& matrix);
   /// For results that have been rounded after each of several layers.
   void allow_roundings(int count) { roundings_ = count; }
 

@@ -109,12 +109,8 @@ void try_file(Bench& bench, const std::string& bytes) {
   for (const std::int64_t count : {200, 1000, 700}) {
     const TensorView points = bench.points(count, 10);
     const std::vector<Output> outputs = session.run(points, bench.features({count, kChannels}));
-    for (std::size_t at = 0; at < outputs.size(); ++at) {
-      const ConstTensorView& features = outputs[at].features;
-      const std::string name = text("output ", at, " for ", count, " points");
-      copy_matrix(features, bench.result(name, {features.shape[0], features.shape[1]}),
-                  bench.context());
-    }
+    for (std::size_t at = 0; at < outputs.size(); ++at)
+      bench.keep(text("output ", at, " for ", count, " points"), outputs[at].features);
   }
 }
 

@@ -26,5 +26,7 @@ void try_index_lists(Bench& bench);
 void try_model(Bench& bench);
 /// The same, for masks, rankings, unions, sums over rows and dense grids.
 void try_choices_and_grids(Bench& bench);
+/// Both passes of a training step, as `voxact.accelerate` runs them.
+void try_training(Bench& bench);
 
 }  // namespace voxact::detail
