@@ -198,6 +198,7 @@ class VOXACT_API Session {
   LabelReport label(CloudReader& cloud, const LabelOptions& options, const PointSinks& sinks);
 
  private:
+  friend class detail::Executor;
   friend class detail::TileRunner;
 
   std::unique_ptr<detail::Executor> executor_;

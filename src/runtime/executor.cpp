@@ -4,8 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "maps/checked_map.h"
-#include "maps/padded_steps.h"
 #include "ops/conv_plan.h"
 #include "ops/function.h"
 #include "runtime/operation.h"
@@ -24,29 +22,6 @@ GraphChoice choose_graph(const Graph& graph, const Backend& backend) {
   return {false, waiting->dtype == DType::kFloat64
                      ? "float64 takes the fallback path, which waits for each layer"
                      : "before sm_80, layers take the fallback path, which waits for each"};
-}
-
-std::vector<int> nodes_of_rows(const Graph& graph) {
-  std::vector<int> found;
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (!graph.nodes[index].is_features()) found.push_back(index);
-  }
-  return found;
-}
-
-/// By node: its rows or links, the pairs that its weight gradient sums over, or -1.
-std::vector<Row> count_needs(Run& counted, const Program& program) {
-  std::vector<Row> needs(program.graph.nodes.size(), -1);
-  for (int index = 1; index < std::ssize(needs); ++index) {
-    const Node& node = counted.node(index);
-    if (node.has_capacity()) needs[index] = counted.maps().bound(index);
-    if (!node.is("conv") || !program.is_differentiated[index]) continue;
-    const VerifiedMap map =
-        counted.maps().windows(node.inputs[1], node.inputs[2], node.kernel, counted);
-    const std::int64_t pairs = CheckedMap::of(map).fetch_pairs(counted.backend());
-    needs[index] = static_cast<Row>(std::min<std::int64_t>(pairs, INT32_MAX));
-  }
-  return needs;
 }
 
 }  // namespace
@@ -70,13 +45,6 @@ std::unique_ptr<Executor> Executor::sibling(const std::shared_ptr<const Program>
   made->options_.context.allocator = std::move(allocator);
   if (!may_replay) made->choice_ = {false, "it runs only once"};
   return made;
-}
-
-/// So that a stream of like clouds soon stops growing a capacity. Training keeps most of its
-/// matrices at once, so it has less.
-Row Executor::with_headroom(Row rows) const {
-  const std::int64_t spare = rows / (graph().gradients ? 16 : 4) + 16;
-  return static_cast<Row>(std::min(rows + spare, rows > kMaxRows ? INT32_MAX : kMaxRows));
 }
 
 void Executor::check(const ConstTensorView& coordinates, const ConstTensorView& features) const {
@@ -248,7 +216,7 @@ void Executor::stage(const ConstTensorView& coordinates, const ConstTensorView& 
   if (points_ > memory_.input.capacity()) {
     drop_run();
     memory_.pool = {};
-    memory_.input = StagedInput(graph(), with_headroom(points_), backend);
+    memory_.input = StagedInput(graph(), with_headroom(points_, graph()), backend);
   }
   memory_.input.fill(coordinates, features, backend);
   const std::vector<GradientVector>& vectors = program_->gradients.vectors;
@@ -271,17 +239,18 @@ int Executor::count_samples(Backend& backend) const {
 }
 
 std::unique_ptr<Run> Executor::new_run(Memory& memory, bool captured) const {
-  return std::make_unique<Run>(RunSetting{.program = *program_,
-                                          .tensors = constants_->tensors,
-                                          .casts = constants_->casts,
-                                          .gradient_vectors = memory.gradient_vectors,
-                                          .input = memory.input,
-                                          .pool = memory.pool,
-                                          .points = captured ? memory.input.capacity() : points_,
-                                          .samples = samples_,
-                                          .capacities = memory.capacities,
-                                          .allow_tf32 = options_.allow_tf32,
-                                          .has_repeats = captured && memory.has_repeats});
+  return std::make_unique<Run>(
+      RunSetting{.program = *program_,
+                 .tensors = constants_->tensors,
+                 .casts = constants_->casts,
+                 .gradient_vectors = memory.gradient_vectors,
+                 .input = memory.input,
+                 .pool = memory.pool,
+                 .points = captured ? memory.input.capacity() : points_,
+                 .samples = samples_,
+                 .capacities = memory.capacities.rows(),
+                 .allow_tf32 = options_.allow_tf32,
+                 .has_repeats = captured && memory.capacities.has_repeats()});
 }
 
 void Executor::drop_run() {
@@ -302,108 +271,7 @@ void Executor::run_counted(Backend& backend) {
   memory_.run->queue(0, program_->forward_tasks, backend, backend);
   memory_.updates = MomentsUpdates(memory_.run->updates(), backend);
   backend.wait();
-  for (const int node : nodes_of_rows(graph())) counts_[node] = memory_.run->maps().bound(node);
-}
-
-void Executor::run_captured(Backend& backend) {
-  const bool was_captured = memory_.captured_samples == samples_;
-  if (was_captured && replay(backend)) return;
-  // An alarm means bad input, which growing refuses, or too many rows, or else a fault.
-  if (!grow(backend) && was_captured) explain_alarm(backend);
-  capture(backend);
-  if (!replay(backend)) explain_alarm(backend);
-}
-
-bool Executor::grow(Backend& backend) {
-  const std::vector<Node>& nodes = graph().nodes;
-  const bool needs_features = std::ranges::any_of(
-      nodes, [](const Node& node) { return node.has_capacity() && node.follows_features; });
-  if (needs_features) {
-    // Counting takes matrices of its own, so those of the capture make room.
-    memory_.captured_samples = std::nullopt;
-    memory_.pool = {};
-  }
-  const std::unique_ptr<Run> counted = new_run(memory_, false);
-  counted->queue(0, needs_features ? program_->forward_tasks : program_->map_tasks, backend,
-                 backend);
-  const std::vector<Row> needs = count_needs(*counted, *program_);
-  std::vector<Row>& capacities = memory_.capacities;
-  capacities.resize(nodes.size(), -1);
-  if (!counted->has_repeats() || memory_.has_repeats) {
-    if (std::ranges::equal(needs, capacities, std::less_equal())) return false;
-  }
-  memory_.has_repeats |= counted->has_repeats();
-  // One level that overflows is a sign that the others soon would.
-  for (std::size_t at = 1; at < nodes.size(); ++at) {
-    if (needs[at] < 0) continue;
-    // Pairs, and rows that features choose, change more from cloud to cloud than the points do.
-    const bool swings = nodes[at].follows_features || nodes[at].is("conv");
-    const Row room = with_headroom(needs[at]);
-    capacities[at] = std::max(capacities[at], swings ? with_headroom(room) : room);
-    // Its voxels can then stand in for it.
-    if (nodes[at].is("all_rows")) capacities[nodes[at].inputs[0]] = kAnyRows;
-  }
-  return true;
-}
-
-void Executor::capture(Backend& backend) {
-  drop_run();
-  memory_.pool = {};
-  const auto start = [&](std::shared_ptr<Capture>& capture) {
-    capture = capturer_ ? capturer_(backend) : backend.start_capture();
-    Context context = options_.context;
-    context.capture = capture.get();
-    return make_backend(context, "run");
-  };
-  const auto target = start(memory_.forward);
-  Run& run = *(memory_.run = new_run(memory_, true));
-  run.queue(0, program_->forward_tasks, *target, backend);
-
-  capture_status(*target);
-  memory_.updates = MomentsUpdates(run.updates(), backend);
-
-  if (graph().gradients) {
-    run.queue(program_->forward_tasks, program_->tasks.size() - 1, *start(memory_.backward),
-              backend);
-    if (!memory_.backward->alarms().empty())
-      throw Error("a backward pass built a map of its own; this is a fault in Voxact");
-  }
-  memory_.captured_samples = samples_;
-}
-
-/// The host needs only the counts and the alarms, so it can queue more work while the layers run.
-void Executor::capture_status(Backend& target) {
-  const Capture::Branch branch(target);
-  std::vector<const Row*> counts;
-  for (const int node : nodes_of_rows(graph()))
-    counts.push_back(memory_.run->maps().rows(node, target).count);
-  Capture& forward = *memory_.forward;
-  memory_.status = target.allocate<Row>(std::ssize(counts) + std::ssize(forward.alarms()));
-  forward.join_checks();
-  target.run(CollectStatus{target.to_device(counts).data(), static_cast<int>(counts.size()),
-                           target.to_device(forward.alarms()).data(), memory_.status.data()},
-             memory_.status.size());
-  forward.signal();
-}
-
-bool Executor::replay(Backend& backend) {
-  memory_.forward->replay(backend);
-  const std::vector<Row> status = memory_.forward->fetch_early(memory_.status, backend);
-  auto word = status.begin();
-  for (const int node : nodes_of_rows(graph())) counts_[node] = *word++;
-  if (std::find(word, status.end(), 1) == status.end()) return true;
-  backend.wait();
-  return false;
-}
-
-void Executor::explain_alarm(Backend& backend) {
-  Memory failed = std::exchange(memory_, {});
-  failed.run->maps().require_passed(backend);
-  // A pass that waits can name what it refuses.
-  new_run(failed, false)->queue(0, program_->forward_tasks, backend, backend);
-  throw VerificationError(
-      "an index map failed verification; this is a fault in Voxact or the device, not in the "
-      "input");
+  for (const int node : graph().nodes_of_rows()) counts_[node] = memory_.run->maps().bound(node);
 }
 
 std::vector<int> Executor::rows_of_points() {

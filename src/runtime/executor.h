@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/capture.h"
+#include "runtime/capacities.h"
 #include "runtime/run.h"
 
 namespace voxact::detail {
@@ -19,6 +20,8 @@ class Executor {
   /// `capturer` stands in for the back end's own, so that tests can replay on the CPU.
   Executor(std::shared_ptr<const Program> program, const SessionOptions& options,
            Capturer capturer = nullptr);
+
+  static Executor& of(Session& session) { return *session.executor_; }
 
   /// Another with the same weights, whose other memory comes from `allocator`. It runs `variant`, a
   /// copy of this program with other bounds, unless that is null.
@@ -65,8 +68,7 @@ class Executor {
     StagedInput input;
     MatrixPool pool;
     std::vector<OwnedTensor> gradient_vectors;
-    std::vector<Row> capacities;  ///< By node.
-    bool has_repeats = false;     ///< Whether any cloud has had rows that repeat a site.
+    Capacities capacities;
     /// The samples that the captures were made for. Absent if they cannot be replayed.
     std::optional<int> captured_samples;
     std::shared_ptr<Capture> forward;
@@ -94,7 +96,6 @@ class Executor {
   void require_two_rows_for_norms() const;
   /// A value's matrix, with the rows that its node was found to have.
   [[nodiscard]] TensorView counted_view(int value) const;
-  [[nodiscard]] Row with_headroom(Row rows) const;
 
   std::shared_ptr<const Program> program_;
   SessionOptions options_;

@@ -23,6 +23,14 @@ WantedGradients read_gradients(const Json& root, const GraphSource& source) {
 
 }  // namespace
 
+std::vector<int> Graph::nodes_of_rows() const {
+  std::vector<int> found;
+  for (int index = 0; index < std::ssize(nodes); ++index) {
+    if (!nodes[index].is_features()) found.push_back(index);
+  }
+  return found;
+}
+
 bool Graph::wants_gradient_of(int tensor) const {
   return gradients && std::ranges::count(gradients->tensors, tensors[tensor].name) > 0;
 }

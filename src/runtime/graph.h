@@ -109,6 +109,7 @@ struct Graph {
   std::optional<DType> input_dtype;  ///< Absent if no node reads the input's features.
   std::optional<int> samples;        ///< The node with those of the points.
 
+  [[nodiscard]] std::vector<int> nodes_of_rows() const;
   [[nodiscard]] bool wants_gradient_of(int tensor) const;
   /// Whether a run must know its number of samples.
   [[nodiscard]] bool counts_samples() const;

@@ -15,10 +15,8 @@ PairCounts::PairCounts(Run& run) {
   const Capture::Branch branch(backend);
   std::vector<const CheckedMap*> maps;
   for (const int index : run.graph().counted) {
-    const Node& node = run.node(index);
-    if (!node.is("conv")) continue;
-    const CheckedMap* const map =
-        &CheckedMap::of(run.maps().windows(node.inputs[1], node.inputs[2], node.kernel, run));
+    if (!run.node(index).is("conv")) continue;
+    const CheckedMap* const map = &CheckedMap::of(run.maps().windows(index, run));
     if (map->layout(backend).identity) continue;
     tally_of_[index] = static_cast<int>(std::ranges::find(maps, map) - maps.begin());
     if (tally_of_[index] == std::ssize(maps)) maps.push_back(map);

@@ -67,7 +67,12 @@ const Cloud::Sites& RunMaps::side(int node, Backend& backend) {
   return line;
 }
 
-VerifiedMap RunMaps::windows(int from, int onto, const KernelShape& shape, Run& run) {
+VerifiedMap RunMaps::windows(int layer, Run& run) {
+  const Node& node = graph_.nodes[layer];
+  const bool is_linear = node.is("linear");
+  const int from = is_linear ? node.rows : node.inputs[1];
+  const int onto = is_linear ? node.rows : node.inputs[2];
+  const KernelShape shape = is_linear ? KernelShape{.size = 1} : node.kernel;
   const bool constant = graph_.nodes[from].constant && graph_.nodes[onto].constant;
   Backend& backend = constant ? run.running_backend() : run.backend();
   Cloud& cache = constant ? *constant_cloud_ : *cloud_;

@@ -46,8 +46,9 @@ class RunMaps {
     return node.constant ? *constant_cloud_ : *cloud_;
   }
 
-  /// Rows that are no sites can stand on both sides of a kernel that looks at no neighbour.
-  VerifiedMap windows(int from, int onto, const KernelShape& shape, Run& run);
+  /// The map of a convolution, a pool or a linear layer. Rows that are no sites can stand on both
+  /// sides of a kernel that looks at no neighbour.
+  VerifiedMap windows(int layer, Run& run);
 
   /// Of a pool along links. In a capture each side has one more row than its bound.
   [[nodiscard]] const IndexMap& window_links_of(int pool) const { return windows_.at(pool); }

@@ -8,6 +8,7 @@
 #include "options.h"
 #include "registry.h"
 #include "results.h"
+#include "runtime/executor.h"
 #include "runtime/field_scales.h"
 
 namespace voxact::binding {
@@ -68,14 +69,13 @@ Tensor model_obstacle(std::int64_t id, const Tensor& features, bool allow_tf32) 
   return text_tensor(choice.replays ? "" : choice.reason);
 }
 
-/// `samples` is -1 if the caller does not state them.
+/// Returns while the layers still run, as torch's own operators do.
 std::vector<Tensor> run_model(std::int64_t id, const Tensor& coordinates, const Tensor& features,
                               bool allow_tf32, std::int64_t samples) {
   const ConstTensorView input = read(features, "the features tensor");
   const Lease session(id, context_on(input.device), allow_tf32);
-  return tensors_of(
-      session->run(read(coordinates, "the coordinates"), input,
-                   {.samples = samples < 0 ? std::nullopt : std::optional(narrowed(samples))}));
+  return tensors_of(detail::Executor::of(*session).forward(read(coordinates, "the coordinates"),
+                                                           input, stated_samples(samples)));
 }
 
 }  // namespace

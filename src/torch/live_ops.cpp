@@ -50,9 +50,9 @@ std::vector<Tensor> live_forward(std::int64_t graph, const Tensor& coordinates,
                                  const Tensor& features, std::int64_t samples, bool allow_tf32,
                                  std::int64_t run) {
   const std::shared_ptr<Executor> session = lease(graph, features, allow_tf32);
-  std::vector<Tensor> results = tensors_of(
-      session->forward(read(coordinates, "the coordinates"), read(features, "the features tensor"),
-                       samples < 0 ? std::nullopt : std::optional(narrowed(samples))));
+  std::vector<Tensor> results =
+      tensors_of(session->forward(read(coordinates, "the coordinates"),
+                                  read(features, "the features tensor"), stated_samples(samples)));
   if (const Ints counts = session->fetch_counts(); !counts.empty())
     results.push_back(copy_of("run", make_view(counts.data(), {std::ssize(counts) / 2, 2})));
   if (run != 0) hold(run, session);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ops/copy.h"
+#include "options.h"
 
 namespace voxact::binding {
 namespace {
@@ -19,6 +20,10 @@ Tensor copy_as(std::string_view operation, const ConstTensorView& matrix,
 }
 
 }  // namespace
+
+std::optional<int> stated_samples(std::int64_t samples) {
+  return samples < 0 ? std::nullopt : std::optional(narrowed(samples));
+}
 
 Tensor copy_of(std::string_view operation, const ConstTensorView& matrix) {
   return copy_as(operation, matrix, std::array{matrix.shape[0], matrix.shape[1]});

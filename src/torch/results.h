@@ -1,6 +1,7 @@
-// A session's outputs, as tensors of torch's own.
+// What a session is asked for, and its outputs as tensors of torch's own.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "tensors.h"
 
 namespace voxact::binding {
+
+/// Python gives -1 if the caller does not state them.
+std::optional<int> stated_samples(std::int64_t samples);
 
 Tensor copy_of(std::string_view operation, const ConstTensorView& matrix);
 

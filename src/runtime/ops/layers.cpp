@@ -39,7 +39,7 @@ class Layer final : public Operation {
   }
 
   void queue(const Node& node, const Pass& pass, Run& run) const override {
-    const VerifiedMap map = map_of(node, run);
+    const VerifiedMap map = run.maps().windows(pass.operation.value_or(0), run);
     Convolution call = call_of(node.inputs[0], pass.result, run);
     call.epilogue = epilogue_of(pass, run);
     pass.is_measured ? convolve_and_measure(map, call, new_moments(pass.result, run), run.context())
@@ -52,13 +52,13 @@ class Layer final : public Operation {
     const std::optional<int> slot = backward.slot_for(weight_);
     const GradientNeeds needs{.input = backward.wants(input), .weights = slot.has_value()};
     backward.prepare([index, needs](Run& run) {
-      prepare_gradients(map_of(run.node(index), run),
+      prepare_gradients(run.maps().windows(index, run),
                         {needs.input, needs.weights, run.capacity(index)}, run.backend());
     });
     if (slot) {
       const int features = backward.saved(input);
       backward.add({{features, gradient}, {}, [=, this](Run& run) {
-                      weight_gradient(map_of(run.node(index), run),
+                      weight_gradient(run.maps().windows(index, run),
                                       {.features = run.view(features),
                                        .out_gradient = run.view(gradient),
                                        .out = with_offsets(run.gradient_slot(*slot)),
@@ -73,7 +73,7 @@ class Layer final : public Operation {
     backward.add({{gradient, added.value_or(gradient)}, {out}, [=, this](Run& run) {
                     Convolution call = call_of(gradient, out, run);
                     if (added) call.epilogue.residual = run.view(*added);
-                    input_gradient(map_of(run.node(index), run), call, run.context());
+                    input_gradient(run.maps().windows(index, run), call, run.context());
                   }});
     backward.give(input, out);
   }
@@ -104,17 +104,6 @@ class Layer final : public Operation {
     reader.make_features(reader.node().inputs[2], weight.shape[2]);
     if (in_channels_ % groups_ != 0 || weight.shape[2] % groups_ != 0)
       reader.entry().fail("has ", groups_, " groups, which do not divide its channels");
-  }
-
-  static std::pair<int, int> sides_of(const Node& node) {
-    return node.is("linear") ? std::pair(node.rows, node.rows)
-                             : std::pair(node.inputs[1], node.inputs[2]);
-  }
-
-  static VerifiedMap map_of(const Node& node, Run& run) {
-    const auto [from, onto] = sides_of(node);
-    return run.maps().windows(from, onto, node.is("linear") ? KernelShape{.size = 1} : node.kernel,
-                              run);
   }
 
   [[nodiscard]] Convolution call_of(int from, int to, const Run& run) const {

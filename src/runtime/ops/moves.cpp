@@ -59,10 +59,7 @@ class Move final : public Operation {
       const WindowMap map = map_of(index, run);
       if (const auto* const links = std::get_if<IndexMap>(&map))
         return prepare_gradients(*links, run.backend());
-      const std::vector<int>& sides = run.node(index).inputs;
-      const bool constant = run.node(sides[1]).constant && run.node(sides[2]).constant;
-      prepare_gradients(std::get<VerifiedMap>(map), {.input = true},
-                        constant ? run.running_backend() : run.backend());
+      prepare_gradients(std::get<VerifiedMap>(map), {.input = true}, run.backend());
     });
     backward.add({floored_ ? std::vector{gradient, input, pass.result} : std::vector{gradient},
                   {out},
@@ -98,7 +95,7 @@ class Move final : public Operation {
     const int from = node.inputs[1];
     const int onto = node.inputs[2];
     if (node.along_links) return run.maps().window_links_of(index);
-    if (node.is("pool")) return run.maps().windows(from, onto, node.kernel, run);
+    if (node.is("pool")) return run.maps().windows(index, run);
     return run.maps().links(node.is("gather") ? Linking{from, onto, node.match, combine_}
                                               : Linking{onto, from, node.match, combine_, true},
                             run.backend());

@@ -80,7 +80,8 @@ struct TileRunner::Result {
 };
 
 TileRunner& TileRunner::of(Session& session) {
-  if (session.tiles_ == nullptr) session.tiles_ = std::make_shared<TileRunner>(*session.executor_);
+  if (session.tiles_ == nullptr)
+    session.tiles_ = std::make_shared<TileRunner>(Executor::of(session));
   return *session.tiles_;
 }
 
