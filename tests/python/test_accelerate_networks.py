@@ -10,7 +10,7 @@ import voxact
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
 import voxact.spconv.pytorch as spconv
-from benchmarks import accelerated
+from benchmarks import accelerated, compiled
 from voxact._graph.live import check
 from voxact._graph.live.edges import Unreplayable
 
@@ -174,17 +174,24 @@ def test_a_model_adds_the_batch_index_itself():
     Twins(OneSample()).assert_replays()
 
 
-def test_the_benchmark_checks_and_times_a_network(device, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("benchmark", "options", "times"),
+    [(accelerated, ["--work", "inference"], {"eager_ms", "ms"}), (compiled, [], {"ms"})],
+    ids=["accelerated", "compiled"],
+)
+def test_the_benchmark_checks_and_times_a_network(
+    benchmark, options, times, device, tmp_path, monkeypatch, capsys
+):
     np.save(tmp_path / "scan.npy", cloud(200, samples=1)[1].cpu().numpy())
-    words = [tmp_path, "--networks", "detector", "--work", "inference", "--device", device.type]
-    monkeypatch.setattr("sys.argv", ["accelerated", *map(str, words)])
+    words = [tmp_path, "--networks", "detector", *options, "--device", device.type]
+    monkeypatch.setattr("sys.argv", ["benchmark", *map(str, words)])
     with torch.device("cpu"):
-        accelerated.main()
+        benchmark.main()
     names, figures = map(str.split, capsys.readouterr().out.splitlines()[1:])
     row = dict(zip(names, figures, strict=True))
     assert (row["workload"], row["network"]) == ("scan", "detector")
     assert float(row["error"]) < 1e-2
-    assert {"eager_ms", "ms"} <= row.keys()
+    assert times <= row.keys()
 
 
 class OnOffsets(nn.Module):
