@@ -40,6 +40,8 @@ struct Formula {
       case Function::kClampMin: return larger(x, a);
       case Function::kCos: return std::cos(x);
       case Function::kElu: return b * (x > 0 ? x : a * std::expm1(x * c));
+      case Function::kErf: return std::erf(x);
+      case Function::kErfc: return std::erfc(x);
       case Function::kExp: return std::exp(x);
       case Function::kFill: return a;
       case Function::kFloor: return std::floor(x);
@@ -58,6 +60,7 @@ struct Formula {
       case Function::kSoftplus: return x * a > b ? x : softplus(x * a) / a;
       case Function::kTanh: return std::tanh(x);
       case Function::kAdd: return x + y;
+      case Function::kAtan2: return std::atan2(x, y);
       case Function::kDiv: return x / y;
       case Function::kEqual: return x == y ? 1 : 0;
       case Function::kGreater: return x > y ? 1 : 0;
@@ -84,6 +87,8 @@ struct Formula {
       case Function::kClampMin: return x >= a ? g : 0;
       case Function::kCos: return -g * std::sin(x);
       case Function::kElu: return g * b * (x > 0 ? 1 : a * c * std::exp(x * c));
+      case Function::kErf: return g * erf_slope(x);
+      case Function::kErfc: return -g * erf_slope(x);
       case Function::kExp: return g * std::exp(x);
       case Function::kGelu: return g * (below(x) + x * kGeluSlope / 2 * std::exp(-x * x / 2));
       case Function::kGeluTanh: {
@@ -109,6 +114,10 @@ struct Formula {
         const T t = std::tanh(x);
         return g * (1 - t * t);
       }
+      case Function::kAtan2: {
+        const T square = x * x + y * y;
+        return square == 0 ? 0 : g * (side == 0 ? y : -x) / square;
+      }
       case Function::kDiv: return side == 0 ? g / y : -g * (x / y / y);
       case Function::kMaximum: return own < other ? 0 : own == other ? g / 2 : g;
       case Function::kMinimum: return own > other ? 0 : own == other ? g / 2 : g;
@@ -130,6 +139,7 @@ struct Formula {
   static VOXACT_HD T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
   static VOXACT_HD T softplus(T x) { return larger<T>(x, 0) + std::log1p(std::exp(-std::abs(x))); }
   static VOXACT_HD T hard_sigmoid(T x) { return smaller<T>(larger<T>(x + 3, 0), 6) / 6; }
+  static VOXACT_HD T erf_slope(T x) { return kRoot2 * kGeluSlope * std::exp(-x * x); }
   /// The chance that a standard normal number is below x.
   static VOXACT_HD T below(T x) { return std::erfc(-x / kRoot2) / 2; }
   static VOXACT_HD T gelu_tanh(T x) { return std::tanh(kGeluSlope * (x + kGeluCube * x * x * x)); }

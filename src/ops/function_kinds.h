@@ -15,6 +15,8 @@ enum class Function : std::uint8_t {
   kClampMin,
   kCos,
   kElu,
+  kErf,
+  kErfc,
   kExp,
   kFill,
   kFloor,
@@ -34,6 +36,7 @@ enum class Function : std::uint8_t {
   kTanh,
   // Of two
   kAdd,
+  kAtan2,
   kDiv,
   kEqual,
   kGreater,

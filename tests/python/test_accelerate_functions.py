@@ -26,6 +26,16 @@ FUNCTIONS = {
             *(F.gelu, F.hardsigmoid, F.hardswish, F.mish, F.silu, F.selu, F.softplus),
         )
     ],
+    "special": lambda x: [
+        *(f(x) for f in (torch.erf, torch.erfc, torch.atan, torch.sinh, torch.cosh, torch.frac)),
+        *(f(x.sigmoid()) for f in (torch.asin, torch.acos, torch.logit)),
+        torch.atan2(x, x[:, 4:5]),
+        torch.atan2(x[:, :8].relu(), x[:, 8:16].relu()),
+        (x.abs() + 0.1) ** x[:, :1],
+        masked(x).nan_to_num(neginf=-2),
+        F.threshold(x, 0.1, 2) + F.hardshrink(x, 0.2) + F.softshrink(x, 0.3),
+        x[:, :5].cumsum(1) + x[:, 5:10].cumprod(1) + x[:, :3].prod(1, keepdim=True),
+    ],
     "parameters": lambda x: [
         F.gelu(x, approximate="tanh"),
         F.celu(x, 0.7),

@@ -117,6 +117,23 @@ def weights():
     return torch.tensor([0.5, -2.0, 3.0], dtype=torch.float64)
 
 
+def not_finite(f):
+    wild = f.round() / f.flip(1).round()
+    masks = wild.isinf() + 2.0 * wild.isposinf() + 4.0 * wild.isneginf() + 8.0 * wild.isfinite()
+    return torch.cat(
+        [masks, wild.nan_to_num(3, 5, -7), wild.nan_to_num().clamp(-1e30, 9).tanh()], 1
+    )
+
+
+def likelihoods(f):
+    """Each channel has a small network of its own, with the rows on the last axis."""
+    matrices = torch.linspace(-1, 2, 12, dtype=f.dtype).view(3, 2, 2)
+    hidden = torch.matmul(matrices[:, :, :1], f.t().contiguous().view(3, 1, -1))
+    hidden += weights().view(3, 1, 1) * hidden.tanh()
+    other = torch.bmm(hidden.mT, matrices).sum(2)
+    return (torch.matmul(matrices[:, :1], hidden).sigmoid().view(f.shape[::-1]) + other).t()
+
+
 ON_FEATURES = {
     "arithmetic": lambda f: (1 - f) * weights() / 3 + 2 / (f * f + 1) - f / (f.abs() + 1) - (-f),
     "alpha": lambda f: torch.add(f, f.sin(), alpha=2) + torch.sub(weights(), f.cos(), alpha=3),
@@ -154,6 +171,22 @@ ON_FEATURES = {
         f.clamp(min=1e-6).pow(weights()[2:]) + f.maximum(weights()[0])
     ),
     "shapes": lambda f: f.view(f.shape)[:, :1].squeeze(1) * f.shape[1:].numel(),
+    "angles": lambda f: (
+        (torch.atan2(f, f.flip(1)) + torch.atan2(weights(), f[:, :1]) + f.atan())
+        * (f.tanh().asin() + 2 * f.sin().acos())
+    ),
+    "special functions": lambda f: torch.cat(
+        [f.erf(), f.erfc(), f.sinh(), f.cosh(), f.sigmoid().logit(), f.logit(0.1), (3 * f).frac()],
+        1,
+    ),
+    "powers by tensors": lambda f: f.abs() ** weights() + f.abs().pow(f[:, :1]) + 0 ** f.abs(),
+    "cut-offs": lambda f: F.threshold(f, 0.2, -3) + F.hardshrink(f, 0.3) * F.softshrink(f, 0.1),
+    "not finite": not_finite,
+    "running": lambda f: (
+        (f.cumsum(1) + f.cumprod(-1) * f.prod(1, keepdim=True))[:, :, None]
+        + torch.stack([f, f.exp()], 2).cumsum(1)
+    ),
+    "entropy model": likelihoods,
     "in place": in_place,
     "unused": lambda f: (f.argmax(0), f.cumsum(0), f"{f.shape[0]:,}", f.shape == f.relu().shape, f)[
         -1

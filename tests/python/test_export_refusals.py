@@ -58,7 +58,7 @@ CASES = [
     (COUNT, lambda x, f: f if f.nbytes < 10**9 else -f),
     (COUNT, lambda x, f: f if f.shape.numel() < 10**9 else -f),
     ("picks rows by a mask", lambda x, f: f[torch.tensor([0, 1])]),
-    ("torch's cumsum is an unknown operation", lambda x, f: f.cumsum(0).relu() + f),
+    ("torch's cumsum runs across rows", lambda x, f: f.cumsum(0).relu() + f),
     ("torch's rand_like is an unknown", lambda x, f: f + torch.rand_like(f)),
     ("torch's rand is an unknown", lambda x, f: f + torch.rand(3)),
     ("computes across rows", lambda x, f: f.t() @ f),
@@ -102,7 +102,7 @@ def test_every_cause_is_reported_at_once_with_the_users_line():
     )
     found, first = re.findall(entry, str(raised.value)), Faulty.forward.__code__.co_firstlineno
     expected = [
-        (3, "torch's cumsum is"),
+        (3, "torch's cumsum runs across rows"),
         (4, BRANCH),
         (5, "picks rows by their number"),
         (7, "torch's dropout is"),

@@ -94,10 +94,17 @@ def _linear(tape: Tape, a: Arguments) -> Node | None:
 
 @rule("bmm")
 def _products(tape: Tape, a: Arguments) -> Node | None:
-    """One product of all rows, as `einsum` makes it; or one for each row."""
-    left, right = a["self"], a["mat2"]
-    if len(left) == 1 and None in (tape.content(left), tape.content(right)):
-        return _linear(tape, {"op": "mm", "self": left[0], "mat2": right[0], "result": a["result"]})
+    """A product of all rows for each of some constant matrices, as in `einsum` and in a codec's
+    entropy model; or one for each row."""
+    left, right, result = a["self"], a["mat2"], a["result"]
+    if None in (tape.content(left), tape.content(right)):
+        given = right if tape.content(left) is None else left
+        if len(given) == 1 or tape.axis(given):
+            pairs = zip(left, right, result, strict=True)
+            ys: Any = [
+                _linear(tape, {"op": "mm", "self": x, "mat2": y, "result": z}) for x, y, z in pairs
+            ]
+            return tape.joined([(y, at) for y in ys for at in range(y.channels)], None)
     sides = left[:, :, None], right.mT[:, None]
     shape = [1, *a["result"].shape[1:], left.shape[2]]
     traced = [x.expand(len(x), *shape[1:]) for x in sides if tape.content(x) is not None]

@@ -1,5 +1,7 @@
 """Torch's operators that have no node of their own, as several nodes."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +41,28 @@ def _tan(tape: Tape, x: Node) -> Node:
     return tape.features("div", tape.function("sin", x), tape.function("cos", x))
 
 
+def _other_leg(tape: Tape, x: Node) -> Node:
+    """The root of 1 - x², as a product that keeps its digits near 1."""
+    square = tape.features("mul", tape.affine(x, -1, 1), tape.affine(x, 1, 1))
+    return tape.function("pow", square, 0.5)
+
+
+def _hyperbolic(sign: int) -> Callable[[Tape, Node], Node]:
+    def half_sum(tape: Tape, x: Node) -> Node:
+        rising, falling = (
+            tape.function("exp", tape.affine(x, way, -math.log(2))) for way in (1, -1)
+        )
+        return tape.features("add", rising, tape.affine(falling, sign))
+
+    return half_sum
+
+
 RULES["aten"].update(
+    atan=_by_element(lambda tape, x: tape.features("atan2", x, tape.function("fill", x, 1))),
+    asin=_by_element(lambda tape, x: tape.features("atan2", x, _other_leg(tape, x))),
+    acos=_by_element(lambda tape, x: tape.features("atan2", _other_leg(tape, x), x)),
+    cosh=_by_element(_hyperbolic(1), torch.float64),
+    sinh=_by_element(_hyperbolic(-1), torch.float64),
     log2=_by_element(lambda tape, x: tape.affine(tape.function("log", x), 1 / math.log(2))),
     log10=_by_element(lambda tape, x: tape.affine(tape.function("log", x), 1 / math.log(10))),
     exp2=_by_element(lambda tape, x: tape.function("exp", tape.affine(x, math.log(2)))),
@@ -49,6 +72,15 @@ RULES["aten"].update(
     log1p=_by_element(lambda tape, x: tape.function("log", tape.affine(x, bias=1)), torch.float64),
     expm1=_by_element(lambda tape, x: tape.affine(tape.function("exp", x), bias=-1), torch.float64),
 )
+
+
+@rule("logit")
+@_widely
+def _logit(tape: Tape, a: Arguments) -> Node:
+    x = tape.flat(a["self"])
+    if a["eps"] is not None:
+        x = tape.function("clamp_max", tape.function("clamp_min", x, a["eps"]), 1 - a["eps"])
+    return tape.function("log", tape.features("div", x, tape.affine(x, -1, 1)))
 
 
 @rule("addcmul addcdiv lerp")
@@ -116,6 +148,21 @@ def _spread(tape: Tape, a: Arguments) -> Node:
         return deviation if a["op"] == "std" else tape.function("pow", deviation, 2)
 
     return for_each_group(tape, a, spread)
+
+
+@rule("cumsum cumprod prod")
+@_widely
+def _running(tape: Tape, a: Arguments) -> Node:
+    given = a["self"]
+    if a.get("dim") is None or crosses_rows(tape, given, [a["dim"]]):
+        raise Unrecordable(f"torch's {a['op']} runs across rows here, but can only run along a row")
+    groups = groups_along(tape, given, a["dim"])
+    combine = functools.partial(tape.features, "add" if a["op"] == "cumsum" else "mul")
+    steps = [*itertools.accumulate(picked(tape, given, groups.T), combine)]
+    if a["op"] == "prod":
+        return steps[-1]
+    cells = [(x, at) for x in steps for at in range(x.channels)]
+    return tape.joined([cells[at] for at in groups.T.flatten().argsort()], None)
 
 
 @rule("logsumexp")

@@ -3,24 +3,26 @@
 A mask is features of 0 and 1, and integers are features that hold whole numbers.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from voxact._graph.composite_rules import for_each_group
 from voxact._graph.summary_rules import has_summary
-from voxact._graph.torch_rules import (
-    in_each_row,
-    negated,
-    operands,
-    rule,
-    spread_to,
-    truncated,
-    truth,
+from voxact._graph.torch_rules import negated, rule, sides, truncated, truth
+from voxact._tape import (
+    RULES,
+    Arguments,
+    Coordinates,
+    Node,
+    Table,
+    Tape,
+    Unrecordable,
+    either,
+    records,
 )
-from voxact._tape import RULES, Arguments, Coordinates, Node, Table, Tape, Unrecordable, records
 from voxact._tape.rows import typed
 
 # The node, whether its operands change sides, and whether it is negated.
@@ -32,22 +34,6 @@ _COMPARISONS = {
     "eq": ("equal", False, False),
     "ne": ("equal", False, True),
 }
-
-
-def sides(tape: Tape, values: list[Any], dtype: torch.dtype) -> list[Node]:
-    """The operands of an operator that broadcasts. Constants become features of `dtype`."""
-    tensors = (x for x in values if isinstance(x, Tensor))
-    shape = torch.broadcast_tensors(*tensors)[0].shape  # type: ignore[no-untyped-call]
-    traced = [spread_to(tape, x, shape) for x in values if tape.content(x) is not None]
-    nodes = operands(tape, *traced)
-
-    def constant(value: Any) -> Node:
-        value = in_each_row(tape, value, traced[0])
-        channels = value.numel() if isinstance(value, Tensor) else 1
-        return typed(tape, tape.filled(nodes[0].rows, channels, value), dtype)
-
-    given = iter(nodes)
-    return [constant(x) if tape.content(x) is None else next(given) for x in values]
 
 
 def _pair(tape: Tape, a: Arguments) -> tuple[Node, Node, torch.dtype]:
@@ -67,6 +53,43 @@ def _compare(tape: Tape, a: Arguments) -> Node:
 def _is_nan(tape: Tape, a: Arguments) -> Node:
     x = tape.flat(a["self"])
     return typed(tape, negated(tape, tape.features("equal", x, x)), a["self"].dtype)
+
+
+def _is(tape: Tape, x: Node, value: float) -> Node:
+    return tape.features("equal", x, tape.filled(x.rows, 1, value))
+
+
+@rule("isinf isposinf isneginf")
+def _is_infinite(tape: Tape, a: Arguments) -> Node:
+    x = tape.flat(a["self"])
+    x = tape.function("abs", x) if a["op"] == "isinf" else x
+    mask = _is(tape, x, -math.inf if a["op"] == "isneginf" else math.inf)
+    return typed(tape, mask, a["self"].dtype)
+
+
+@rule("nan_to_num")
+def _finite(tape: Tape, a: Arguments) -> Node:
+    x, dtype = tape.flat(a["self"]), a["self"].dtype
+    if not dtype.is_floating_point:
+        return x
+    most = torch.finfo(dtype).max
+    y = tape.features(
+        "where", tape.features("equal", x, x), x, tape.filled(x.rows, 1, a["nan"] or 0)
+    )
+    for sign, name in ((1, "posinf"), (-1, "neginf")):
+        instead = tape.filled(x.rows, 1, sign * most if a[name] is None else a[name])
+        y = tape.features("where", _is(tape, x, sign * math.inf), instead, y)
+    return y
+
+
+@rule("threshold hardshrink softshrink")
+def _cut_off(tape: Tape, a: Arguments) -> Node:
+    x, bound = tape.flat(a["self"]), either(a, "threshold", "lambd")
+    size = x if a["op"] == "threshold" else tape.function("abs", x)
+    is_cut = tape.features("greater_equal", tape.filled(x.rows, 1, bound), size)
+    if a["op"] == "softshrink":
+        x = tape.features("add", x, tape.affine(tape.function("sign", x), -bound))
+    return tape.features("where", is_cut, tape.filled(x.rows, 1, a.get("value", 0)), x)
 
 
 @rule("logical_not bitwise_not")
@@ -156,6 +179,7 @@ RULES["aten"].update(
     round=_rounding(lambda tape, x: tape.function("round", x)),
     sign=_rounding(lambda tape, x: tape.function("sign", x)),
     trunc=_rounding(truncated),
+    frac=_rounding(lambda tape, x: tape.features("add", x, tape.affine(truncated(tape, x), -1))),
     ceil=_rounding(lambda tape, x: tape.affine(tape.function("floor", tape.affine(x, -1)), -1)),
 )
 

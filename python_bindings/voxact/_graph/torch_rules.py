@@ -33,7 +33,7 @@ def _simple(name: str, *parameters: str | float) -> Rule:
     )
 
 
-_SAME_NAME = "abs cos exp hardsigmoid hardswish log mish sigmoid silu sin tanh"
+_SAME_NAME = "abs cos erf erfc exp hardsigmoid hardswish log mish sigmoid silu sin tanh"
 RULES["aten"].update({name: _simple(name) for name in _SAME_NAME.split()})
 RULES["aten"].update(
     relu=_simple("relu", 0),
@@ -51,11 +51,17 @@ RULES["aten"].update(
 
 @rule("pow")
 def _power(tape: Tape, a: Arguments) -> Node:
-    if not isinstance(base := a["self"], Tensor) and base > 0:
-        return tape.function("exp", tape.affine(tape.flat(a["exponent"]), math.log(base)))
-    if not isinstance(base, Tensor) or torch.as_tensor(a["exponent"]).numel() > 1:
-        raise Unrecordable("it raises to a power that is not one number")
-    return tape.function("pow", tape.flat(a["self"]), a["exponent"])
+    base, exponent = a["self"], a["exponent"]
+    if not isinstance(base, Tensor) and base > 0:
+        return tape.function("exp", tape.affine(tape.flat(exponent), math.log(base)))
+    if tape.content(exponent) is None and torch.as_tensor(exponent).numel() == 1:
+        return tape.function("pow", tape.flat(base), exponent)
+    return tape.features("power", *sides(tape, [base, exponent], a["result"].dtype))
+
+
+@rule("atan2")
+def _angle(tape: Tape, a: Arguments) -> Node:
+    return tape.features("atan2", *sides(tape, [a["self"], a["other"]], a["result"].dtype))
 
 
 def _bounded(tape: Tape, x: Node, side: str, bound: Any) -> Node:
@@ -162,6 +168,22 @@ def operands(tape: Tape, *tensors: Tensor) -> list[Node]:
         tape.joined(channels[:1], x.dtype) if one and not all(single) else tape.flat(x)
         for x, channels, one in zip(spread, cells, single, strict=True)
     ]
+
+
+def sides(tape: Tape, values: list[Any], dtype: torch.dtype) -> list[Node]:
+    """The operands of an operator that broadcasts. Constants become features of `dtype`."""
+    tensors = (x for x in values if isinstance(x, Tensor))
+    shape = torch.broadcast_tensors(*tensors)[0].shape  # type: ignore[no-untyped-call]
+    traced = [spread_to(tape, x, shape) for x in values if tape.content(x) is not None]
+    nodes = operands(tape, *traced)
+
+    def constant(value: Any) -> Node:
+        value = in_each_row(tape, value, traced[0])
+        channels = value.numel() if isinstance(value, Tensor) else 1
+        return typed(tape, tape.filled(nodes[0].rows, channels, value), dtype)
+
+    given = iter(nodes)
+    return [constant(x) if tape.content(x) is None else next(given) for x in values]
 
 
 def _follows_a_layer(x: Node) -> bool:

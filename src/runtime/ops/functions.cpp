@@ -23,6 +23,7 @@ struct NamedFunction {
 constexpr auto kFunctions = std::to_array<NamedFunction>({
     {"abs", kAbs},
     {"add", kAdd},
+    {"atan2", kAtan2},
     {"cast", kCopy},
     {"clamp_max", kClampMax, 1},
     {"clamp_min", kClampMin, 1},
@@ -31,6 +32,8 @@ constexpr auto kFunctions = std::to_array<NamedFunction>({
     {"div", kDiv},
     {"elu", kElu, 3},
     {"equal", kEqual, 0, false},
+    {"erf", kErf},
+    {"erfc", kErfc},
     {"exp", kExp},
     {"fill", kFill, 1, false},
     {"floor", kFloor, 0, false},
