@@ -158,7 +158,7 @@ def _running(tape: Tape, a: Arguments) -> Node:
         raise Unrecordable(f"torch's {a['op']} runs across rows here, but can only run along a row")
     groups = groups_along(tape, given, a["dim"])
     combine = functools.partial(tape.features, "add" if a["op"] == "cumsum" else "mul")
-    steps = [*itertools.accumulate(picked(tape, given, groups.T), combine)]
+    steps: list[Node] = [*itertools.accumulate(picked(tape, given, groups.T), combine)]
     if a["op"] == "prod":
         return steps[-1]
     cells = [(x, at) for x in steps for at in range(x.channels)]
