@@ -25,7 +25,7 @@ from examples.detect.centerpoint import CenterPoint
 from examples.run_options import add_run_options, describe, device_and_dtype
 from examples.street_scene import simulate
 
-NAMES = ["minkowski", "spconv", "detector", "centerpoint"]
+NAMES = ["minkowski", "detector", "centerpoint"]
 
 
 def _flat(result: Tensor | tuple[Tensor, ...]) -> Tensor:

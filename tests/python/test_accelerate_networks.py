@@ -175,18 +175,18 @@ def test_a_model_adds_the_batch_index_itself():
 
 
 @pytest.mark.parametrize(
-    ("benchmark", "options", "times"),
+    ("program", "options", "times"),
     [(accelerated, ["--work", "inference"], {"eager_ms", "ms"}), (compiled, [], {"ms"})],
     ids=["accelerated", "compiled"],
 )
 def test_the_benchmark_checks_and_times_a_network(
-    benchmark, options, times, device, tmp_path, monkeypatch, capsys
+    program, options, times, device, tmp_path, monkeypatch, capsys
 ):
     np.save(tmp_path / "scan.npy", cloud(200, samples=1)[1].cpu().numpy())
     words = [tmp_path, "--networks", "detector", *options, "--device", device.type]
-    monkeypatch.setattr("sys.argv", ["benchmark", *map(str, words)])
+    monkeypatch.setattr("sys.argv", ["program", *map(str, words)])
     with torch.device("cpu"):
-        benchmark.main()
+        program.main()
     names, figures = map(str.split, capsys.readouterr().out.splitlines()[1:])
     row = dict(zip(names, figures, strict=True))
     assert (row["workload"], row["network"]) == ("scan", "detector")
