@@ -62,6 +62,14 @@ def test_a_neck_with_norms_that_measure_the_batch(device):
     Twins(Head(then, fine=fine, coarse=coarse, head=nn.Conv2d(12, 2, 1))).assert_replays(*clouds())
 
 
+@pytest.mark.gpu
+def test_torchs_default_of_tf32_in_its_own_convolutions_does_not_stop_a_replay():
+    with torch.device("cuda"), torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        head = nn.Sequential(nn.Conv2d(18, 64, 3), nn.Conv2d(64, 64, 3, bias=False))
+        model = Head(lambda m, grid: m.head(grid.flatten(1, 2)), head=head)
+        Twins(model).assert_replays(*clouds()[:2], tolerance=1e-2)
+
+
 def test_resampling(device):
     def then(m, grid):
         y = m.linear(grid.flatten(1, 2) + 0.1 * torch.arange(SIZE))

@@ -3,6 +3,7 @@
 import inspect
 import random
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import voxact
 import voxact.minkowski as ME
+from benchmarks.accuracy import relative_error
 from voxact._engine import ops
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -367,3 +369,39 @@ def test_a_replay_that_differs_is_not_used(operator, name, monkeypatch):
     monkeypatch.setattr(ops, operator, spoilt)
     with pytest.warns(UserWarning, match=f"replay was off by .* {name}"):
         Twins(Native()).step(*cloud())
+
+
+class Deep(nn.Module):
+    """Each norm takes away a large mean, so rounding grows from layer to layer."""
+
+    def __init__(self):
+        super().__init__()
+        kinds = (
+            partial(voxact.nn.Conv, 16, 16, 1),
+            partial(voxact.nn.BatchNorm, 16),
+            voxact.nn.ReLU,
+        )
+        self.layers = nn.Sequential(*(make() for _ in range(28) for make in kinds))
+
+    def forward(self, features, rows):
+        return self.layers(voxact.SparseTensor(features, rows)).features
+
+
+def test_a_model_that_amplifies_its_rounding_is_replayed():
+    features, rows = cloud(400, channels=16, dtype=torch.float16)
+    fast, eager = Twins(Deep(), dtype=torch.float16)
+    with counting_replays() as replays:
+        fast(features, rows)
+        replays.reset_mock()
+        found = fast(features, rows).detach()
+    given, exact = eager(features, rows).detach(), eager.double()(features.double(), rows).detach()
+    assert replays.call_count == 1
+    assert relative_error(found, given.double()) > 2e-2
+    assert relative_error(found, exact) < 1.5 * relative_error(given, exact)
+
+
+def test_amplified_rounding_does_not_excuse_a_wrong_replay(monkeypatch):
+    real = ops.live_forward
+    monkeypatch.setattr(ops, "live_forward", lambda *x: [(y := real(*x))[0] * 1.5, *y[1:]])
+    with pytest.warns(UserWarning, match="replay was off by .* result"):
+        voxact.accelerate(Deep().half())(*cloud(400, channels=16, dtype=torch.float16))

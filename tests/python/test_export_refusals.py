@@ -15,6 +15,7 @@ from export_helpers import Of, cells, export_segmenter, points, small_u_net
 import voxact
 import voxact.minkowski as ME
 import voxact.sparseconvnet as scn
+from benchmarks.accuracy import relative_error
 from voxact import functional, nn
 
 BRANCH, COUNT = "reads a tensor's values", "uses a row count as a number"
@@ -205,6 +206,33 @@ def test_a_file_that_differs_from_the_model_does_not_replace_the_old_one(tmp_pat
     with pytest.raises(RuntimeError, match="does not give the model's results: output 0 is off"):
         voxact.export(Of(lambda _, x: x.features.tanh()), voxact.SparseTensor(*cells()), path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def amplifying():
+    """Each norm takes away a large mean, so float16's rounding grows from layer to layer."""
+    parts = (x for _ in range(22) for x in (nn.Conv(16, 16, 1), nn.BatchNorm(16), nn.ReLU()))
+    model = Of(lambda m, x: m.layers(x).features.tanh(), layers=torch.nn.Sequential(*parts))
+    x = voxact.SparseTensor(*cells(channels=16))
+    for norm in model.layers[1::3]:
+        norm.momentum = 1
+    model.train()(x)
+    return model.half().eval(), x.with_features(x.features.half())
+
+
+def test_a_model_that_amplifies_its_rounding_exports():
+    model, x = amplifying()
+    found, given = voxact.compile(model, x)(x), model(x)
+    exact = model.double()(x.with_features(x.features.double()))
+    assert relative_error(found, given.double()) > 1e-2
+    assert relative_error(found, exact) < 1.5 * relative_error(given, exact)
+
+
+def test_amplified_rounding_does_not_excuse_a_wrong_graph(monkeypatch):
+    from voxact._tape import RULES
+
+    monkeypatch.setitem(RULES["aten"], "tanh", RULES["aten"]["sin"])
+    with pytest.raises(RuntimeError, match="does not give the model's results: output 0 is off"):
+        voxact.compile(*amplifying())
 
 
 @pytest.mark.parametrize(

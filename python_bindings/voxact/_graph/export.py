@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
 import torch
-from torch import Tensor
 
-from voxact._engine import allows_tf32, index_in, require
+from voxact._engine import index_in, require
 from voxact._graph import (
+    agreement,
     arguments,
     cloud_settings,
     decisions,
     inputs,
     model_file,
-    outputs,
     precision,
 )
-from voxact._graph.forms import Leaf, as_leaf, form_of
+from voxact._graph.forms import as_leaf, form_of
 from voxact._graph.layout import keys_of
 from voxact._graph.live.trial import plainly
 from voxact._graph.loaded import LoadedModel
@@ -33,9 +32,6 @@ from voxact._maps import CoordinateMap
 from voxact._ops.voxelize import Reduction
 from voxact._tape import Tape, Unrecordable
 from voxact._tape.places import place_of_error
-
-# By relative norm. The runtime rounds less often than the model, since it fuses.
-_TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float32: 1e-4, torch.float64: 1e-9}
 
 
 def _record_another(model: torch.nn.Module, run: Recording) -> Recording:
@@ -69,42 +65,17 @@ def _require_alike(model: torch.nn.Module, first: Recording, second: Recording) 
         raise refusal("export", [Unrecordable(cause, where)])
 
 
-def _sites(leaf: Leaf) -> Tensor:
-    if not isinstance(leaf.rows, CoordinateMap):
-        return torch.tensor(leaf.features.shape[:1], device="cpu")
-    sites = leaf.rows.coordinates().cpu()
-    return sites // sites.new_tensor([1, *leaf.rows.stride])
-
-
-def _difference(result: Any, run: Recording) -> str | None:
-    """From what the recorded run gave, in words."""
-    found, given, tolerance = list[Leaf](), list[Leaf](), _tolerance(run)
-    outputs.flatten(result, found)
-    outputs.flatten(run.result, given)
-    if len(found) != len(given):
-        return f"there are {len(found)} outputs in place of {len(given)}"
-    for number, (ours, theirs) in enumerate(zip(found, given, strict=True)):
-        wanted = theirs.features.double().cpu()
-        if ours.features.shape != wanted.shape or not _sites(ours).equal(_sites(theirs)):
-            return f"output {number} has other rows"
-        values = ours.features.double().cpu()
-        # A model may mask a class with an infinity.
-        compared = ~(wanted.isinf() & (values == wanted))
-        if wanted.isnan().any() or (wanted.numel() and not wanted.isfinite().any()):
-            raise ValueError(f"export cannot check output {number}, since it is not finite")
-        error, size = (values - wanted)[compared].norm(), wanted[wanted.isfinite()].norm()
-        if not error <= tolerance * size:
-            return f"output {number} is off by {error / size:.1e}, but the limit is {tolerance:g}"
-    return None
-
-
-def _written(file: BinaryIO, path: Path, run: Recording, settings: dict[str, Any]) -> LoadedModel:
+def _write(file: BinaryIO, run: Recording, settings: dict[str, Any]) -> None:
     dtypes = precision.own_dtypes(run.nodes, run.ends)
     model_file.write(file, run.nodes, run.ends, settings, run.calling, dtypes)
     file.flush()
-    loaded = LoadedModel(path, None)
+
+
+def _result_of(path: Path, run: Recording, dtype: torch.dtype | None = None) -> Any:
+    """What the file gives for the run's cloud."""
+    loaded = LoadedModel(path, dtype)
     loaded._warned.add(run.cloud.features.device)
-    return loaded
+    return inputs.call(loaded, inputs.put_together(run.cloud, run.tape.reduction))
 
 
 def _difference_deciding_alike(
@@ -113,11 +84,26 @@ def _difference_deciding_alike(
     """Between the runtime and a run of the model that follows its decisions."""
     watched = decisions.deciding(run.nodes)
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "model"), "wb") as file:
-        loaded = _written(file, Path(file.name), decisions.revealing(run, watched), settings)
-    result, values = inputs.call(loaded, inputs.put_together(run.cloud, run.tape.reduction))
-    follower = decisions.Follower(run, dict(zip(watched, values, strict=True)), _tolerance(run))
+        _write(file, decisions.revealing(run, watched), settings)
+        result, values = _result_of(Path(file.name), run)
+    follower = decisions.Follower(
+        run, dict(zip(watched, values, strict=True)), agreement.tolerance(run)
+    )
     following = record(model, run.cloud, decisions.FollowingTape(run.tape.reduction, follower))
-    return follower.fault or _difference(result, following)
+    return follower.fault or agreement.difference(result, following)
+
+
+def _fault_of(
+    path: Path, run: Recording, settings: dict[str, Any], model: torch.nn.Module
+) -> str | None:
+    """How the file's results differ from the run's, unless rounding accounts for that."""
+    result = _result_of(path, run)
+    fault = agreement.difference(result, run)
+    if fault and decisions.deciding(run.nodes):
+        fault = _difference_deciding_alike(model, run, settings)
+    if fault and agreement.is_rounding(result, run, lambda dtype: _result_of(path, run, dtype)):
+        return None
+    return fault
 
 
 def _require_self_contained(model: torch.nn.Module, run: Recording) -> None:
@@ -129,21 +115,11 @@ def _require_self_contained(model: torch.nn.Module, run: Recording) -> None:
     given = arguments.mapped(run.cloud.arguments, known["names"], keys_of(known), arguments.clone)
     with TiesByRow():  # type: ignore[no-untyped-call]
         result = inputs.call(model, given)
-    if difference := _difference(result, run):
+    if difference := agreement.difference(result, run):
         raise ValueError(
             f"export cannot record {type(model).__name__}: it uses more of the example than its "
             f"coordinates and features, such as a finer level. Without that, {difference}"
         )
-
-
-def _tolerance(run: Recording) -> float:
-    """That of the model's narrowest dtype."""
-    dtypes = precision.stated_dtypes(run.nodes, [leaf.features.dtype for leaf in run.leaves])
-    if run.cloud.features.is_cuda:
-        dtypes |= {torch.float16} if allows_tf32() or run.tape.rounds_to_tf32 else set()
-        # Torch's CUDA kernels for these multiply by a float32 sixth, even in float64.
-        dtypes |= {torch.float32 for node in run.nodes if node.op in ("hardsigmoid", "hardswish")}
-    return max(_TOLERANCE[dtype] for dtype in dtypes)
 
 
 @torch.inference_mode(False)
@@ -233,12 +209,9 @@ def export(
         settings["ranges"] = cloud_settings.ranges(settings["fields"], per_point)
 
     with replacing(target) as (file, partial):
-        loaded = _written(file, partial, first, settings)
+        _write(file, first, settings)
         for run in runs:
-            fault = _difference(inputs.call(loaded, inputs.put_together(run.cloud, way)), run)
-            if fault and decisions.deciding(run.nodes):
-                fault = _difference_deciding_alike(model, run, settings)
-            if fault:
+            if fault := _fault_of(partial, run, settings, model):
                 raise RuntimeError(f"export: the file does not give the model's results: {fault}")
 
 

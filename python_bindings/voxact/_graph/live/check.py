@@ -1,13 +1,15 @@
 """Compares a new recording with a second one, and its replay with the eager run."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from voxact._engine import VerificationError, allows_tf32
+from voxact._engine import VerificationError
 from voxact._engine.torch_private import without_gradient_hooks
 from voxact._graph import arguments, inputs, refusals
+from voxact._graph.agreement import narrowest_of
 from voxact._graph.decisions import Follower
 from voxact._graph.forms import Output, as_leaf
 from voxact._graph.live.edges import Unreplayable
@@ -31,6 +33,7 @@ from voxact._tape import Unrecordable
 
 # By relative norm. The graph rounds less often than eager layers do, since it fuses.
 _TOLERANCE = {torch.float16: 2e-2, torch.bfloat16: 1e-1, torch.float32: 2e-4, torch.float64: 1e-9}
+_MOST_TOLERANCE = 0.25  # For a model that amplifies its rounding.
 _DIFFERS = (
     "it does something else on a second cloud, so it depends on a row count, on the data or on "
     "state that changes"
@@ -140,14 +143,12 @@ def tolerance_of(trial: Trial) -> float:
     recording = trial.recording
     dtypes = {node.dtypes[0] for node in recording.nodes if node.channels}
     dtypes |= {leaf.features.dtype for leaf in recording.leaves}
-    if trial.recorder.tape.device.type == "cuda":
-        dtypes |= {torch.float16} if allows_tf32() else set()
-        # Torch's CUDA kernels for these multiply by a float32 sixth, even in float64.
-        dtypes |= {torch.float32 for x in recording.nodes if x.op in ("hardsigmoid", "hardswish")}
-    return max(_TOLERANCE.get(dtype, 0) for dtype in dtypes)
+    on_gpu = trial.recorder.tape.device.type == "cuda"
+    return _TOLERANCE.get(narrowest_of(dtypes, recording, on_gpu), 0)
 
 
-def _require_close(name: str, found: list[Any], wanted: list[Any], tolerance: float) -> None:
+def _error(found: list[Any], wanted: list[Any]) -> float | None:
+    """By the relative norm of them all. None if a shape differs."""
     error = size = 0.0
     for ours, theirs in zip(found, wanted, strict=True):
         if ours is None and theirs is None:
@@ -155,13 +156,18 @@ def _require_close(name: str, found: list[Any], wanted: list[Any], tolerance: fl
         theirs = torch.zeros_like(ours) if theirs is None else theirs
         ours = torch.zeros_like(theirs) if ours is None else ours
         if ours.shape != theirs.shape:
-            raise Unreplayable(f"its replay gave {name} another shape than the eager call did")
+            return None
         wide = theirs.dtype if theirs.dtype is torch.float64 else torch.float32
         finite = theirs.isfinite()
         ours, theirs = ours.to(wide).where(finite, 0), theirs.to(wide).where(finite, 0)
         error, size = error + (ours - theirs).norm().item() ** 2, size + theirs.norm().item() ** 2
-    if not error <= tolerance**2 * size:
-        off = (error / size) ** 0.5 if size else float("inf")
+    return math.sqrt(error / size) if size else math.inf if error else 0
+
+
+def _require_close(name: str, found: list[Any], wanted: list[Any], tolerance: float) -> None:
+    if (off := _error(found, wanted)) is None:
+        raise Unreplayable(f"its replay gave {name} another shape than the eager call did")
+    if not off <= tolerance:
         raise Unreplayable(
             f"its replay was off by {off:.1e} in {name}, but the limit is {tolerance:.1g}"
         )
@@ -209,9 +215,33 @@ def _require_alike(ours: Outcome, eager: Outcome, tolerance: float) -> None:
     _require_close("the gradients", ours.gradients, eager.gradients, 4 * tolerance**0.5)
 
 
+def _own_rounding(bench: Bench, trial: Trial, eager: Outcome) -> float:
+    """How far the eager results move when the input moves by its last digit, after which every
+    layer soon rounds another way."""
+    cloud = with_copies(trial.recording.cloud)
+    cloud.features.data.mul_(1 + torch.finfo(cloud.features.dtype).eps)
+    found = features_in(bench.record(cloud).recording.result)
+    errors = (_error([found.get(path)], [theirs]) for path, theirs in eager.features.items())
+    return max(error or 0 for error in errors)
+
+
 def require_same(bench: Bench, replayer: Replayer, trial: Trial, eager: Outcome) -> None:
+    """A deep model may amplify its rounding past the tolerance, and is then held to that."""
+    tolerance = tolerance_of(trial)
+    try:
+        return _require_within(tolerance, bench, replayer, trial, eager)
+    except Unreplayable:
+        amplified = min(2 * _own_rounding(bench, trial, eager), _MOST_TOLERANCE)
+        if not amplified > tolerance:
+            raise
+    return _require_within(amplified, bench, replayer, trial, eager)
+
+
+def _require_within(
+    tolerance: float, bench: Bench, replayer: Replayer, trial: Trial, eager: Outcome
+) -> None:
     """Where rounding may have tipped a decision, the model is run again on the graph's scores."""
-    plan, tolerance = replayer.plan, tolerance_of(trial)
+    plan = replayer.plan
     try:
         return _require_alike(_replayed(bench, replayer, trial)[0], eager, tolerance)
     except Unreplayable:
