@@ -59,6 +59,16 @@ scenes:
     - ["20 million points, 2G", 5.93, 986, 25, "13%"]
     - ["100 million points, the default", 26.3, 8710, 4, "5%"]
 
+scenes_cpu:
+  columns: [Points, "CPU time for a point, µs", "Peak resident memory, MiB", Tiles, Halo's share of the points that ran]
+  chart:
+    title: Labelling simulated streets with a narrow MinkUNet, on two x86-64 cores
+    axis: CPU time for a point in µs
+    columns: ["CPU time for a point, µs"]
+  rows:
+    - ["2 million", 4.1, 1293, 1, "0%"]
+    - ["20 million", 5.5, 1469, 13, "21%"]
+
 minkunet:
   columns: [Workload, "Voxact, exported", "Voxact, eager", Best peer, spconv, Plain PyTorch]
   chart:
