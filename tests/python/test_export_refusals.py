@@ -208,6 +208,16 @@ def test_a_file_that_differs_from_the_model_does_not_replace_the_old_one(tmp_pat
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_loaded_model_tells_what_is_no_cloud_from_another_kind_of_cloud():
+    features, coordinates = cells()
+    compiled = voxact.compile(nn.Conv(3, 3).double().eval(), voxact.SparseTensor(*cells()))
+    for wrong in ("scan.bin", features, features.numpy(), None):
+        with pytest.raises(TypeError, match="exported for"):
+            compiled(wrong)
+    with pytest.raises(ValueError, match="exported for"):
+        compiled(features, coordinates)
+
+
 def amplifying():
     """Each norm takes away a large mean, so float16's rounding grows from layer to layer."""
     parts = (x for _ in range(22) for x in (nn.Conv(16, 16, 1), nn.BatchNorm(16), nn.ReLU()))
@@ -219,6 +229,7 @@ def amplifying():
     return model.half().eval(), x.with_features(x.features.half())
 
 
+@torch.no_grad()
 def test_a_model_that_amplifies_its_rounding_exports():
     model, x = amplifying()
     found, given = voxact.compile(model, x)(x), model(x)

@@ -55,6 +55,12 @@ def take_apart(
     return cloud
 
 
+def _misfit(leaves: dict[Path, Any]) -> type[Exception]:
+    """Another kind of cloud is a wrong value, and what is no cloud has a wrong type."""
+    tensors = sum(isinstance(x, Tensor) for x in leaves.values())
+    return ValueError if tensors > 1 or any(map(form_of, leaves.values())) else TypeError
+
+
 def _by_role(given: tuple[Any, ...], known: layout.Layout) -> dict[str, list[tuple[Path, Any]]]:
     """Refuses arguments that are laid out otherwise, or whose constants are others."""
     roles, named = layout.roles_of(known), arguments.named(given, known["names"])
@@ -65,7 +71,7 @@ def _by_role(given: tuple[Any, ...], known: layout.Layout) -> dict[str, list[tup
         fits = {"cloud": form_of(x), "samples": layout.is_count(x), "constant": True, "": False}
         if not fits.get(role, isinstance(x, Tensor) and x.dim()):
             wanted = ", ".join(f"{shown(path)} ({role})" for path, (role, *_) in roles.items())
-            raise ValueError(
+            raise _misfit(leaves)(
                 f"the model was exported for {wanted}, but got a {type(x).__name__} as "
                 + shown(path)
             )
@@ -77,7 +83,9 @@ def _by_role(given: tuple[Any, ...], known: layout.Layout) -> dict[str, list[tup
         found.setdefault(role, []).append((path, x))
     for path in roles.keys() - leaves.keys():
         if not layout.states_samples(path, 0, pair):
-            raise ValueError(f"the model was exported with {shown(path)}, which this call lacks")
+            raise _misfit(leaves)(
+                f"the model was exported with {shown(path)}, which this call lacks"
+            )
     # The order of a dict's keys does not decide that of the channels.
     found.get("features", []).sort(key=lambda leaf: [*roles].index(leaf[0]))
     return found
