@@ -153,10 +153,13 @@ def test_info_describes_a_cloud_and_a_model(scan):
 
 def test_doctor_and_usage():
     assert "cpu: float16 ok, bfloat16 ok, float32 ok, float64 ok" in run("doctor")
-    assert run("--version") == voxact.build_info() + "\n"
     assert "doctor" in run("", status=2)
     assert "--device" in run("run m a.bin -o out --device cuda:x", status=2)
     assert "--voxel-size is required" in run("check a.bin", status=2)
+
+
+def test_it_is_of_the_same_build_as_the_package():
+    assert run("--version") == voxact.build_info() + "\n"
 
 
 @pytest.mark.gpu
