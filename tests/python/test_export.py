@@ -183,7 +183,7 @@ ON_FEATURES = {
     "cut-offs": lambda f: F.threshold(f, 0.2, -3) + F.hardshrink(f, 0.3) * F.softshrink(f, 0.1),
     "not finite": not_finite,
     "running": lambda f: (
-        (f.cumsum(1) + f.cumprod(-1) * f.prod(1, keepdim=True))[:, :, None]
+        (f.cumsum(1) + f.cumprod(-1) * f.prod(1, keepdim=True) * f.mean(0).prod())[:, :, None]
         + torch.stack([f, f.exp()], 2).cumsum(1)
     ),
     "entropy model": likelihoods,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from voxact._engine import each
 from voxact._graph.channel_rules import crosses_rows, groups_along, in_groups, picked
 from voxact._graph.torch_rules import in_each_row, operands, rule, spread_to
 from voxact._tape import RULES, Arguments, Node, Rule, Table, Tape, Unrecordable, either, records
@@ -154,15 +155,20 @@ def _spread(tape: Tape, a: Arguments) -> Node:
 @_widely
 def _running(tape: Tape, a: Arguments) -> Node:
     given = a["self"]
-    if a.get("dim") is None or crosses_rows(tape, given, [a["dim"]]):
+    dims = range(given.dim()) if a.get("dim") is None else [*each(a["dim"])]
+    if crosses_rows(tape, given, dims):
         raise Unrecordable(f"torch's {a['op']} runs across rows here, but can only run along a row")
-    groups = groups_along(tape, given, a["dim"])
+    groups = groups_along(tape, given, dims)
     combine = functools.partial(tape.features, "add" if a["op"] == "cumsum" else "mul")
     steps: list[Node] = [*itertools.accumulate(picked(tape, given, groups.T), combine)]
     if a["op"] == "prod":
         return steps[-1]
-    cells = [(x, at) for x in steps for at in range(x.channels)]
-    return tape.joined([cells[at] for at in groups.T.flatten().argsort()], None)
+    cells = {
+        channel: (x, at)
+        for x, channels in zip(steps, groups.T, strict=True)
+        for at, channel in enumerate(channels)
+    }
+    return tape.joined([cells[channel] for channel in range(groups.size)], None)
 
 
 @rule("logsumexp")

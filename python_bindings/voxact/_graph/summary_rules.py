@@ -262,7 +262,7 @@ def _as_one_row(tape: Tape, a: Arguments, groups: Node) -> Arguments:
         given["indices"] = [None, *a["indices"]]
     elif isinstance(a.get("dim"), int):
         given["dim"] = a["dim"] + (a["dim"] >= 0)
-    elif "dim" in a or ("other" not in a and a["op"] in _REDUCTIONS.split()):
+    elif "dim" in a or ("other" not in a and a["op"] in [*_REDUCTIONS.split(), "prod"]):
         given["self"] = given["self"][..., None] if a["self"].dim() == 0 else given["self"]
         if not has_dims:
             given["self"] = given["self"].reshape(1, -1)
